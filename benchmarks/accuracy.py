@@ -7,18 +7,17 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
-from leafcoop.analysis.scores import score
-from leafcoop.analysis.tally import tally
-from leafcoop.federation.in_process import InProcess
-from leafcoop.jobs.gathering import keeping
-from leafcoop.jobs.options import Options
-from leafcoop.jobs.training import train_gathered
-from leafcoop.methods.state import HEAD
-from leafcoop.models import personal
-from leafcoop.models.encoders import find_encoder
-from leafcoop.models.heads import Head
-from leafcoop.privacy.course import course_for
+from leafcoop.data.dataset import keeping
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.round import HEAD
+from leafcoop.federation.run import train_gathered
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
+from leafcoop.model.scores import score, tally
+from leafcoop.options import Options
 from leafcoop.sums import total, under
+from leafcoop.tasks.classification import personal
+from leafcoop.tasks.classification.head import Head
 
 
 def rice(data: Path, repeats: int) -> dict[str, object]:

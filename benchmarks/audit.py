@@ -23,13 +23,14 @@ import photo_sets
 from copies import pairs, photos
 from PIL import Image, ImageEnhance
 
-from leafcoop.analysis.audit.inventory import take_inventory
-from leafcoop.analysis.audit.predicting import find_suspects
-from leafcoop.defaults import DEFAULT_ENCODER
-from leafcoop.jobs.auditing import Audit, audit
-from leafcoop.models.encoders import find_encoder
-from leafcoop.photos.folders import read_farms
-from leafcoop.photos.labels import Labels
+from leafcoop.auditing.cross_validation import find_suspects
+from leafcoop.auditing.inventory import take_inventory
+from leafcoop.auditing.results import Audit
+from leafcoop.auditing.run import audit
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.spec import find_encoder
 
 Figures = dict[str, Any]
 

@@ -17,9 +17,9 @@ import photo_sets
 from copies import photos
 from PIL import Image
 
-from leafcoop.analysis.audit.edited import candidates, join_edited
-from leafcoop.analysis.audit.looks import SIDE, Looks
-from leafcoop.photos.copies import fingerprint, group_copies
+from leafcoop.auditing.edited_copies import candidates, join_edited
+from leafcoop.auditing.thumbnails import SIDE, Looks
+from leafcoop.data.copies import fingerprint, group_copies
 
 
 def made(data: Path, count: int) -> Iterator[Image.Image]:

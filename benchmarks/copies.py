@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from leafcoop.photos.copies import fingerprint, group_copies
-from leafcoop.photos.pictures import decode, read_bytes
+from leafcoop.data.copies import fingerprint, group_copies
+from leafcoop.data.pictures import decode, read_bytes
 
 SIDE = 224
 SAMPLE = 200

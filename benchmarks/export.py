@@ -14,11 +14,11 @@ import photo_sets
 from PIL import Image, ImageFilter
 
 import leafcoop
-from leafcoop.models import saved
-from leafcoop.models.painting import Painter, side_for, tile_starts
-from leafcoop.models.pixels import squash
-from leafcoop.photos.folders import find_photos
-from leafcoop.photos.masks import mask_colours
+from leafcoop.data.folders import find_photos
+from leafcoop.data.masks import mask_colours
+from leafcoop.data.stores import squash
+from leafcoop.model import storage
+from leafcoop.tasks.segmentation.tiling import Painter, side_for, tile_starts
 
 MOSAIC = 10_000
 
@@ -90,10 +90,10 @@ def mosaic(data: Path, work: Path, size: int | None, model: Path | None) -> dict
         leafcoop.train(data / "coffee", out=model, size=size)
     truth = _laid_out(data / "coffee/val", work / "mosaic.tif", leafcoop.load(model))
     out, figures = _command("diagnose", model, work / "mosaic.tif", "--out", work / "masks", "--json")
-    return figures | _judged(Path(json.loads(out)[0]["mask"]), truth, saved.load(model))
+    return figures | _judged(Path(json.loads(out)[0]["mask"]), truth, storage.load(model))
 
 
-def _judged(mask: Path, truth: np.ndarray, model: saved.SavedModel) -> dict[str, object]:
+def _judged(mask: Path, truth: np.ndarray, model: storage.SavedModel) -> dict[str, object]:
     """A seam is a line across which the class changes more often than it does across others."""
     with Image.open(mask) as drawn:
         labels = np.asarray(drawn)

@@ -9,19 +9,20 @@ import photo_sets
 from scipy.stats import spearmanr
 
 import leafcoop
-from leafcoop.analysis import gap as equations
-from leafcoop.federation.in_process import InProcess
+from leafcoop.data.dataset import gather_for_scoring, keeping, without_ignored
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import read_labels
+from leafcoop.domain_gap import distance as equations
+from leafcoop.domain_gap.federated import DISTANCE, at_test_site
+from leafcoop.domain_gap.findings import Gap
+from leafcoop.domain_gap.run import apart, unsplit
+from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.loop import steps
-from leafcoop.jobs.gaps import Gap, apart, unsplit
-from leafcoop.jobs.gathering import gather_for_scoring, keeping, without_ignored
-from leafcoop.jobs.options import Options, noise_from
-from leafcoop.methods.gap import DISTANCE, at_test_site
-from leafcoop.models.encoders import find_encoder
-from leafcoop.models.examples import Examples
-from leafcoop.network.hub_gap import start_of
-from leafcoop.photos.folders import read_farms
-from leafcoop.photos.labels import read_labels
-from leafcoop.privacy.course import course_for
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
+from leafcoop.network.hub.gap import start_of
+from leafcoop.options import Options, noise_from
 from leafcoop.studies.ddd.presets import PRESETS
 from leafcoop.sums import Array
 

@@ -16,9 +16,9 @@ from contextlib import contextmanager
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from leafcoop.models.statistics import Statistics
-from leafcoop.privacy.secure_sum import MAX_COHORT, STAGES, FarmSide, HubSide, Session
-from leafcoop.privacy.secure_sum.primitives import Vector
+from leafcoop.privacy.secure_aggregation import MAX_COHORT, STAGES, FarmSide, HubSide, Session
+from leafcoop.privacy.secure_aggregation.primitives import Vector
+from leafcoop.tasks.classification.lda import Statistics
 
 CLASSES, FEATURES = 27, 768
 

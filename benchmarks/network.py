@@ -17,8 +17,8 @@ from deployment import Deployment
 from poor_link import HUB_HOST, poor_links
 
 import leafcoop
-from leafcoop.network.hub_run import Run
-from leafcoop.privacy.secure_sum import STAGES
+from leafcoop.network.hub.run_record import Run
+from leafcoop.privacy.secure_aggregation import STAGES
 
 
 def rice(data: Path, scratch: Path) -> dict[str, object]:

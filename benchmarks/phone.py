@@ -22,9 +22,9 @@ from PIL import ExifTags, Image, ImageChops
 from playwright.sync_api import Page, sync_playwright
 
 import leafcoop
+from leafcoop.data.pictures import decode
 from leafcoop.demo.leaves import draw_leaf
-from leafcoop.field.server import serve
-from leafcoop.photos.pictures import decode
+from leafcoop.export.server import serve
 
 FORMS = {  # the upright size, and the EXIF orientation
     "as published": None,

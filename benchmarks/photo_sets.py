@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from leafcoop.jobs.gathering import Gathered, gather_for_scoring, gather_for_training, training_labels
-from leafcoop.models.encoders import find_encoder
-from leafcoop.models.examples import Examples
-from leafcoop.photos.folders import read_farms
-from leafcoop.photos.labels import Labels, read_labels
+from leafcoop.data.dataset import Gathered, gather_for_scoring, gather_for_training, training_labels
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import Labels, read_labels
+from leafcoop.encoders.spec import find_encoder
 from leafcoop.sums import Array
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
-from leafcoop.jobs.gathering import Gathered, keeping
-from leafcoop.jobs.options import Options, noise_from
-from leafcoop.jobs.training import train_gathered
-from leafcoop.models.encoders import find_encoder
-from leafcoop.models.examples import Examples
-from leafcoop.photos.labels import Labels
+from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.examples import Examples
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.run import train_gathered
+from leafcoop.options import Options, noise_from
 
 EPSILONS = (1, 2, 4, 8)
 

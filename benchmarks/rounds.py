@@ -19,19 +19,19 @@ import numpy as np
 import photo_sets
 import speed
 
+from leafcoop.config import Recipe
+from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.examples import Examples
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.cache import cache_folder
+from leafcoop.encoders.embedding import count_features, embed
+from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.checkpoints import Checkpoint
-from leafcoop.federation.in_process import InProcess
 from leafcoop.federation.loop import steps
-from leafcoop.jobs.gathering import Gathered, keeping
-from leafcoop.jobs.options import Options
-from leafcoop.jobs.training import train_gathered
-from leafcoop.methods.recipe import Recipe
-from leafcoop.models.cache import cache_folder
-from leafcoop.models.embedding import count_features, embed
-from leafcoop.models.encoders import find_encoder
-from leafcoop.models.examples import Examples
-from leafcoop.photos.labels import Labels
-from leafcoop.privacy.course import course_for
+from leafcoop.federation.run import train_gathered
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
+from leafcoop.options import Options
 
 
 def head(data: Path, scratch: Path) -> dict[str, object]:

@@ -14,15 +14,15 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
-from leafcoop.analysis.overlap import MaskScores
-from leafcoop.jobs.gathering import Gathered, gather_for_training, keeping
-from leafcoop.jobs.mask_evaluation import evaluate_masks
-from leafcoop.jobs.options import Options
-from leafcoop.jobs.training import train_gathered
-from leafcoop.methods.recipe import Recipe
-from leafcoop.photos.folders import Farm, read_farm
-from leafcoop.photos.labels import Labels
-from leafcoop.photos.masks import mask_labels
+from leafcoop.config import Recipe
+from leafcoop.data.dataset import Gathered, gather_for_training, keeping
+from leafcoop.data.folders import Farm, read_farm
+from leafcoop.data.labels import Labels
+from leafcoop.data.masks import mask_labels
+from leafcoop.federation.run import train_gathered
+from leafcoop.model.mask_scores import MaskScores
+from leafcoop.options import Options
+from leafcoop.tasks.segmentation.evaluation import evaluate_masks
 
 Figures = Iterator[dict[str, object]]
 

@@ -19,8 +19,8 @@ import torch
 from PIL import Image
 
 import leafcoop
-from leafcoop.models.pixels import Pixels
-from leafcoop.photos.folders import find_photos
+from leafcoop.data.folders import find_photos
+from leafcoop.data.stores import Pixels
 from leafcoop.shade import renderer
 from leafcoop.shade.detector import Unshade
 from leafcoop.shade.estimator import fuse

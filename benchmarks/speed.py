@@ -20,8 +20,8 @@ from pathlib import Path
 import photo_sets
 from PIL import Image
 
-from leafcoop.defaults import DEFAULT_ENCODER
-from leafcoop.models.encoders import find_encoder
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.encoders.spec import find_encoder
 
 _PLAIN_LOOP = """
 import sys, torch, transformers

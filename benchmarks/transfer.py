@@ -8,14 +8,13 @@ from pathlib import Path
 
 import photo_sets
 
-from leafcoop.analysis.scores import score
-from leafcoop.analysis.tally import tally
-from leafcoop.jobs.gathering import gather_for_scoring, gather_for_training, training_labels
-from leafcoop.jobs.options import Options
-from leafcoop.jobs.training import train_gathered
-from leafcoop.models.encoders import QUALITIES, find_encoder
-from leafcoop.photos.folders import read_farms
-from leafcoop.photos.labels import Labels
+from leafcoop.data.dataset import gather_for_scoring, gather_for_training, training_labels
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.spec import QUALITIES, find_encoder
+from leafcoop.federation.run import train_gathered
+from leafcoop.model.scores import score, tally
+from leafcoop.options import Options
 
 
 def plantdoc(data: Path, quality: str) -> dict[str, object]:

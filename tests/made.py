@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 from PIL import Image
 
-from leafcoop.models.examples import Examples
+from leafcoop.data.examples import Examples
 
 COLOURS = {"rust": (190, 70, 30), "healthy": (40, 170, 50), "mildew": (200, 200, 215), "smut": (30, 30, 110)}
 

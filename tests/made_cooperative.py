@@ -4,15 +4,15 @@ import time
 from contextlib import contextmanager
 
 import leafcoop
+from leafcoop.data.labels import Labels
 from leafcoop.network import link
-from leafcoop.network.farm_agent import FarmAgent
-from leafcoop.network.farm_home import FarmHome
-from leafcoop.network.hub_calls import Calls
-from leafcoop.network.hub_folder import HubFolder
+from leafcoop.network.farm.agent import FarmAgent
+from leafcoop.network.farm.home import FarmHome
+from leafcoop.network.hub.connections import Calls
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.messages import Question, unpack
-from leafcoop.photos.labels import Labels
+from leafcoop.privacy.config import Limits
 from leafcoop.privacy.ledger import Ledger
-from leafcoop.privacy.terms import Limits
 
 CLASSES = "[labels]\nrust = []\nhealthy = []\nmildew = []\n"
 

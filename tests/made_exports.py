@@ -10,9 +10,9 @@ import onnx
 import onnx.parser
 from PIL import Image
 
-from leafcoop.field.contract import KEY, Contract, Hints, Masks
-from leafcoop.models.heads import LEAST_CONFIDENCE, LEAST_LEAD
-from leafcoop.photos import quality
+from leafcoop.data import quality
+from leafcoop.export.contract import KEY, Contract, Hints, Masks
+from leafcoop.tasks.classification.head import LEAST_CONFIDENCE, LEAST_LEAD
 
 SIDE = 56
 SCRIPT = "<script>window.hacked=1</script>"

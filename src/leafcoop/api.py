@@ -7,30 +7,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from leafcoop.analysis.scores import Scores
+from leafcoop.config import Recipe
+from leafcoop.data.folders import as_paths as _paths
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import Labels, read_labels
 from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.jobs import (
-    adaptation,
-    diagnosing,
-    diagnosis,
-    evaluation,
-    saved_diagnosis,
-    site_photos,
-    training,
-)
-from leafcoop.jobs.mask_evaluation import MaskEvaluation, evaluate_masks
-from leafcoop.jobs.mask_survey import task_of
-from leafcoop.jobs.options import noise_from, options_from
-from leafcoop.jobs.outcome import known_classes, save_with_report
-from leafcoop.methods.recipe import Recipe
-from leafcoop.models import saved
-from leafcoop.photos.folders import as_paths as _paths
-from leafcoop.photos.folders import read_farms
-from leafcoop.photos.labels import Labels, read_labels
+from leafcoop.federation import run
+from leafcoop.federation.results import known_classes, save_with_report
+from leafcoop.model import diagnose, diagnosis, storage
+from leafcoop.model.scores import Scores
+from leafcoop.options import noise_from, options_from
 from leafcoop.report.findings import Findings
+from leafcoop.tasks.classification import adaptation, diagnoser, evaluation
+from leafcoop.tasks.segmentation.evaluation import MaskEvaluation, evaluate_masks
+from leafcoop.tasks.segmentation.task import task_of
 
 if TYPE_CHECKING:
-    from leafcoop.field.exporting import Export
+    from leafcoop.export.run import Export
 
 Place = str | os.PathLike[str]
 
@@ -38,11 +31,11 @@ Place = str | os.PathLike[str]
 class Model:
     """A trained diagnoser, from `train` or `load`."""
 
-    def __init__(self, stored: saved.SavedModel) -> None:
+    def __init__(self, stored: storage.SavedModel) -> None:
         self._stored = stored
 
     @property
-    def card(self) -> saved.Card:
+    def card(self) -> storage.Card:
         """What the model says of itself: its method, labels, encoder and settings."""
         return self._stored.card
 
@@ -65,8 +58,8 @@ class Model:
 
         The rest are the flags of docs/diagnose.md. Without `out`, nothing is written.
         """
-        request = diagnosing.Request(None if out is None else Path(out), heat_maps, tiles, together)
-        return saved_diagnosis.diagnose(self._stored, _paths(photos), farm, request)
+        request = diagnose.Request(None if out is None else Path(out), heat_maps, tiles, together)
+        return diagnoser.diagnose_saved(self._stored, _paths(photos), farm, request)
 
     def export(
         self,
@@ -77,7 +70,7 @@ class Model:
         farm: str | None = None,
     ) -> "Export":
         """Write `model.onnx` and the phone page in `out`. `int8` are photos to check a smaller form on."""
-        from leafcoop.field.exporting import export  # it imports PyTorch
+        from leafcoop.export.run import export  # it imports PyTorch
 
         photos = None if int8 is None else _paths(int8)
         return export(self._stored, Path(out), None if advice is None else Path(advice), photos, farm)
@@ -110,19 +103,19 @@ class Model:
         """
         adaptation.check_adaptable(self._stored, suggest)
         if out is not None:
-            saved.check_destination(Path(out))
+            storage.check_destination(Path(out))
         known = self.card.labels.merged(_labels(labels))
         further = _paths(unlabelled) if unlabelled else []
-        site = site_photos.read_site(None if folder is None else Path(folder), further, known)
+        site = adaptation.read_site(None if folder is None else Path(folder), further, known)
         own = adaptation.adapt(self._stored, site, known, suggest)
         if out is not None:
-            saved.save(own.model, Path(out))
+            storage.save(own.model, Path(out))
         return Adaptation(
             Model(own.model), own.scores, tuple(own.problems), own.labelled, own.unlabelled, own.label_next
         )
 
     def save(self, out: Place) -> None:
-        saved.save(self._stored, Path(out))
+        storage.save(self._stored, Path(out))
 
 
 @dataclass(frozen=True)
@@ -192,11 +185,11 @@ def train(
         colluders=colluders,
     )
     if out is not None:
-        saved.check_destination(Path(out))
+        storage.check_destination(Path(out))
     read, spellings = read_farms(_paths(farms)), _labels(labels)
     checkpoints = None if out is None else Path(out, ".checkpoints")
     found = options.encoder(encoder, size, task_of(read))
-    trained = training.train(read, spellings, found, options, blind, checkpoints, search)
+    trained = run.train(read, spellings, found, options, blind, checkpoints, search)
     report = None if out is None else save_with_report(trained.model, trained.findings, Path(out))
     if checkpoints:
         shutil.rmtree(checkpoints, ignore_errors=True)
@@ -205,7 +198,7 @@ def train(
 
 def load(model: Place, *, encoder: Place | None = None) -> Model:
     """Open a saved model. `encoder` is a folder with its encoder's files, if they are to come from there."""
-    stored = saved.load(Path(model))
+    stored = storage.load(Path(model))
     if encoder is not None:
         moved = stored.card.encoder.kept_at(os.fspath(encoder))
         stored = replace(stored, card=stored.card.model_copy(update={"encoder": moved}))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import leafcoop
+from leafcoop.encoders import spec
 from leafcoop.errors import LeafcoopError
-from leafcoop.models import encoders
 
 
 @pytest.fixture(scope="module")
@@ -109,9 +109,9 @@ def test_a_segmenter_is_refused(model, tmp_path):
 
 
 def test_quality_chooses_the_encoder_unless_one_is_named(monkeypatch, tiny_encoder):
-    monkeypatch.setitem(encoders.QUALITIES, "best", str(tiny_encoder))
-    best = encoders.find_encoder(None, 112, "best")
+    monkeypatch.setitem(spec.QUALITIES, "best", str(tiny_encoder))
+    best = spec.find_encoder(None, 112, "best")
     assert (best.name, best.preprocessing.size) == (str(tiny_encoder), 112)
-    assert encoders.find_encoder("untrained:resnet18", None, "best").name == "untrained:resnet18"
+    assert spec.find_encoder("untrained:resnet18", None, "best").name == "untrained:resnet18"
     with pytest.raises(LeafcoopError, match="--quality good"):
-        encoders.find_encoder(quality="good")
+        spec.find_encoder(quality="good")

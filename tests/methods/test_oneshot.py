@@ -5,16 +5,14 @@ import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from leafcoop.analysis.scores import score
-from leafcoop.analysis.tally import tally
-from leafcoop.federation.in_process import InProcess
-from leafcoop.methods.rounds import Plan
-from leafcoop.methods.state import HEAD, TALLY, settings_in
-from leafcoop.models.heads import Head
-from leafcoop.models.statistics import Statistics
-from leafcoop.privacy.course import course_for
-from leafcoop.privacy.terms import Terms
+from leafcoop.federation.round import HEAD, TALLY, Plan, settings_in
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
+from leafcoop.model.scores import score, tally
+from leafcoop.privacy.config import Terms
 from leafcoop.sums import total, under
+from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.lda import Statistics
 
 PLAIN = Terms(masked=False, quorum=1)
 

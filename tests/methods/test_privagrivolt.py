@@ -7,13 +7,13 @@ import torch
 from PIL import Image
 
 import leafcoop
-from leafcoop.federation.in_process import InProcess
+from leafcoop.config import Recipe
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.round import Plan
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
 from leafcoop.methods import privagrivolt
-from leafcoop.methods.recipe import Recipe
-from leafcoop.methods.rounds import Plan
-from leafcoop.models.encoders import find_encoder
-from leafcoop.privacy.course import course_for
-from leafcoop.privacy.terms import Terms
+from leafcoop.privacy.config import Terms
 
 SITE = """
 latitude = 44.5

@@ -5,19 +5,19 @@ import numpy as np
 import pytest
 import torch
 
+from leafcoop.config import Recipe
+from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.checkpoints import Checkpoints
-from leafcoop.federation.in_process import InProcess
-from leafcoop.federation.packing import Packing
-from leafcoop.methods.batches import Batch
-from leafcoop.methods.local_training import batches
+from leafcoop.federation.compression import Packing
+from leafcoop.federation.round import Plan
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
 from leafcoop.methods.moon import contrast
-from leafcoop.methods.recipe import Recipe
-from leafcoop.methods.rounds import Plan
-from leafcoop.models.encoders import find_encoder
-from leafcoop.models.heads import Head
-from leafcoop.privacy.course import course_for
-from leafcoop.privacy.terms import Terms
+from leafcoop.privacy.config import Terms
 from leafcoop.sums import under
+from leafcoop.tasks.classification.head import Head
+from leafcoop.training.batches import Batch
+from leafcoop.training.sgd import batches
 
 FARMS = made.dealt(made.examples(150, spread=2), 3)
 FARMS["farm0"] = FARMS["farm0"][:20]

@@ -9,9 +9,9 @@ import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.network import certificates
 from leafcoop.network.enrolment import TurnedAway
-from leafcoop.network.farm_home import FarmHome
-from leafcoop.network.hub_folder import HubFolder
-from leafcoop.network.policy import Policy, read_policy, write_template
+from leafcoop.network.farm.home import FarmHome
+from leafcoop.network.farm.policy import Policy, read_policy, write_template
+from leafcoop.network.hub.folder import HubFolder
 
 
 @pytest.fixture

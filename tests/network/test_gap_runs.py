@@ -10,11 +10,12 @@ from network.test_runs import Killed, coop, same_diagnoses  # noqa: F401
 
 import leafcoop
 from leafcoop import LeafcoopError
-from leafcoop.network import hub_gap, sent_log
-from leafcoop.network.hub_calls import Calls
-from leafcoop.network.hub_folder import HubFolder
-from leafcoop.network.hub_run import Run
-from leafcoop.network.hub_training import deliver
+from leafcoop.network.farm.home import sent_messages
+from leafcoop.network.hub import gap as hub_gap
+from leafcoop.network.hub.connections import Calls
+from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.run_record import Run
+from leafcoop.network.hub.training import deliver
 from leafcoop.network.messages import Answer, Question, pack, unpack
 
 OTHERS = ["east", "north", "south"]
@@ -53,7 +54,7 @@ def test_federated_distances_equal_pooled_distances(site, command):
     assert found["advice"] == list(expected.advice)
     assert "no formal guarantee" in (site.folder / "gap/gap.html").read_text(encoding="utf-8")
     for home in site.homes.values():
-        uploads = [(each.round, each.masked) for each in sent_log.entries(home.path) if each.arrays]
+        uploads = [(each.round, each.masked) for each in sent_messages(home.path) if each.arrays]
         assert uploads == [("class means of west", True), ("distances", True)]
 
 
@@ -119,7 +120,7 @@ def test_farms_refuse_a_run_that_could_go_on_without_one_of_them(site, monkeypat
 
 
 def test_the_test_site_stops_a_sum_of_distances_to_other_points(site, monkeypatch):
-    def moved(course, transport, start, real=hub_gap.steps):
+    def moved(course, transport, start, real=gap.steps):
         first = next(real(course, transport, start))
         return real(course, transport, type(first)(1, {**first.state, "means": first.state["means"] / 2}))
 
@@ -127,7 +128,7 @@ def test_the_test_site_stops_a_sum_of_distances_to_other_points(site, monkeypatc
     with pytest.raises(LeafcoopError, match="was not measured"):
         gap(site)
     assert any("not this farm's class means" in line for line in site.said)
-    sent = [each.what for each in sent_log.entries(site.homes["north"].path) if each.round == "distances"]
+    sent = [each.what for each in sent_messages(site.homes["north"].path) if each.round == "distances"]
     assert "unmask" not in sent
 
 

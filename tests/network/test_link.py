@@ -28,9 +28,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from leafcoop.errors import LeafcoopError
 from leafcoop.network import certificates
 from leafcoop.network.enrolment import TurnedAway, host_and_port
-from leafcoop.network.farm_home import FarmHome
-from leafcoop.network.hub_folder import HubFolder
-from leafcoop.network.link import HubDown, Silence, attend, connect, enrol, online, serving
+from leafcoop.network.farm.home import FarmHome
+from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.link.asking import connect, online
+from leafcoop.network.link.attending import attend
+from leafcoop.network.link.enrolling import enrol
+from leafcoop.network.link.hosting import serving
+from leafcoop.network.link.terms import HubDown, Silence
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds its child processes in /proc")
 

@@ -7,8 +7,8 @@ import pytest
 from made_cooperative import Cooperative
 
 import leafcoop
-from leafcoop.methods.rounds import Plan
-from leafcoop.network import hub_training
+from leafcoop.federation.round import Plan
+from leafcoop.network.hub import training
 
 
 @pytest.fixture
@@ -62,9 +62,9 @@ def test_a_plan_that_would_fail_only_on_a_photo_is_malformed(changed):
 
 
 def test_a_farm_refuses_a_model_that_could_not_paint(coop, monkeypatch):
-    save = hub_training.safetensors.numpy.save
+    save = training.safetensors.numpy.save
     spoilt = SimpleNamespace(save=lambda arrays: save({**arrays, "tile": np.zeros(2)}))
-    monkeypatch.setattr(hub_training, "safetensors", SimpleNamespace(numpy=spoilt))
+    monkeypatch.setattr(training, "safetensors", SimpleNamespace(numpy=spoilt))
     assert "out of range" in coop.train().problems[0].message
     assert leafcoop.farm_status(coop.homes["north"].path).model is None
 

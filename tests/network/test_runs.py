@@ -10,13 +10,14 @@ from made_cooperative import Cooperative
 
 import leafcoop
 from leafcoop import LeafcoopError
-from leafcoop.network import link, sent_log
-from leafcoop.network.hub_calls import Calls
-from leafcoop.network.hub_folder import HubFolder
-from leafcoop.network.hub_run import Run
-from leafcoop.network.hub_training import deliver
+from leafcoop.network import link
+from leafcoop.network.farm.home import sent_messages
+from leafcoop.network.hub.connections import Calls
+from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.run_record import Run
+from leafcoop.network.hub.training import deliver
 from leafcoop.network.messages import Answer, Question, pack, unpack
-from leafcoop.privacy.secure_sum import STAGES
+from leafcoop.privacy.secure_aggregation import STAGES
 
 
 class Killed(BaseException):
@@ -58,7 +59,7 @@ def test_every_farm_ends_with_the_one_computer_model_its_own_model_and_its_own_r
     assert (at_hub.stage, at_hub.farms["north"].connected) == ("finished", True)
     assert status.peers == {name: farm.fingerprint for name, farm in at_hub.farms.items() if name != "north"}
     assert status.bytes_sent == pytest.approx(at_hub.farms["north"].bytes_from, rel=0.3)
-    uploads = [entry for entry in sent_log.entries(coop.homes["north"].path) if entry.arrays]
+    uploads = [entry for entry in sent_messages(coop.homes["north"].path) if entry.arrays]
     assert [(each.round, each.masked) for each in uploads] == [
         ("statistics", True),
         ("validation", True),
@@ -193,17 +194,17 @@ def test_a_farm_with_values_that_are_not_numbers_stops_before_it_masks_them(coop
     coop.once("upload", lambda: coop.agents["west"]._run.member.examples.features.fill(np.nan))
     assert coop.train().findings.photos == 72
     assert any("not numbers" in line for line in coop.said)
-    assert not any(entry.arrays for entry in sent_log.entries(coop.homes["west"].path))
+    assert not any(entry.arrays for entry in sent_messages(coop.homes["west"].path))
 
 
 def test_embedding_for_longer_than_the_deadline_does_not_time_the_farm_out(coop, monkeypatch):
-    from leafcoop.network import farm_agent
+    from leafcoop.network.farm import agent
 
-    def slowly(photos, *others, prepare=farm_agent.prepare):
+    def slowly(photos, *others, prepare=agent.prepare):
         time.sleep(2.5 * (photos.name == "west"))
         return prepare(photos, *others)
 
-    monkeypatch.setattr(farm_agent, "prepare", slowly)
+    monkeypatch.setattr(agent, "prepare", slowly)
     assert coop.train().findings.photos == 96
     for name in coop.homes:
         coop.policy(name, "allow_changed_cohort = true")
@@ -235,7 +236,7 @@ def test_a_dry_run_shows_the_sizes_of_the_real_uploads_and_changes_nothing(coop,
     preview = json.loads(command(*arguments, "--json")[1])
     assert {path: path.read_bytes() for path in home.iterdir()} == before
     coop.train()
-    sent = [entry.size for entry in sent_log.entries(home) if entry.arrays]
+    sent = [entry.size for entry in sent_messages(home) if entry.arrays]
     assert sent == pytest.approx([upload["size"] for upload in preview["without_noise"]], abs=200)
     assert "in 3 releases: no guarantee" in command("farm", "status", "--home", home)[1]
     assert "finished" in command("hub", "status", coop.folder / "hub")[1]

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from leafcoop.methods.rounds import Plan
-from leafcoop.models.encoders import find_encoder
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.round import Plan
+from leafcoop.federation.schedule import course_for
 from leafcoop.privacy import accounting
-from leafcoop.privacy.course import course_for
-from leafcoop.privacy.terms import Noise, Terms
+from leafcoop.privacy.config import Noise, Terms
 
 
 def closed_form_delta(epsilon, multipliers):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from leafcoop.federation.in_process import InProcess
-from leafcoop.methods.rounds import Plan
-from leafcoop.privacy.course import course_for
-from leafcoop.privacy.terms import Noise, Terms
+from leafcoop.federation.round import Plan
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
+from leafcoop.privacy.config import Noise, Terms
 
 EPSILON, DELTA, RUNS = 2, 1e-5, 200
 

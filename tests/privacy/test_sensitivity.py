@@ -8,14 +8,14 @@ import made_masks
 import numpy as np
 import pytest
 
-from leafcoop.jobs.gathering import gather_for_training
-from leafcoop.methods.rounds import Plan, Round
-from leafcoop.models.encoders import find_encoder
-from leafcoop.photos.folders import read_farm
-from leafcoop.photos.labels import read_labels
-from leafcoop.privacy.clipping import CLIP, clipped
-from leafcoop.privacy.course import course_for
-from leafcoop.privacy.terms import Noise, Terms
+from leafcoop.data.dataset import gather_for_training
+from leafcoop.data.folders import read_farm
+from leafcoop.data.labels import read_labels
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.clipping import CLIP, clipped
+from leafcoop.federation.round import Plan, Round
+from leafcoop.federation.schedule import course_for
+from leafcoop.privacy.config import Noise, Terms
 
 
 def flatten(upload, shapes):

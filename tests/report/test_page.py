@@ -5,10 +5,10 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from leafcoop.analysis.scores import score
 from leafcoop.errors import Problem
-from leafcoop.privacy.statements import state_terms
-from leafcoop.privacy.terms import Terms
+from leafcoop.model.scores import score
+from leafcoop.privacy.config import Terms
+from leafcoop.privacy.statement import state_terms
 from leafcoop.report.findings import FarmFindings, Findings
 from leafcoop.report.page import render
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from made_shade import foliage, iou
 
-from leafcoop.models.pixels import Pixels
-from leafcoop.photos.folders import find_photos
+from leafcoop.data.folders import find_photos
+from leafcoop.data.stores import Pixels
 from leafcoop.shade.detector import Unshade
 from leafcoop.shade.edges import alternating
 from leafcoop.shade.renderer import GROUND, render

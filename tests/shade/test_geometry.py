@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from made_shade import NOON, iou, save
 
+from leafcoop.data.site import Camera, Rows, Site
 from leafcoop.shade.geometry import CODE_SIZE, Sun, cast, conditions_of, strip, sun_at
-from leafcoop.shade.site import Camera, Rows, Site
 
 FLAT = Rows(height=2, pitch=10, width=2, tilt=0, azimuth=180)
 TILTED = Rows(height=2, pitch=5, width=2, tilt=30, azimuth=180)

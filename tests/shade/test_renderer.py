@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from made_shade import iou
 
+from leafcoop.data.site import Camera, Rows, Site
 from leafcoop.shade.geometry import Sun, cast
 from leafcoop.shade.renderer import AERIAL, GROUND, perturbed, render
-from leafcoop.shade.site import Camera, Rows, Site
 
 GREY = np.full((96, 128, 3), 200, np.uint8)
 

@@ -4,7 +4,7 @@ import made
 import numpy as np
 import pytest
 
-from leafcoop.jobs.gathering import Gathered
+from leafcoop.data.dataset import Gathered
 from leafcoop.studies.splits import across_farms, for_tuning, split
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 import leafcoop
 from leafcoop.cli import flags
-from leafcoop.cli.stopping import stop_signal
+from leafcoop.cli.flags import stop_signal
 from leafcoop.errors import LeafcoopError
 
 app = Typer(help="Take part in a hub's runs from this computer.", no_args_is_help=True, rich_markup_mode=None)

@@ -7,10 +7,9 @@ from typer import Argument, Option, Typer
 
 import leafcoop
 from leafcoop.cli import flags
-from leafcoop.cli.gap import Alpha, Out, show
-from leafcoop.cli.run_flags import with_run_flags
-from leafcoop.cli.stopping import stop_signal
-from leafcoop.defaults import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS
+from leafcoop.cli.flags import stop_signal, with_run_flags
+from leafcoop.cli.photos import Alpha, Out, show
+from leafcoop.config import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS
 
 app = Typer(help="Run the hub that farms connect to.", no_args_is_help=True, rich_markup_mode=None)
 

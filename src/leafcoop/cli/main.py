@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from leafcoop.cli import adapt, audit, diagnose, export, farm, gap, hub, models, privacy, serve, shade, study
+from leafcoop.cli import farm, hub, model, photos, study, train
 from leafcoop.errors import LeafcoopError
 
 app = typer.Typer(
@@ -16,8 +16,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(models.demo, models.train, models.evaluate, diagnose.diagnose, adapt.adapt),
-    *(audit.audit, gap.gap, shade.shade, privacy.privacy, export.export, serve.serve),
+    *(train.demo, train.train, train.evaluate, model.diagnose, model.adapt),
+    *(photos.audit, photos.gap, photos.shade, train.privacy, model.export, model.serve),
 ):
     app.command()(command)
 app.add_typer(hub.app, name="hub")

@@ -12,13 +12,13 @@ import typer
 from pydantic_core import to_json
 from rich.cells import cell_len
 
-from leafcoop.photos.labels import printable
+from leafcoop.data.labels import printable
 
 if TYPE_CHECKING:  # these are slow to import, and `diagnose` on an exported model needs none
     from leafcoop import Adaptation, Diagnosis, Evaluation, Findings, Problem, Scores, Training
-    from leafcoop.analysis.overlap import MaskScores
-    from leafcoop.analysis.scores import ClassScores
-    from leafcoop.jobs.mask_evaluation import MaskEvaluation
+    from leafcoop.model.mask_scores import MaskScores
+    from leafcoop.model.scores import ClassScores
+    from leafcoop.tasks.segmentation.evaluation import MaskEvaluation
 
 
 def say(text: str) -> None:
@@ -112,7 +112,7 @@ def _estimate(found: Findings) -> str:
 
 
 def evaluation(result: Evaluation | MaskEvaluation) -> None:
-    from leafcoop.jobs.mask_evaluation import MaskEvaluation
+    from leafcoop.tasks.segmentation.evaluation import MaskEvaluation
 
     if isinstance(result, MaskEvaluation):
         _overlaps(result.farms.items(), result)

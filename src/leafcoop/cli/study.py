@@ -7,7 +7,7 @@ from typer import Option, Typer
 
 import leafcoop
 from leafcoop.cli import flags
-from leafcoop.defaults import DEFAULT_ENCODER
+from leafcoop.config import DEFAULT_ENCODER
 
 if TYPE_CHECKING:
     from leafcoop.studies.agrivolt import AgrivoltStudy

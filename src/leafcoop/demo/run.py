@@ -13,11 +13,11 @@ from PIL import Image
 
 from leafcoop import api
 from leafcoop.atomic import write_atomically
-from leafcoop.defaults import DEFAULT_ENCODER
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.data.lists import is_hidden
 from leafcoop.demo.leaves import CLASSES, Colour, draw_chessboard, draw_leaf
 from leafcoop.errors import LeafcoopError
-from leafcoop.jobs.diagnosis import Diagnoses
-from leafcoop.photos.lists import is_hidden
+from leafcoop.model.diagnosis import Diagnoses
 
 
 @dataclass(frozen=True)

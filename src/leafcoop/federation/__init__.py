@@ -1,1 +1,1 @@
-"""The round loop and the transport that runs it in one process."""
+"""Rounds, their schedule and loop, each side of a sum, and the simulation on one computer."""

@@ -6,11 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
+from leafcoop.data.examples import Examples, joined
+from leafcoop.federation.aggregation import Sum
 from leafcoop.federation.checkpoints import Checkpoint
-from leafcoop.federation.collecting import Sum
-from leafcoop.methods.state import FARMS, HANDED_OVER
-from leafcoop.models.examples import Examples, joined
-from leafcoop.privacy.course import Course
+from leafcoop.federation.round import FARMS, HANDED_OVER
+from leafcoop.federation.schedule import Course
 from leafcoop.progress import track
 from leafcoop.sums import Arrays
 

@@ -8,19 +8,18 @@ from functools import partial
 
 import numpy as np
 
-from leafcoop.methods import schedule
-from leafcoop.methods.rounds import OWN, Plan, Round
-from leafcoop.methods.state import FARMS
-from leafcoop.methods.updates import Rule, Trainee, training_rows
-from leafcoop.models.examples import Examples
+from leafcoop.data.examples import Examples
+from leafcoop.federation.round import FARMS, OWN, Plan, Round
+from leafcoop.methods.fedavg import Rule, Trainee, training_rows
 from leafcoop.sums import Arrays, under
+from leafcoop.tasks.classification import sgd_rounds
 
 
 def rounds(trainee: Trainee) -> list[Round]:
     reads = {"norms": trainee.vectors["norms"]}
     shapes = {"change": reads["norms"], **({} if trainee.plan.bounded else {"photographs": (1,)})}
     averaging = Round("norms", reads, partial(_send, trainee.plan), shapes, _average, "update")
-    return schedule.rounds(trainee, Rule(remembers=("norms",)), after=[averaging])
+    return sgd_rounds.rounds(trainee, Rule(remembers=("norms",)), after=[averaging])
 
 
 def _send(plan: Plan, examples: Examples, received: Arrays) -> Arrays:

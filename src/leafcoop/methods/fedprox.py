@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-from leafcoop.methods import schedule
-from leafcoop.methods.batches import Batch
-from leafcoop.methods.learner import Output
-from leafcoop.methods.local_training import Penalty
-from leafcoop.methods.rounds import Round
-from leafcoop.methods.updates import Rule, Trainee
-from leafcoop.models.examples import Examples
+from leafcoop.data.examples import Examples
+from leafcoop.federation.round import Round
+from leafcoop.methods.fedavg import Rule, Trainee
 from leafcoop.sums import Arrays
+from leafcoop.tasks.classification import sgd_rounds
+from leafcoop.training.batches import Batch
+from leafcoop.training.learner import Output
+from leafcoop.training.sgd import Penalty
 
 
 def rounds(trainee: Trainee) -> list[Round]:
-    return schedule.rounds(trainee, Rule(penalty=_proximity))
+    return sgd_rounds.rounds(trainee, Rule(penalty=_proximity))
 
 
 def _proximity(trainee: Trainee, examples: Examples, received: Arrays) -> Penalty:

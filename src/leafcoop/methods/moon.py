@@ -4,20 +4,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, softplus
 
-from leafcoop.methods import schedule
-from leafcoop.methods.batches import Batch
-from leafcoop.methods.learner import Output
-from leafcoop.methods.local_training import Penalty
-from leafcoop.methods.rounds import OWN, Round
-from leafcoop.methods.updates import Rule, Trainee
-from leafcoop.models.examples import Examples
+from leafcoop.data.examples import Examples
+from leafcoop.federation.round import OWN, Round
+from leafcoop.methods.fedavg import Rule, Trainee
 from leafcoop.sums import Arrays, under
+from leafcoop.tasks.classification import sgd_rounds
+from leafcoop.training.batches import Batch
+from leafcoop.training.learner import Output
+from leafcoop.training.sgd import Penalty
 
 _TEMPERATURE = 0.5
 
 
 def rounds(trainee: Trainee) -> list[Round]:
-    return schedule.rounds(trainee, Rule(penalty=_penalty, remembers=("parameters", "buffers")))
+    return sgd_rounds.rounds(trainee, Rule(penalty=_penalty, remembers=("parameters", "buffers")))
 
 
 def contrast(own: Tensor, shared: Tensor, previous: Tensor) -> Tensor:

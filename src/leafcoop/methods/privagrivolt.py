@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leafcoop.methods import schedule
-from leafcoop.methods.batches import Batch
-from leafcoop.methods.learner import Output
-from leafcoop.methods.local_training import Penalty
-from leafcoop.methods.rounds import Plan, Round
-from leafcoop.methods.updates import Extra, Rule, Trainee
-from leafcoop.models.examples import Examples
-from leafcoop.photos.masks import background_of
+from leafcoop.data.examples import Examples
+from leafcoop.data.masks import background_of
+from leafcoop.federation.round import Plan, Round
+from leafcoop.methods.fedavg import Extra, Rule, Trainee
 from leafcoop.sums import Array, Arrays
+from leafcoop.tasks.classification import sgd_rounds
+from leafcoop.training.batches import Batch
+from leafcoop.training.learner import Output
+from leafcoop.training.sgd import Penalty
 
 PROTOTYPES = "prototypes"
 _SUMS, _COUNTS = "prototype sums", "prototype counts"
@@ -37,7 +37,7 @@ def rounds(trainee: Trainee) -> list[Round]:
         shape = (plan.classes, plan.hidden_units or plan.features)
         shapes = {_SUMS: shape} if plan.bounded else {_SUMS: shape, _COUNTS: shape[:1]}
         extra = Extra({PROTOTYPES: shape}, shapes, partial(_upload, plan), partial(_move, plan))
-    return schedule.rounds(trainee, Rule(penalty=_Objective, extra=extra))
+    return sgd_rounds.rounds(trainee, Rule(penalty=_Objective, extra=extra))
 
 
 def regions(patches: Tensor, shade: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,14 +7,14 @@ FedAvg. Both are sent divided by L, which cancels and keeps them within the rang
 
 import numpy as np
 
-from leafcoop.methods import schedule
-from leafcoop.methods.rounds import Plan, Round
-from leafcoop.methods.updates import Rule, Trainee
+from leafcoop.federation.round import Plan, Round
+from leafcoop.methods.fedavg import Rule, Trainee
 from leafcoop.sums import Array
+from leafcoop.tasks.classification import sgd_rounds
 
 
 def rounds(trainee: Trainee) -> list[Round]:
-    return schedule.rounds(trainee, Rule(weigh=weigh))
+    return sgd_rounds.rounds(trainee, Rule(weigh=weigh))
 
 
 def weigh(plan: Plan, loss: float, change: Array, rate: float) -> tuple[float, float]:

@@ -10,9 +10,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from leafcoop.atomic import write_atomically
+from leafcoop.data.labels import read_text
+from leafcoop.data.lists import is_hidden
 from leafcoop.errors import LeafcoopError
-from leafcoop.photos.labels import read_text
-from leafcoop.photos.lists import is_hidden
 
 FORMAT = 1
 _MAX_BYTES = 10_000_000

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from leafcoop.data.labels import Labels
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import Document, Frozen
-from leafcoop.photos.labels import Labels
 
 
 class TurnedAway(LeafcoopError):

@@ -5,15 +5,15 @@ from typing import Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from leafcoop.methods.rounds import Plan
-from leafcoop.models.encoders import Encoder
-from leafcoop.models.saved import Card
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.spec import Encoder
+from leafcoop.federation.round import Plan
+from leafcoop.model.storage import Card
 from leafcoop.network.documents import Frozen, first_fault
 from leafcoop.network.enrolment import FarmName, SigningKey
-from leafcoop.photos.labels import Labels
-from leafcoop.privacy.secure_sum import Refused
-from leafcoop.privacy.statements import state_terms
-from leafcoop.privacy.terms import Terms
+from leafcoop.privacy.config import Terms
+from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.privacy.statement import state_terms
 
 VERSION = 1
 """Raise it whenever the messages or any method's rounds change."""

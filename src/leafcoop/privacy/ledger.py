@@ -15,8 +15,8 @@ from pathlib import Path
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of
-from leafcoop.privacy.secure_sum import Refused
-from leafcoop.privacy.terms import Limits, Unit
+from leafcoop.privacy.config import Limits, Unit
+from leafcoop.privacy.secure_aggregation import Refused
 
 FORMAT = 1
 REPEAT_ALLOWANCE = 0.5

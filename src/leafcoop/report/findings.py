@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.analysis.overlap import MaskScores
-from leafcoop.analysis.scores import Interval, Scores
 from leafcoop.errors import Problem
-from leafcoop.models.saved import Task
-from leafcoop.models.statement import Statement
+from leafcoop.model.mask_scores import MaskScores
+from leafcoop.model.scores import Interval, Scores
+from leafcoop.model.storage import Task
+from leafcoop.privacy.statement import Statement
 
 
 class FarmFindings(BaseModel):

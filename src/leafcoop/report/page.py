@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from leafcoop.analysis.scores import Scores
-from leafcoop.photos.labels import printable
-from leafcoop.photos.photographs import FOLDS
-from leafcoop.report.curves import charts
-from leafcoop.report.findings import FarmFindings, Findings
+from leafcoop.data.examples import FOLDS
+from leafcoop.data.labels import printable
+from leafcoop.model.scores import Scores
+from leafcoop.report.findings import FarmFindings, Findings, Point
 
 _MOST_FARM_CARDS = 24
 _MOST_MATRIX_CLASSES = 50
@@ -71,10 +70,10 @@ def render(findings: Findings) -> str:
 
 
 @cache
-def environment() -> Environment:
-    """What every page is rendered with: escaping, and the filters that word numbers."""
+def environment(package: str = "leafcoop.report") -> Environment:
+    """What every page is rendered with: escaping, and the filters, and `package`'s templates."""
     environment = Environment(
-        loader=PackageLoader("leafcoop.report"),
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("leafcoop.report")]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_encodable,
@@ -166,3 +165,42 @@ def _size(count: int) -> str:
 def _encodable(value: object) -> object:
     """A folder's name can hold bytes that are not UTF-8."""
     return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    points: str
+    start: str
+    end: str
+    low: str
+    high: str
+    first: str
+    last: str
+
+
+def charts(curve: Sequence[Point]) -> list[Chart]:
+    losses = [(point.round, point.loss) for point in curve]
+    accuracies = [(point.round, point.accuracy) for point in curve if point.accuracy is not None]
+    both = [
+        ("Training loss", losses, ".3f"),
+        ("Validation accuracy by photograph, as each round began", accuracies, ".1%"),
+    ]
+    return [_chart(*each) for each in both if each[1]]
+
+
+def _chart(title: str, series: list[tuple[str, float]], style: str) -> Chart:
+    values = [value for _, value in series]
+    low, high = min(values), max(values)
+    places = [
+        (50 + 340 * at / max(len(values) - 1, 1), 150 - 140 * (value - low) / (high - low or 1))
+        for at, value in enumerate(values)
+    ]
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in [places[0], *places])
+    return Chart(
+        title,
+        points,
+        series[0][0],
+        series[-1][0],
+        *(format(v, style) for v in (low, high, values[0], values[-1])),
+    )

@@ -15,8 +15,8 @@ from typing import Literal
 import numpy as np
 from PIL import ExifTags, Image
 
-from leafcoop.photos.pictures import read_bytes
-from leafcoop.shade.site import Camera, Rows, Site
+from leafcoop.data.pictures import read_bytes
+from leafcoop.data.site import Camera, Rows, Site
 from leafcoop.sums import Array
 
 CODE_SIZE = 8

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from leafcoop.data.site import Camera, Rows, Site
 from leafcoop.shade.geometry import PRIOR_PENUMBRA, Sun, cast, code_of, resized, strip
-from leafcoop.shade.site import Camera, Rows, Site
 from leafcoop.sums import Array
 
 Range = tuple[float, float]

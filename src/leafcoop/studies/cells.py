@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from leafcoop.atomic import write_atomically
+from leafcoop.data.dataset import Gathered
 from leafcoop.errors import LeafcoopError
-from leafcoop.jobs.gathering import Gathered
 
 FORMAT = 1
 

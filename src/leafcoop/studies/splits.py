@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from leafcoop.jobs.gathering import Gathered, keeping
-from leafcoop.photos.photographs import FOLDS
+from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.examples import FOLDS
 from leafcoop.sums import Array
 
 Split = Literal["file", "photograph"]

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 from matplotlib.figure import Figure
 
-from leafcoop.photos.labels import printable
+from leafcoop.data.labels import printable
 
 NOT_RUN = "not run"
 

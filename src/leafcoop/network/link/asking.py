@@ -15,7 +15,7 @@ from leafcoop.network.link.frames import Kind, read_frame, write_frame
 from leafcoop.network.link.terms import DESK_FILE, FOLDER, MAX_MESSAGE, HubDown, Silence
 
 if TYPE_CHECKING:
-    from leafcoop.network.hub_folder import HubFolder
+    from leafcoop.network.hub.folder import HubFolder
 
 _PATIENCE = 60.0
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from queue import Empty, Queue
 
 from leafcoop.network.enrolment import TurnedAway
-from leafcoop.network.farm_home import FarmHome
+from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.link.children import Child, sole_use
 from leafcoop.network.link.frames import Kind
 

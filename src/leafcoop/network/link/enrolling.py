@@ -5,7 +5,7 @@ import ssl
 import httpx
 
 from leafcoop.network.enrolment import Invitation, TurnedAway
-from leafcoop.network.farm_home import FarmHome
+from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.link import dialling
 from leafcoop.network.link.terms import ENROL_ROUTE, HubDown
 

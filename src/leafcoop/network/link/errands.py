@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from flwr.proto.message_pb2 import ObjectTree
 
-from leafcoop.network.hub_folder import HubFolder
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.link import parcels
 from leafcoop.network.link.superlink import SuperLink
 from leafcoop.network.link.terms import Silence

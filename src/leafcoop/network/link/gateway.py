@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import Application, TurnedAway
-from leafcoop.network.hub_folder import HubFolder
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.link.fleet import Fleet, Refusal, Visit
 from leafcoop.network.link.superlink import FLEET
 from leafcoop.network.link.terms import ENROL_ROUTE, MAX_BODY, TRANSFER_SECONDS

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.network.hub_folder import HubFolder
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.link.children import Child, sole_use
 from leafcoop.network.link.frames import Kind
 from leafcoop.network.link.terms import DESK_FILE

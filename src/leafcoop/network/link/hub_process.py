@@ -7,7 +7,7 @@ from pathlib import Path
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.enrolment import host_and_port
-from leafcoop.network.hub_folder import HubFolder
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.link.desk import Desk
 from leafcoop.network.link.doorway import Doorway
 from leafcoop.network.link.errands import Errands

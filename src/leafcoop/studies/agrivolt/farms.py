@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leafcoop.models.examples import Examples
+from leafcoop.data.examples import Examples
 from leafcoop.studies.agrivolt.presets import FARMS
 from leafcoop.sums import Array
 

@@ -8,25 +8,25 @@ from time import process_time
 import numpy as np
 import torch
 
-from leafcoop.analysis.overlap import overlap_scores, overlap_shapes, overlap_tally
+from leafcoop.data.examples import Examples
+from leafcoop.data.masks import Mask
+from leafcoop.encoders.spec import Encoder
 from leafcoop.federation.checkpoints import Checkpoint
-from leafcoop.federation.in_process import InProcess
 from leafcoop.federation.loop import steps
-from leafcoop.jobs.options import Options, noise_from, options_from
-from leafcoop.methods.batches import Batch, Pictures
-from leafcoop.methods.learner import Learner
-from leafcoop.methods.rounds import VALIDATION_FOLD
-from leafcoop.methods.widths import width_of
-from leafcoop.models.encoders import Encoder
-from leafcoop.models.examples import Examples
-from leafcoop.models.painting import side_for
-from leafcoop.models.saved import Task
-from leafcoop.photos.masks import Mask
+from leafcoop.federation.round import VALIDATION_FOLD
+from leafcoop.federation.schedule import course_for
+from leafcoop.federation.simulation import InProcess
+from leafcoop.model.mask_scores import overlap_scores, overlap_shapes, overlap_tally
+from leafcoop.model.storage import Task
+from leafcoop.options import Options, noise_from, options_from
 from leafcoop.privacy.accounting import epsilon_of
-from leafcoop.privacy.course import course_for
 from leafcoop.studies.agrivolt.presets import BENCHMARKS, FARMS, Cell, Effort
 from leafcoop.studies.agrivolt.results import Measured
 from leafcoop.sums import Array, total
+from leafcoop.tasks.classification.task import width_of
+from leafcoop.tasks.segmentation.tiling import side_for
+from leafcoop.training.batches import Batch, Pictures
+from leafcoop.training.learner import Learner
 
 
 @dataclass(frozen=True)

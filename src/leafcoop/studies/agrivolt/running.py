@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from leafcoop.atomic import write_atomically
+from leafcoop.data.dataset import gather_for_training, training_labels
+from leafcoop.data.folders import read_farm
+from leafcoop.data.labels import Labels, name_key
+from leafcoop.data.masks import mask_labels
+from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.jobs.gathering import gather_for_training, training_labels
-from leafcoop.models.encoders import find_encoder
-from leafcoop.photos.folders import read_farm
-from leafcoop.photos.labels import Labels, name_key
-from leafcoop.photos.masks import mask_labels
 from leafcoop.studies.agrivolt.farms import farm_numbers
 from leafcoop.studies.agrivolt.figures import FIGURES
 from leafcoop.studies.agrivolt.measuring import Bench

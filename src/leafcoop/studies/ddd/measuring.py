@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from leafcoop.analysis import gap
-from leafcoop.analysis.gap_findings import Matrix, as_matrix
-from leafcoop.jobs.gaps import apart, seen_by
-from leafcoop.jobs.gathering import Gathered, keeping
-from leafcoop.jobs.training import Trained, train_gathered
-from leafcoop.models import saved
-from leafcoop.models.encoders import Encoder
-from leafcoop.photos.labels import Labels
+from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.labels import Labels
+from leafcoop.domain_gap import distance
+from leafcoop.domain_gap.findings import Matrix, as_matrix
+from leafcoop.domain_gap.run import apart, seen_by
+from leafcoop.encoders.spec import Encoder
+from leafcoop.federation.run import Trained, train_gathered
+from leafcoop.model import storage
 from leafcoop.studies.ddd.presets import Preset
 
 ALL = "all"
@@ -46,19 +46,21 @@ class Bench:
 
     def classifier(self) -> Confusions:
         trained, (_, test) = self._train(ALL), apart(self.gathered, FIELD)
-        saved.save(trained.model, self.out / "classifier")
+        storage.save(trained.model, self.out / "classifier")
         logits = trained.model.head().logits(seen_by(trained.model.card.encoder, test).features)
         by_crop, positions = {}, np.arange(len(self.labels.names))
         for crop, own in self.crops.items():
-            by_crop[crop] = as_matrix(gap.confusion(test, logits, np.isin(positions, own))[np.ix_(own, own)])
+            by_crop[crop] = as_matrix(
+                distance.confusion(test, logits, np.isin(positions, own))[np.ix_(own, own)]
+            )
         return Confusions(by_crop=by_crop, validation_accuracy=_accuracy(trained))
 
     def frozen(self, encoder: Encoder) -> Distances:
         training, test = (seen_by(encoder, side) for side in apart(self.gathered, FIELD))
         count = len(self.labels.names)
         return Distances(
-            to_test=as_matrix(gap.distance(training, test, count)),
-            to_training=as_matrix(gap.distance(training, training, count)),
+            to_test=as_matrix(distance.distance(training, test, count)),
+            to_training=as_matrix(distance.distance(training, training, count)),
         )
 
     def tuned(self, crop: str) -> Distances:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from leafcoop.jobs.options import Options, options_from
+from leafcoop.options import Options, options_from
 
 CROPS = ("tomato", "potato", "corn", "apple", "pepper")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.analysis.gap import choose_alpha, similarity
-from leafcoop.analysis.gap_findings import Agreement, Matrix, agreement, as_matrix
+from leafcoop.domain_gap.distance import choose_alpha, similarity
+from leafcoop.domain_gap.findings import Agreement, Matrix, agreement, as_matrix
 from leafcoop.errors import Problem
 from leafcoop.studies.cells import FORMAT
 from leafcoop.studies.ddd.measuring import ALL, Confusions, Distances

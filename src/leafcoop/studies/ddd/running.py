@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.atomic import write_atomically
-from leafcoop.defaults import DEFAULT_ENCODER
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.data.dataset import Gathered, gather_for_scoring, keeping, without_ignored
+from leafcoop.data.folders import read_farm
+from leafcoop.data.labels import Labels, name_key, read_labels
+from leafcoop.domain_gap.run import apart, unsplit
+from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.jobs.gaps import apart, unsplit
-from leafcoop.jobs.gathering import Gathered, gather_for_scoring, keeping, without_ignored
-from leafcoop.models.encoders import Encoder, find_encoder
-from leafcoop.photos.folders import read_farm
-from leafcoop.photos.labels import Labels, name_key, read_labels
 from leafcoop.studies.cells import Cells, digest_of
 from leafcoop.studies.ddd.figures import FIGURE_1, FIGURE_2, against_alpha, heat_maps
 from leafcoop.studies.ddd.measuring import ALL, FIELD, LABORATORY, Bench, Confusions, Distances

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from leafcoop.analysis.gap_findings import Correlation
+from leafcoop.domain_gap.findings import Correlation
 from leafcoop.studies.ddd.figures import FIGURE_1, FIGURE_2
 from leafcoop.studies.ddd.measuring import ALL, FIELD, LABORATORY
 from leafcoop.studies.ddd.results import BASELINE, INDEPENDENT, DddStudy, Result

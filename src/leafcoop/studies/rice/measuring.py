@@ -5,19 +5,18 @@ from time import monotonic
 
 from pydantic import BaseModel
 
-from leafcoop.analysis.scores import Scores, score
-from leafcoop.analysis.tally import tally
-from leafcoop.jobs.gathering import Gathered, keeping
-from leafcoop.jobs.options import Options, options_from
-from leafcoop.jobs.search import search
-from leafcoop.jobs.training import train_gathered
-from leafcoop.methods.recipe import HANDING_OVER, Recipe
-from leafcoop.models.encoders import Encoder, find_encoder
-from leafcoop.photos.labels import Labels
+from leafcoop.config import HANDING_OVER, Recipe
+from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.spec import Encoder, find_encoder
+from leafcoop.federation.run import train_gathered
+from leafcoop.model.scores import Scores, score, tally
+from leafcoop.options import Options, options_from
 from leafcoop.studies.cells import Cells
 from leafcoop.studies.rice.presets import LARGE_ONLY, NETWORKS, Cell, Effort
 from leafcoop.studies.rice.results import ALL, Measured
 from leafcoop.studies.splits import across_farms, for_tuning, split
+from leafcoop.training.search import search
 
 
 class _Choice(BaseModel):

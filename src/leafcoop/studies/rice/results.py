@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.analysis.scores import Scores
 from leafcoop.errors import Problem
+from leafcoop.model.scores import Scores
 from leafcoop.studies.cells import FORMAT
 from leafcoop.studies.rice.presets import Effort
 from leafcoop.studies.splits import Split

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.atomic import write_atomically
-from leafcoop.defaults import DEFAULT_ENCODER
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.data.dataset import gather_for_training, training_labels, without_ignored
+from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import Labels, read_labels
+from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.jobs.gathering import gather_for_training, training_labels, without_ignored
-from leafcoop.models.encoders import find_encoder
-from leafcoop.models.examples import Examples
-from leafcoop.photos.folders import read_farms
-from leafcoop.photos.labels import Labels, read_labels
-from leafcoop.photos.photographs import FOLDS
 from leafcoop.studies.cells import Cells, digest_of
 from leafcoop.studies.pacing import Allowance, preset_named
 from leafcoop.studies.rice.figure import figure_6

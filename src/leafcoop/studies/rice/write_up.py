@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from leafcoop.photos.photographs import FOLDS
+from leafcoop.data.examples import FOLDS
 from leafcoop.studies.rice import published
 from leafcoop.studies.rice.figure import PANELS
 from leafcoop.studies.rice.presets import FEDERATED, LARGE_ONLY, METHODS, MODELS, NETWORKS, Effort

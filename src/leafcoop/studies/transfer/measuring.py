@@ -6,17 +6,16 @@ from statistics import fmean
 
 import numpy as np
 
-from leafcoop.analysis.scores import score
-from leafcoop.analysis.tally import tally
-from leafcoop.models.asking import worth_labelling
-from leafcoop.models.calibration import UNCALIBRATED
-from leafcoop.models.examples import Examples
-from leafcoop.models.heads import Head
-from leafcoop.models.new_site import adapt_head
-from leafcoop.models.personal import OwnHead, alone
-from leafcoop.models.statistics import Statistics
+from leafcoop.data.examples import Examples
+from leafcoop.model.scores import score, tally
 from leafcoop.studies.transfer.results import SHOTS, Narrow, SiteResult
 from leafcoop.sums import Array
+from leafcoop.tasks.classification.adaptation import worth_labelling
+from leafcoop.tasks.classification.calibration import UNCALIBRATED
+from leafcoop.tasks.classification.domain_shift import adapt_head
+from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.lda import Statistics
+from leafcoop.tasks.classification.personal import OwnHead, alone
 
 _MOST_NARROW_FARMS = 30
 

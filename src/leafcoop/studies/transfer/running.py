@@ -11,14 +11,14 @@ import numpy as np
 from pydantic import RootModel
 
 from leafcoop.atomic import write_atomically
+from leafcoop.data.copies import group_copies
+from leafcoop.data.dataset import Gathered, gather_for_scoring, without_ignored
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import Farm, Photo, read_farm, read_farms
+from leafcoop.data.labels import Labels, read_labels
+from leafcoop.encoders.embedding import survey
+from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.jobs.gathering import Gathered, gather_for_scoring, without_ignored
-from leafcoop.models.embedding import survey
-from leafcoop.models.encoders import Encoder, find_encoder
-from leafcoop.models.examples import Examples
-from leafcoop.photos.copies import group_copies
-from leafcoop.photos.folders import Farm, Photo, read_farm, read_farms
-from leafcoop.photos.labels import Labels, read_labels
 from leafcoop.progress import track
 from leafcoop.studies.cells import Cells, digest_of
 from leafcoop.studies.pacing import preset_named

@@ -1,0 +1,96 @@
+"""The checks that train a small diagnoser. Each photograph is judged by one that saw no copy of it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import bdtrc, softmax
+
+from leafcoop.auditing.inventory import Inventory
+from leafcoop.auditing.results import Background, Suspect
+from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.sums import Array
+from leafcoop.tasks.classification.calibration import choose_settings, gather_evidence
+from leafcoop.tasks.classification.lda import Statistics
+
+_SHRINKAGES = (0.1, 0.5)
+_LEAST_TO_JUDGE = 5  # photographs of a class
+_MOST_CLASSES = 500  # as in training
+_SUSPECT_ODDS = 20  # for another class, against the label
+_LEAST_FOR_BACKGROUND = 20  # photographs
+_BACKGROUND_GAIN = 0.15  # the share of the way from the baseline to 100%
+_BY_CHANCE = 0.001
+_WAVES = 256
+
+
+def find_suspects(inventory: Inventory) -> list[Suspect]:
+    rows = _labelled(inventory, list(inventory.holdings))
+    classes, labels = np.unique([inventory.labels[row] for row in rows], return_inverse=True)
+    if len(classes) < 2:
+        return []
+    probabilities = _held_out(inventory, rows, inventory.features[rows], labels)
+    # Only the farm's own classes are suggested: another farm's may be the same class by another name.
+    held = {farm: np.isin(classes, list(own)) for farm, own in inventory.holdings.items()}
+    found = []
+    for row, label, shares in zip(rows, labels, probabilities, strict=True):
+        rivals = shares * held[inventory.farms[row]]
+        if shares[label] > 0 and rivals.max() > _SUSPECT_ODDS * shares[label]:
+            path, suggested = inventory.paths[row], str(classes[rivals.argmax()])
+            found.append(Suspect(path, inventory.labels[row], float(shares[label]), suggested))
+    return sorted(found, key=lambda suspect: suspect.probability)
+
+
+def try_backgrounds(inventory: Inventory) -> list[Background]:
+    """Each farm, and with several also all together, where the corners may give away the farm."""
+    farms = list(inventory.holdings)
+    scopes: list[str | None] = [*farms, None] if farms[1:] else [*farms]
+    found = []
+    for farm in scopes:
+        rows = _labelled(inventory, farms if farm is None else [farm])
+        classes, labels = np.unique([inventory.labels[row] for row in rows], return_inverse=True)
+        if len(classes) < 2 or len(rows) < _LEAST_FOR_BACKGROUND:
+            continue
+        probabilities = _held_out(inventory, rows, _waves(inventory.looks.corners[rows]), labels)
+        right = int((probabilities.argmax(axis=1) == labels).sum())
+        accuracy, baseline = right / len(rows), int(np.bincount(labels).max()) / len(rows)
+        clear = bdtrc(right - 1, len(rows), baseline) < _BY_CHANCE
+        large = accuracy - baseline >= _BACKGROUND_GAIN * (1 - baseline)
+        found.append(Background(farm, len(rows), accuracy, baseline, bool(clear and large)))
+    return found
+
+
+def _labelled(inventory: Inventory, farms: Sequence[str]) -> list[int]:
+    """One row for each photograph under each of its labels, in the classes that are large enough to judge."""
+    rows: dict[tuple[str, int], int] = {}
+    for farm in farms:
+        for label, held in inventory.holdings[farm].items():
+            for photograph, row in held.items() if label else ():
+                rows.setdefault((label, photograph), row)
+    sizes = Counter(label for label, _ in rows)
+    judged = {label for label, size in sizes.most_common(_MOST_CLASSES) if size >= _LEAST_TO_JUDGE}
+    return sorted(row for (label, _), row in rows.items() if label in judged)
+
+
+def _waves(corners: Array) -> Array:
+    """Random Fourier features, with which a linear head can learn that a class has two backgrounds."""
+    standard = (corners - corners.mean(axis=0)) / (corners.std(axis=0) + 0.1)
+    angles = standard @ np.random.default_rng(0).normal(0, 0.3, (corners.shape[1], _WAVES // 2))
+    return np.asarray(np.hstack([np.cos(angles), np.sin(angles)]) / np.sqrt(_WAVES // 2), np.float32)
+
+
+def _held_out(inventory: Inventory, rows: list[int], features: Array, labels: Array) -> Array:
+    """[row, class]: calibrated probabilities, which are 0 only for a class that the other folds lack."""
+    photographs, classes = inventory.photographs[rows], int(labels.max()) + 1
+    weights = 1 / np.bincount(photographs)[photographs]
+    folds, numbers = inventory.folds[rows], np.array(rows)
+    examples = Examples(numbers, features, labels, photographs, numbers, weights, folds)
+    statistics = Statistics.of(examples, classes)
+    heads = [list(map(statistics.gaussians(without=fold).head, _SHRINKAGES)) for fold in range(FOLDS)]
+    probabilities = np.zeros((len(rows), classes))
+    if settings := choose_settings(gather_evidence(examples, heads), _SHRINKAGES):
+        for fold, candidates in enumerate(heads):
+            head = candidates[_SHRINKAGES.index(settings.shrinkage)]
+            if head.known.any():
+                shares = softmax(head.logits(features[folds == fold]) / settings.temperature, axis=1)
+                probabilities[folds == fold] = np.maximum(shares, 1e-300) * head.known
+    return probabilities

@@ -1,0 +1,114 @@
+"""Every readable file of the farms: its photograph, its class and what it looks like."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leafcoop.auditing.edited_copies import join_edited
+from leafcoop.auditing.thumbnails import Looks, look_at
+from leafcoop.data.copies import group_copies
+from leafcoop.data.examples import assign_folds
+from leafcoop.data.folders import Farm, Photo
+from leafcoop.data.labels import Labels, printable
+from leafcoop.encoders.embedding import embed
+from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.sums import Array
+
+LEAST_SIDE = 48
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """One row for each file."""
+
+    photos: list[Photo]
+    farms: list[str]
+    labels: list[str]
+    """The class, or "" for a photo without one."""
+    features: Array
+    looks: Looks
+    photographs: Array
+    folds: Array
+    cropped: Array
+    """Whether another file shows more of its photograph."""
+    overlaps: list[tuple[int, int]]
+    """Rows of two photographs that show one scene, of which neither is a copy of the other."""
+    unread: list[Problem]
+    """What was skipped on the way."""
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [printable(photo.path) for photo in self.photos]
+
+    @cached_property
+    def flaws(self) -> list[str]:
+        """The first that applies, or "". A tiny photo would look blurred too."""
+        return [
+            "tiny" if side < LEAST_SIDE else "dark" if each.dark else "blurred" if each.blurred else ""
+            for side, each in zip(self.looks.sizes.min(axis=1), self.looks.qualities, strict=True)
+        ]
+
+    @cached_property
+    def groups(self) -> list[list[int]]:
+        """The rows of each photograph, the best first: flawless, whole, large, then in the order given."""
+        flawed = np.array(list(map(bool, self.flaws)))
+        order = np.lexsort((-self.looks.sizes.prod(axis=1), self.cropped, flawed))
+        groups: list[list[int]] = [[] for _ in range(self.photographs.max() + 1)]
+        for row in order.tolist():
+            groups[self.photographs[row]].append(row)
+        return groups
+
+    @cached_property
+    def holdings(self) -> dict[str, dict[str, dict[int, int]]]:
+        """[farm][class][photograph]: its best row there."""
+        holdings: dict[str, dict[str, dict[int, int]]] = {farm: {} for farm in self.farms}
+        for photograph, rows in enumerate(self.groups):
+            for row in rows:
+                holdings[self.farms[row]].setdefault(self.labels[row], {}).setdefault(photograph, row)
+        return holdings
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """Each farm's photographs. The largest comes first, and equal ones in the order given."""
+        sizes = {farm: len(set().union(*held.values())) for farm, held in self.holdings.items()}
+        return dict(sorted(sizes.items(), key=lambda item: -item[1]))
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        """Of two farms that hold a photograph, the one with the lower rank keeps it."""
+        return {farm: rank for rank, farm in enumerate(self.sizes)}
+
+    def paths_of(self, rows: Sequence[int]) -> tuple[str, ...]:
+        return tuple(self.paths[row] for row in rows)
+
+
+def take_inventory(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> Inventory:
+    listed = [(farm.name, p) for farm in farms for p in farm.photos if not labels.ignores(p.label)]
+    embedded = embed([photo.path for _, photo in listed], encoder)
+    problems = [problem for farm in farms for problem in farm.problems] + embedded.problems
+    if not embedded.readable:
+        causes = (
+            [problem.message for problem in problems] if listed else ["The labels file ignores them all."]
+        )
+        names = ", ".join(farm.name for farm in farms)
+        raise LeafcoopError("\n".join([f"No photo in {names} can be audited.", *causes]))
+    photos = [listed[index][1] for index in embedded.readable]
+    paths = [photo.path for photo in photos]
+    labels = labels.covering(photo.label for photo in photos if photo.label)
+    looks = look_at(paths, embedded.digests)
+    joined = join_edited(paths, embedded.features, looks, group_copies(embedded.fingerprints))
+    return Inventory(
+        photos=photos,
+        farms=[listed[index][0] for index in embedded.readable],
+        labels=[labels.resolve(photo.label) or "" for photo in photos],
+        features=embedded.features,
+        looks=looks,
+        photographs=joined.photographs,
+        folds=assign_folds(joined.photographs, embedded.digests, seed=0),
+        cropped=joined.cropped,
+        overlaps=joined.overlaps,
+        unread=problems,
+    )

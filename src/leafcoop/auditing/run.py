@@ -1,0 +1,195 @@
+"""The audit: from farms' folders to findings, a page and cleaned lists. No photo is changed."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from leafcoop.atomic import write_atomically
+from leafcoop.auditing import checks, cleaning
+from leafcoop.auditing.cross_validation import find_suspects, try_backgrounds
+from leafcoop.auditing.inventory import Inventory, take_inventory
+from leafcoop.auditing.page import render
+from leafcoop.auditing.results import Audit as Audit
+from leafcoop.auditing.results import FarmAudit
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.data.folders import Farm, Photo, find_photos, read_farm
+from leafcoop.data.labels import Labels, printable, read_labels
+from leafcoop.data.lists import split_named
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.errors import LeafcoopError, Problem
+
+Place = str | os.PathLike[str]
+
+_LISTS = "cleaned"
+_WRITTEN = ".written.json"  # the digests of the lists that the last audit wrote
+
+
+def audit(
+    folders: Place | Iterable[Place],
+    *,
+    labels: Place | None = None,
+    out: Place | None = None,
+    encoder: Place = DEFAULT_ENCODER,
+    size: int | None = None,
+) -> Audit:
+    """Check farms' photos for copies, doubtful labels and flaws.
+
+    With `out`, write there `audit.html`, `audit.json` and, in `cleaned`, a CSV list for each farm.
+    """
+    paths = [Path(folders)] if isinstance(folders, str | os.PathLike) else [Path(each) for each in folders]
+    spellings = Labels() if labels is None else read_labels(Path(labels))
+    farms = _read(paths)
+    if out is not None:
+        _check_destination(Path(out), paths)
+    inventory = take_inventory(farms, spellings, find_encoder(os.fspath(encoder), size))
+    suspects, backgrounds = find_suspects(inventory), try_backgrounds(inventory)
+    kept, left_out = cleaning.choose(inventory)
+    problems = [*checks.problems(inventory, suspects, backgrounds), *inventory.unread]
+    result = Audit(
+        files=len(inventory.photos),
+        photographs=len(inventory.groups),
+        copies=[list(inventory.paths_of(rows)) for rows in inventory.groups if rows[1:]],
+        # A folder that was misread explains the other problems.
+        problems=sorted(problems, key=lambda problem: problem.kind not in ("nested_classes", "no_labels")),
+        farms=_by_farm(inventory, kept),
+        suspects=suspects,
+        background=backgrounds,
+        left_out=left_out,
+    )
+    return result if out is None else _write(result, inventory, kept, Path(out), labels)
+
+
+def _read(paths: Sequence[Path]) -> list[Farm]:
+    if not paths:
+        raise LeafcoopError("Name at least one folder.")
+    given: dict[str, Path] = {}
+    for path in paths:
+        if (real := os.path.realpath(path)) in given:
+            raise LeafcoopError(printable(f"{given[real]} and {path} are the same farm. Give it once."))
+        given[real] = path
+    farms = _with_splits_joined({path: _read_one(path) for path in paths})
+    names = Counter(farm.name for farm in farms.values())
+    return [replace(f, name=printable(path)) if names[f.name] > 1 else f for path, f in farms.items()]
+
+
+def _with_splits_joined(farms: dict[Path, Farm]) -> dict[Path, Farm]:
+    """`north/train north/test` are splits of north. As two farms, their cleaned lists would train on both."""
+    splits = {path: split_named(farm.name) for path, farm in farms.items()}
+    if len({split or "train" for split in splits.values()}) < 2:
+        return farms
+    siblings = Counter(path.parent for path, split in splits.items() if split)
+    joined: dict[Path, Farm] = {}
+    for path, farm in farms.items():
+        place = path.parent if splits[path] and siblings[path.parent] > 1 else path
+        name = farm.name if place == path else printable(place.resolve().name)
+        split = splits[path] or "train"
+        photos = [photo if split == "train" else replace(photo, split=split) for photo in farm.photos]
+        before = joined.get(place, Farm(name, ()))
+        joined[place] = Farm(name, (*before.photos, *photos), before.problems + farm.problems)
+    return joined
+
+
+def _read_one(path: Path) -> Farm:
+    """A folder that `train` would refuse still gets the checks that need no labels."""
+    try:
+        return _noting_masks(read_farm(path))
+    except LeafcoopError as error:
+        if not os.path.isdir(path) or any(path.glob("*.[cCtT][sS][vV]")):  # noqa: PTH112 (it never raises)
+            raise
+        cause = str(error).partition(" Skipped ")[0]
+    photos = [
+        Photo(photo, "", split_named(photo.relative_to(path).parts[0]) or "train")
+        for photo in find_photos([path])
+    ]
+    message = f"{cause} Only the checks that need no labels were made."
+    return Farm(printable(path.resolve().name), tuple(photos), (Problem("no_labels", message),))
+
+
+def _noting_masks(farm: Farm) -> Farm:
+    if not farm.has_masks:
+        return farm
+    message = (
+        f"{farm.name} has masks. Its photos were checked for copies and flaws, but its masks were not, and "
+        "it gets no cleaned list. Remove an unwanted photo together with its mask."
+    )
+    return replace(farm, problems=(*farm.problems, Problem("masks_not_checked", message)))
+
+
+def _by_farm(inventory: Inventory, kept: dict[str, list[int]]) -> dict[str, FarmAudit]:
+    shared: dict[str, dict[str, int]] = {farm: {} for farm in inventory.holdings}
+    for (farm, other), both in checks.shared_between_farms(inventory).items():
+        shared[farm][other] = len(both)
+    files, farms = Counter(inventory.farms), {}
+    for farm, classes in inventory.holdings.items():
+        photographs = inventory.sizes[farm]
+        farms[farm] = FarmAudit(
+            files=files[farm],
+            photographs=photographs,
+            classes={label: len(classes[label]) for label in sorted(classes) if label},
+            shared=shared[farm],
+            contained_in=[other for other, count in shared[farm].items() if count == photographs],
+            kept=len(kept.get(farm, ())),
+        )
+    return farms
+
+
+def _check_destination(out: Path, inputs: Sequence[Path]) -> None:
+    """Before the slow part. People correct labels in the lists, so only untouched ones may be replaced."""
+    folder, cure = out / _LISTS, "Name another folder with --out."
+    nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(each))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise LeafcoopError(printable(f"Cannot write in {out}: {nearest} is not a writable folder. {cure}"))
+    for path in inputs:
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise LeafcoopError(printable(f"The audit would replace {path}, which it is to read. {cure}"))
+    try:
+        written = set(json.loads((folder / _WRITTEN).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        written = set()
+    for path in folder.glob("*.csv"):
+        if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() not in written:
+            raise LeafcoopError(
+                printable(f"{path} is not as the last audit wrote it, and would be lost. {cure}")
+            )
+
+
+def _write(
+    result: Audit, inventory: Inventory, kept: dict[str, list[int]], out: Path, labels: Place | None
+) -> Audit:
+    _check_destination(out, ())  # again, since an audit can take an hour
+    folder = out / _LISTS
+    suggestions = {suspect.path: suspect.suggested for suspect in result.suspects}
+    places = dict(zip(kept, (folder / name for name in _file_names(kept)), strict=True))
+    lists = {places[farm]: cleaning.as_list(inventory, rows, suggestions) for farm, rows in kept.items()}
+    # An old list would bring back a farm that this audit has left out.
+    for old in list(folder.glob("*.csv")):
+        try:
+            old.unlink()
+        except OSError as error:  # Excel locks the files that it has open
+            raise LeafcoopError(f"Cannot replace {printable(old)}: {error.strerror}. Close it.") from None
+    digests = [hashlib.sha256(content).hexdigest() for content in lists.values()]
+    write_atomically(folder / _WRITTEN, json.dumps(digests).encode())
+    for path, content in lists.items():
+        write_atomically(path, content)
+    page = out / "audit.html"
+    result = replace(result, page=printable(page), lists={f: printable(p) for f, p in places.items()})
+    write_atomically(out / "audit.json", to_json(result, indent=2))
+    write_atomically(page, render(result, inventory, None if labels is None else os.fspath(labels)).encode())
+    return result
+
+
+def _file_names(farms: Iterable[str]) -> list[str]:
+    """A list's name is its farm's name in `train`. They differ even where letter case does not count."""
+    names: dict[str, str] = {}
+    for farm in farms:
+        stem = name = farm.replace("/", "-").replace("\\", "-").lstrip(".-")[-60:] or "farm"
+        while name.casefold() in names:
+            name = f"{stem}-{len(names) + 1}" if name == stem else f"{name}_"
+        names[name.casefold()] = f"{name}.csv"
+    return list(names.values())

@@ -1,0 +1,175 @@
+"""The commands that use a trained model."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import leafcoop
+from leafcoop.cli import flags
+from leafcoop.cli.flags import stop_signal
+from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT
+from leafcoop.errors import LeafcoopError
+
+
+def diagnose(
+    model: Annotated[Path, Argument(help="A model's folder, or an exported model.onnx.")],
+    photos: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
+    together: Annotated[
+        bool, Option("--together", help="The photos show one plant: give one answer for them all.")
+    ] = False,
+    heat_maps: Annotated[
+        bool, Option("--heat-maps", help="Draw where each photo speaks for its diagnosis.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER",
+            help="Write a CSV table there, and any pictures.  "
+            "[default: leafcoop-masks for masks, leafcoop-heat-maps for heat maps]",
+        ),
+    ] = None,
+    tiles: Annotated[
+        bool | None,
+        Option("--tiles/--whole", help="Segment in tiles, or at once.  [default: by the picture]"),
+    ] = None,
+    farm: flags.Farm = None,
+    encoder: flags.EncoderFolder = None,
+    json: flags.Json = False,
+) -> None:
+    """Say what each photo shows, or that the model is unsure."""
+    from leafcoop.cli import printing
+
+    asked: dict[str, Any] = {"together": together, "heat_maps": heat_maps, "tiles": tiles}
+    if exported := _exported(model):
+        if farm or encoder:
+            flag = "--farm" if farm else "--encoder"
+            raise LeafcoopError(f"{flag} has no use with {exported}. Give it to `leafcoop export` instead.")
+        opened = leafcoop.load_exported(exported)
+        result = opened.diagnose(photos, out=out or _default_out(opened.contract.task, heat_maps), **asked)
+    else:
+        saved = leafcoop.load(model, encoder=encoder)
+        result = saved.diagnose(
+            photos, out=out or _default_out(saved.card.task, heat_maps), farm=farm, **asked
+        )
+    printing.problems(result.problems)
+    if json:
+        printing.as_json(list(result))
+    else:
+        printing.diagnoses(result)
+    if result.table:
+        printing.tell(f"Wrote {result.table}")
+
+
+def _exported(model: Path) -> Path | None:
+    """The ONNX file that `model` is, or that it holds in place of a saved model."""
+    if not model.is_dir():
+        return model if model.suffix.lower() == ".onnx" else None
+    inside = model / "model.onnx"
+    return inside if inside.is_file() and not (model / "model.json").exists() else None
+
+
+def _default_out(task: str, heat_maps: bool) -> Path | None:
+    return Path("leafcoop-masks") if task == "masks" else Path("leafcoop-heat-maps") if heat_maps else None
+
+
+def adapt(
+    model: flags.Model,
+    out: flags.Out,
+    folder: Annotated[
+        Path | None, Argument(help="The farm's photos: loose, in folders of classes, or both.")
+    ] = None,
+    unlabelled: Annotated[
+        list[Path] | None, Option(metavar="FOLDER", help="More photos, whose folders are not classes.")
+    ] = None,
+    suggest: Annotated[int, Option(metavar="N", help="How many photos to name for labelling next.")] = 10,
+    labels: flags.Labels = None,
+    encoder: flags.EncoderFolder = None,
+    json: flags.Json = False,
+) -> None:
+    """Make a farm's personal model from its photos, with or without labels. Nothing is sent."""
+    from leafcoop.cli import printing
+
+    shared = leafcoop.load(model, encoder=encoder)
+    if out.resolve() == model.resolve() and shared.card.personal_to is None:
+        raise LeafcoopError(f"--out {out} would replace the shared model. Name a new folder.")
+    result = shared.adapt(folder, out=out, labels=labels, unlabelled=unlabelled, suggest=suggest)
+    printing.problems(result.problems)
+    if json:
+        shown = {name: value for name, value in vars(result).items() if name != "model"}
+        printing.as_json({"classes": result.model.classes, **shown})
+    else:
+        printing.adaptation(result, out)
+
+
+def export(
+    model: flags.Model,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where to put model.onnx and the phone page.")],
+    advice: Annotated[
+        Path | None, Option(metavar="FILE", help="Your own local names and advice, for the page to show.")
+    ] = None,
+    int8: Annotated[
+        list[Path] | None,
+        Option(metavar="PHOTOS", help="Make it a quarter of the size, if it still answers alike on these."),
+    ] = None,
+    farm: flags.Farm = None,
+    encoder: flags.EncoderFolder = None,
+    json: flags.Json = False,
+) -> None:
+    """Write a model as one ONNX file, with a page that runs it on a phone."""
+    from leafcoop.cli import printing
+
+    result = leafcoop.load(model, encoder=encoder).export(out, advice=advice, int8=int8 or None, farm=farm)
+    printing.problems(result.problems)
+    if json:
+        printing.as_json(result)
+        return
+    if result.check and result.check.passed:
+        printing.say(f"int8 passed its check. {result.check.summary}")
+    printing.say(
+        f"Model: {result.model} ({result.precision}, {result.bytes / 1e6:.1f} MB)\nPage: {result.page}"
+    )
+
+
+def serve(
+    model: Annotated[Path, Argument(help="A model's folder, an export's folder, or a model.onnx.")],
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other devices in.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", help="0 takes a free one.")] = DEFAULT_PORT,
+    advice: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV of your own local names and advice.")
+    ] = None,
+    cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve HTTPS with this certificate and its chain.")
+    ] = None,
+    key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
+    name: Annotated[
+        list[str] | None, Option(metavar="HOST", help="A name by which a proxy on this computer calls it.")
+    ] = None,
+    max_megabytes: Annotated[float, Option(metavar="MB", help="The largest request.")] = DEFAULT_MEGABYTES,
+    max_megapixels: Annotated[float, Option(metavar="MP", help="The largest photo.")] = DEFAULT_MEGAPIXELS,
+    farm: flags.Farm = None,
+) -> None:
+    """Serve the phone page and a JSON endpoint, until stopped."""
+    from leafcoop.cli import printing
+    from leafcoop.export import server
+
+    printing.tell("Getting the model ready.")
+    serving = server.serve(
+        model,
+        host=host,
+        port=port,
+        advice=advice,
+        cert=cert,
+        key=key,
+        names=name or (),
+        max_megabytes=max_megabytes,
+        max_megapixels=max_megapixels,
+        farm=farm,
+    )
+    with serving as running, stop_signal() as stop:
+        printing.problems(running.problems)
+        printing.say(f"Serving on {running.url}\nThe endpoint is described at {running.url}openapi.json")
+        while not stop.wait(1):  # on Windows, an endless wait does not see Ctrl-C
+            pass

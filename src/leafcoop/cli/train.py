@@ -1,0 +1,111 @@
+"""The commands that train on one computer, and that plan its noise."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import leafcoop
+from leafcoop.cli import flags
+from leafcoop.cli.flags import with_run_flags
+from leafcoop.config import DEFAULT_DELTA, DEFAULT_ENCODER
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where to put it all.")] = Path("leafcoop-demo"),
+    encoder: flags.Encoder = DEFAULT_ENCODER,
+) -> None:
+    """Run the whole job on synthetic leaves."""
+    from leafcoop.cli import printing
+
+    printing.say("These leaves are synthetic: leafcoop draws them. The scores say nothing about real crops.")
+    result = leafcoop.run_demo(out, encoder=encoder)
+    printing.training(result.training)
+    printing.say("\nNew synthetic leaves, and one picture that is no leaf:")
+    printing.diagnoses(result.diagnoses)
+
+
+@with_run_flags
+def train(
+    farms: Annotated[list[Path], Argument(help="A folder of class folders, or a CSV list, for each farm.")],
+    out: flags.Out,
+    labels: flags.Labels = None,
+    search: Annotated[
+        int, Option(metavar="TRIALS", help="First search for the rate and ADSNN-BO's settings.")
+    ] = 0,
+    blind: Annotated[
+        bool, Option("--blind", help="Look for no copies across farms, as over a network.")
+    ] = False,
+    json: flags.Json = False,
+    **run: Any,
+) -> None:
+    """Train one diagnoser on the farms' photos, and write its report."""
+    from leafcoop.cli import printing
+
+    result = leafcoop.train(farms, out=out, labels=labels, search=search, blind=blind, **run)
+    printing.problems(result.problems)
+    if json:
+        printing.as_json(result.findings)
+    else:
+        printing.training(result)
+
+
+def evaluate(
+    model: flags.Model,
+    folders: Annotated[list[Path], Argument(help="Labelled photos, laid out as for train.")],
+    labels: flags.Labels = None,
+    farm: flags.Farm = None,
+    encoder: flags.EncoderFolder = None,
+    json: flags.Json = False,
+) -> None:
+    """Score a model on labelled photos that it was not trained on."""
+    from leafcoop.cli import printing
+
+    result = leafcoop.load(model, encoder=encoder).evaluate(folders, labels=labels, farm=farm)
+    printing.problems(result.problems)
+    if json:
+        printing.as_json(result)
+    else:
+        printing.evaluation(result)
+
+
+def privacy(
+    noise_max: Annotated[float | None, Option(metavar="S", help="The noise multiplier at the start.")] = None,
+    noise_min: Annotated[float | None, Option(metavar="S", help="And at the end, if it decays.")] = None,
+    beta: Annotated[float, Option(metavar="B", help="The power of the decay.")] = 2.0,
+    rounds: Annotated[int, Option(metavar="R", help="How many releases.")] = 1,
+    delta: Annotated[float, Option(metavar="D", help="δ.")] = DEFAULT_DELTA,
+    epsilon: Annotated[float | None, Option(metavar="E", help="Find the noise that gives this ε.")] = None,
+    schedule: flags.Schedule = None,
+    farms: Annotated[int, Option(metavar="N", help="How many honest farms add noise to the sum.")] = 1,
+    unit: flags.Unit = None,
+    classes: Annotated[int | None, Option(metavar="N", help="Warn if noise would swamp so many.")] = None,
+    photographs: Annotated[int | None, Option(metavar="N", help="At all farms, for that warning.")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Give ε for a schedule of noise, or the noise for an ε."""
+    from leafcoop.cli import printing
+
+    found = leafcoop.privacy_budget(
+        epsilon=epsilon,
+        noise_max=noise_max,
+        noise_min=noise_min,
+        beta=beta,
+        rounds=rounds,
+        delta=delta,
+        farms=farms,
+        schedule=schedule,
+        unit=unit,
+        classes=classes,
+        photographs=photographs,
+    )
+    printing.problems(found.problems)
+    if json:
+        printing.as_json(found)
+        return
+    printing.say(
+        f"Each farm's noise multiplier: {found.noise_max:.4g} to {found.noise_min:.4g}. Rounds: {rounds}."
+    )
+    printing.say(f"ε = {found.epsilon:.4g} at δ = {delta:g}, from one farm's own noise.")
+    if farms > 1:
+        printing.say(f"ε = {found.epsilon_in_sum:.4g} in a masked sum of {farms} honest farms.")

@@ -1,0 +1,265 @@
+"""A farm's photos and their labels, from the way they are laid out on disk. Nothing is decoded here."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from leafcoop.data.labels import name_key, printable
+from leafcoop.data.lists import Row, Split, read_list, split_named
+from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
+from leafcoop.data.masks.legends import LABELS_FILE_NAMES
+from leafcoop.data.masks.source import MaskSource
+from leafcoop.data.masks.tiles import leaking
+from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes, scan
+from leafcoop.errors import LeafcoopError, Problem
+
+Place = str | os.PathLike[str]
+
+_LIST_SUFFIXES = (".csv", ".tsv")
+_SETTINGS = (*LABELS_FILE_NAMES, "site.toml", "site.toml.txt")
+_LAYOUT = (
+    "A farm is a folder with a subfolder of photos for each class, or a CSV list of file,label, "
+    "or images/ beside masks/ or a COCO file."
+)
+
+
+class NoLabels(LeafcoopError):
+    """A folder that can be read, and in which no photo has a label."""
+
+
+@dataclass(frozen=True, slots=True)
+class Photo:
+    """A file and its label as typed. The split is "train" at a farm that has no splits."""
+
+    path: Path
+    label: str
+    split: Split = "train"
+    mask: MaskSource | None = None
+    """Where its mask is. A photo with a mask has an empty label."""
+
+
+@dataclass(frozen=True)
+class Farm:
+    """A farm's photos, sorted by path, and what was skipped on the way."""
+
+    name: str
+    photos: tuple[Photo, ...]
+    problems: tuple[Problem, ...] = ()
+    folder: Path = Path()
+    """The farm's folder as given, or the one that holds its CSV list."""
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether its photos have masks. Either all do or none."""
+        return any(photo.mask is not None for photo in self.photos)
+
+
+def read_farm(path: str | Path) -> Farm:
+    """List a folder of classes, of splits, of photos with masks or with a CSV list, or the list itself."""
+    path = Path(path)
+    if is_folder := _is_folder(path):
+        photos, problems = _read_tree(path)
+    elif path.suffix.lower() in (*_LIST_SUFFIXES, ".txt"):
+        rows, problems = read_list(path)
+        photos = _listed(rows, "train")
+    else:
+        cure = "Unpack it first. " if path.suffix.lower() in (".zip", ".gz", ".tar", ".rar", ".7z") else ""
+        raise LeafcoopError(f"{printable(path)} is not a folder or a CSV file. {cure}{_LAYOUT}")
+    photos.sort(key=lambda photo: (photo.path.parts, photo.label, photo.split))
+    return Farm(_names(path)[0], tuple(photos), tuple(problems), path if is_folder else path.parent)
+
+
+def read_farms(paths: Iterable[str | Path]) -> list[Farm]:
+    """Read several farms. Those whose names clash get their parents' too: `a/train` and `b/train`."""
+    given: dict[str, Path] = {}
+    for path in map(Path, paths):
+        _is_folder(path)
+        if (real := os.path.realpath(path)) in given:
+            raise LeafcoopError(printable(f"{given[real]} and {path} are the same farm. Give it once."))
+        given[real] = path
+    choices = [_names(path) for path in given.values()]
+    while True:
+        counts = Counter(names[0] for names in choices)
+        clashing = [names for names in choices if counts[names[0]] > 1 and names[1:]]
+        if not clashing:
+            break
+        for names in clashing:
+            del names[0]
+    farms = map(read_farm, given.values())
+    return [replace(farm, name=names[0]) for names, farm in zip(choices, farms, strict=True)]
+
+
+def as_paths(places: Place | Iterable[Place]) -> list[Path]:
+    paths = [Path(places)] if isinstance(places, str | os.PathLike) else [Path(place) for place in places]
+    if not paths:
+        raise LeafcoopError("Name at least one folder or photo.")
+    return paths
+
+
+def find_photos(paths: Iterable[str | Path]) -> list[Path]:
+    """Files as given, whatever their suffix, and the photos anywhere under folders; each once, no masks."""
+    found: list[Path] = []
+    for path in map(Path, paths):
+        photos = sorted(without_masks(scan(path, Notes(path)))) if _is_folder(path) else [path]
+        if not photos:
+            raise LeafcoopError(f"{printable(path)} holds no JPEG, PNG, WebP, TIFF, BMP or HEIC photos.")
+        found += photos
+    return list(dict.fromkeys(found))
+
+
+def _is_folder(path: Path) -> bool:
+    """Whether `path` is a folder. It is an error if it is nothing at all."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise LeafcoopError(f"{printable(path)} does not exist. Check the path.") from None
+    except OSError as error:
+        raise LeafcoopError(f"{printable(path)} cannot be read ({error.strerror}).") from None
+    return path.is_dir()
+
+
+def _names(path: Path) -> list[str]:
+    """What a farm can be called, shortest first."""
+    # Not resolve(): a link called `north` is the farm north, wherever it leads.
+    whole = Path(os.path.abspath(path))  # noqa: PTH100
+    parts = (whole if path.is_dir() else whole.with_suffix("")).parts[1:]
+    return [*(printable("/".join(parts[-count:])) for count in range(1, len(parts) + 1)), printable(whole)]
+
+
+def _read_tree(path: Path) -> tuple[list[Photo], list[Problem]]:
+    notes = Notes(path)
+    root = scan(path, notes)
+    photos = _read_folder(root, None, notes)
+    if any(photo.mask for photo in photos):
+        # Such as class folders in a test/ beside a train/ with masks.
+        notes.skipped["missing_mask"] += [photo.path for photo in photos if not photo.mask]
+        leaks = leaking([(p.path, p.split, p.mask.tile) for p in photos if p.mask and p.mask.tile])
+        notes.skipped["overlapping_tile"] += leaks
+        photos = [photo for photo in photos if photo.mask and photo.path not in leaks]
+        notes.skipped["missing_mask"] += notes.skipped["loose_photo"]
+        notes.skipped["loose_photo"] = []
+    notes.files_read.update(other for other in root.others if other.name.lower() in _SETTINGS)
+    others = (other for folder in root.walk() for other in folder.others)
+    notes.skipped["not_a_photo"] += [other for other in others if other not in notes.files_read]
+    notes.skipped["empty_class"] = list(
+        {*notes.skipped["empty_class"]} - {*notes.skipped["unreadable_folder"]}
+    )
+    if not photos:
+        reasons = "".join(f" {problem.message}." for problem in notes.problems())
+        raise NoLabels(f"{printable(path)} holds no labelled photos. {_LAYOUT}{reasons}")
+    return photos, notes.problems()
+
+
+def _read_folder(folder: Folder, split: Split | None, notes: Notes) -> list[Photo]:
+    """The photos of a farm's own folder, or of one of its splits."""
+    if holds_masks(folder) and not _holds_list(folder):
+        return [
+            Photo(path, "", split or own or "train", mask) for path, own, mask in read_masked(folder, notes)
+        ]
+    if photos := _read_lists(folder, split, notes):
+        return photos
+    filled = folder.filled()
+    notes.skipped["loose_photo"] += folder.photos
+    notes.skipped["empty_class"] += [child.path for child in folder.folders if child not in filled]
+    if len(filled) == 1 and not split_named(filled[0].path.name) and _is_wrapper(filled[0]):
+        return _read_folder(filled[0], split, notes)
+
+    splits = [(child, named) for child in filled if (named := split_named(child.path.name))]
+    classes = [child for child in filled if not split_named(child.path.name)]
+    # An archive may unpack to test/test/, and the outer folder decides.
+    photos = [photo for child, named in splits for photo in _read_folder(child, split or named, notes)]
+    if split is None and any(named == "train" for _, named in splits):
+        notes.skipped["outside_splits"] += [child.path for child in classes]
+        return photos
+    if splits and classes and split is None:
+        notes.remark("classes_beside_splits", folder.path, "with no train folder, the others are its classes")
+    _remark_on_nesting(folder, classes, notes)
+    return photos + [photo for child in classes for photo in _read_class(child, split, notes)]
+
+
+def _is_wrapper(folder: Folder) -> bool:
+    """Whether a lone folder is packaging. It may instead be a one-class farm's `blast/`, over `2024/`."""
+    filled, key = folder.filled(), name_key(folder.path.name)
+    # Windows unpacks north.zip to north/north/.
+    packaging = key in (name_key(_names(folder.path.parent)[0]), "data", "dataset")
+    return (
+        key in IMAGE_FOLDERS
+        or _holds_list(folder)
+        or any(split_named(child.path.name) and (child.filled() or _holds_list(child)) for child in filled)
+        or bool(filled and packaging)
+        or holds_masks(folder, or_below=True)
+    )
+
+
+def _holds_list(folder: Folder) -> bool:
+    return bool(_try_lists(folder)[0])
+
+
+def _read_class(folder: Folder, split: Split | None, notes: Notes) -> list[Photo]:
+    label = printable(folder.path.name)
+    photos = [Photo(path, label, split or "train") for path in folder.photos]
+    for child in folder.folders:
+        # blast/test/ is held out just as test/blast/ is.
+        below = split or split_named(child.path.name) or "train"
+        photos += [Photo(path, label, below) for path in child.all_photos()]
+    kept = set(without_masks(folder))
+    notes.skipped["unused_mask"] += [photo.path for photo in photos if photo.path not in kept]
+    return [photo for photo in photos if photo.path in kept]
+
+
+def _remark_on_nesting(folder: Folder, classes: list[Folder], notes: Notes) -> None:
+    """A folder of farms, given as one farm, would quietly train a model that tells farms apart."""
+    names = [below.path.name for child in classes for below in child.filled()]
+    words = [name for name in names if not split_named(name) and not any(map(str.isdigit, name))]
+    if len(words) > len(classes) and not any(child.photos for child in classes):
+        notes.remark(
+            "nested_classes",
+            folder.path,
+            f"{classes[0].path.name!r} is read as a class, and its subfolders as more photos of it. If they "
+            f"are the classes, give {classes[0].path} as the farm",
+        )
+
+
+def _try_lists(folder: Folder) -> tuple[dict[Path, tuple[list[Row], list[Problem]]], dict[Path, str]]:
+    lists, refused = {}, {}
+    for path in folder.others:
+        if path.suffix.lower() in _LIST_SUFFIXES:
+            try:
+                lists[path] = read_list(path)
+            except LeafcoopError as error:
+                refused[path] = str(error)
+    return lists, refused
+
+
+def _read_lists(folder: Folder, split: Split | None, notes: Notes) -> list[Photo]:
+    """The photos that the folder's CSV lists name; none if it has no list."""
+    lists, refused = _try_lists(folder)
+    notes.files_read |= {*lists, *refused}
+    # A spreadsheet of notes may lie beside class folders. With no such folders, it was meant as the list.
+    if refused and not lists and all(name_key(f.path.name) in IMAGE_FOLDERS for f in folder.filled()):
+        raise LeafcoopError(next(iter(refused.values())))
+    for path, reason in refused.items():
+        notes.remarks.append(Problem("unused_list", f"Not used as a list: {reason}", (printable(path),)))
+    if len(lists) > 1 and not all(split_named(path.stem) for path in lists):
+        raise LeafcoopError(
+            printable(f"{folder.path} holds several lists: {', '.join(path.name for path in lists)}. ")
+            + "Give the one to use as the farm, or call them train.csv, val.csv and test.csv."
+        )
+    photos: list[Photo] = []
+    for path, (rows, problems) in lists.items():
+        if split:
+            photos += [Photo(row.path, row.label, split) for row in rows]
+        else:
+            photos += _listed(rows, split_named(path.stem) or "train")
+        notes.remarks += problems
+    if photos:
+        listed = {os.path.realpath(photo.path) for photo in photos}
+        unlisted = [path for path in folder.all_photos() if os.path.realpath(path) not in listed]
+        notes.skipped["unlisted_photo"] += unlisted
+    return photos
+
+
+def _listed(rows: list[Row], split: Split) -> list[Photo]:
+    return [Photo(row.path, row.label, row.split or split) for row in rows]

@@ -1,0 +1,118 @@
+"""The labels file, as people type it."""
+
+import re
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from leafcoop.data.labels.classes import Labels, MaskValue, class_by_key, mask_values
+from leafcoop.data.labels.names import name_key, printable
+from leafcoop.data.pictures import UnreadablePhoto, read_bytes
+from leafcoop.errors import LeafcoopError
+
+MAX_LABELS_BYTES = 1_000_000
+
+_EXAMPLE = '"brown spot" = ["Helminthosporium"]'
+
+
+def read_text(path: Path, limit: int, how_to_save: str) -> str:
+    """The text of a UTF-8 file that a user wrote."""
+    try:
+        text = read_bytes(path, limit).decode("utf-8-sig")
+    except UnreadablePhoto as error:
+        raise LeafcoopError(f"{printable(path)}: {error}.") from None
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise LeafcoopError(f"{printable(path)} is not UTF-8 text. {how_to_save}")
+    return text
+
+
+def read_labels(path: str | Path) -> Labels:
+    """Read a labels file: an `ignore` list, `[labels]` of class = [spellings], `[masks]` of class = value."""
+    text = read_text(Path(path), MAX_LABELS_BYTES, "In Notepad, choose Save As with the encoding UTF-8.")
+    try:
+        return _labels_from(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise LeafcoopError(
+            f"{printable(path)} is not valid TOML: {error}. Under [labels], give each class one line, "
+            f"with straight quotes around the names: {_EXAMPLE}"
+            + ('. Colours need quotes too: lesion = "#ff0000"' if re.search(r"=\s*#", text) else "")
+        ) from None
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise LeafcoopError(f"{printable(path)}: {cause}.") from None
+    except ValueError as error:
+        raise LeafcoopError(f"{printable(path)}: {error}.") from None
+
+
+def _labels_from(document: dict[str, object]) -> Labels:
+    entries: list[tuple[str, object]] = []
+    masks: dict[str, tuple[MaskValue, ...]] = {}
+    mask_ignore: tuple[MaskValue, ...] = ()
+    for key, value in document.items():
+        section = name_key(key)
+        if section == "ignore":
+            entries.append((key, value))
+        elif section not in ("labels", "masks"):
+            raise ValueError(
+                f"{key!r} is not part of a labels file, which holds ignore = [...], [labels] and [masks]. "
+                "Classes go below a line that says [labels]"
+            )
+        elif not isinstance(value, dict):
+            raise ValueError(f"write [{section}] on a line of its own, with one class a line below it")
+        elif section == "labels":
+            entries += value.items()
+        else:
+            for name, given in value.items():
+                if not name.strip():
+                    raise ValueError('a class has an empty name. Write it as lesion = "#ff0000"')
+                _refuse_channels(name, given)
+                if name_key(name) != "ignore":
+                    masks[name] = mask_values(name, given)
+                    continue
+                # TOML files an `ignore` of names, typed at the end, under whichever table came last.
+                items = _spellings(name, given)
+                values = [item for item in items if re.fullmatch(r"#.*|-?\d+", item.strip())]
+                mask_ignore += mask_values(name, values)
+                entries.append((name, [item for item in items if item not in values]))
+
+    classes: dict[str, tuple[str, ...]] = {}
+    ignore: tuple[str, ...] = ()
+    for name, value in entries:
+        if name_key(name) == "ignore":
+            ignore += _spellings(name, value)
+        else:
+            classes[name] = _spellings(name, value)
+    try:
+        owners = class_by_key(classes)
+    except ValueError as error:
+        raise ValueError(f"{error} (case, spaces and punctuation do not count). Keep it in one") from None
+    for name in ignore:
+        if owner := owners.get(name_key(name)):
+            raise ValueError(f"{name!r} is both ignored and under the class {owner!r}. Remove one of the two")
+    return Labels(classes=classes, ignore=ignore, masks=masks, mask_ignore=mask_ignore)
+
+
+def _refuse_channels(name: str, given: object) -> None:
+    """[255, 0, 0] is meant as red, but would be the indices 255 and 0."""
+    if not isinstance(given, list) or len(given) != 3:
+        return
+    if all(type(item) is int and 0 <= item < 256 for item in given) and len({*given}) < 3:
+        raise ValueError(
+            f"under [masks], {name!r} has a list of numbers, which are indices. Write the colour as "
+            f'"#{bytes(given).hex()}"'
+        )
+
+
+def _spellings(name: str, value: object) -> tuple[str, ...]:
+    if not name.strip():
+        raise ValueError(f"a class has an empty name. Write it as {_EXAMPLE}")
+    items = value if isinstance(value, list) else [value]
+    # Whole numbers are names too: many sets call their class folders 0, 1, 2.
+    if any(type(item) not in (str, int) for item in items):
+        raise ValueError(
+            f"{name!r} needs a list of names, and a name with a dot needs quotes. Write it as {_EXAMPLE}"
+        )
+    return tuple(str(item) for item in items if str(item).strip())

@@ -1,0 +1,183 @@
+"""COCO files: which photos they name, and the outlines on each."""
+
+import json
+import mmap
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from leafcoop.data.labels import name_key, printable, read_text
+from leafcoop.data.lists import Split, counted, file_key, split_named
+from leafcoop.data.masks.legends import legend_naming
+from leafcoop.data.masks.source import Masked, MaskSource
+from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes
+from leafcoop.errors import LeafcoopError
+
+MAX_COCO_BYTES = 500_000_000
+
+_MAX_FILES = 32
+"""A folder with more JSON files than this has one for each photo."""
+_OUTLINE = re.compile(rb'"segmentation"\s*:\s*(?:\{|\[[\s\[]*[-0-9])')
+_ORDER = (None, "train", "val", "test")
+
+_Outlines = tuple[tuple[str, str], ...]
+
+
+class _Part(BaseModel):
+    # Tools write an id as a number in one list and as text in another.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class _Image(_Part):
+    id: str
+    file_name: str
+    width: int | None = None
+    height: int | None = None
+
+
+class _Category(_Part):
+    id: str
+    name: str
+
+
+class _Annotation(_Part):
+    image_id: str
+    category_id: str
+    segmentation: str = ""
+
+
+class _Coco(_Part):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation]
+
+
+def coco_files(folder: Folder) -> list[Path]:
+    """Those in the folder or its annotations/. One with only boxes counts unless there are class folders."""
+    outlined: dict[Path, bool] = {}
+    for place in (folder, *folder.below("annotations")):
+        files = [path for path in place.others if path.suffix.lower() == ".json"]
+        if len(files) <= _MAX_FILES:
+            outlined |= {path: found for path in files if (found := _has_outlines(path)) is not None}
+    if any(outlined.values()):
+        return [path for path, found in outlined.items() if found]
+    flat = outlined and all(
+        name_key(child.path.name) in IMAGE_FOLDERS and not child.filled() for child in folder.filled()
+    )
+    return list(outlined) if flat else []
+
+
+def _has_outlines(path: Path) -> bool | None:
+    """None if it is not a COCO file. It is only searched, since any folder may hold a large JSON file."""
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data.find(b'"annotations"') < 0 or data.find(b'"image_id"') < 0:
+                return None
+            return _OUTLINE.search(data) is not None
+    except (OSError, ValueError):  # an empty file cannot be mapped
+        return None
+
+
+def read_coco(folder: Folder, files: Sequence[Path], notes: Notes) -> list[Masked]:
+    """The photos under `folder` that the files name. One with no annotation is all background."""
+    notes.files_read.update(files)
+    listed = {path: _read(path) for path in files}
+    # Only the categories in use: Roboflow lists the project's own name as one.
+    names = {name for images in listed.values() for _, outlines in images for name, _ in outlines}
+    legend, photos = legend_naming(sorted(names), folder, notes), _Photos(folder)
+    found: dict[Path, Masked] = {}
+    refused: dict[Path, str] = {}
+    for path, images in sorted(listed.items(), key=lambda each: _ORDER.index(_split_in(each[0].stem))):
+        split = _split_in(path.stem)
+        for image, outlines in images:
+            matches = photos.named(image.file_name, split)
+            if not matches:
+                notes.skipped["missing_listed"].append(Path(image.file_name))
+            elif matches[1:] or (matches[0] in found and found[matches[0]][2].outlines != outlines):
+                refused |= dict.fromkeys(matches, "ambiguous_mask")
+            elif not all(outline for _, outline in outlines):
+                refused[matches[0]] = "boxes_only"
+            else:
+                size = (image.width, image.height) if image.width and image.height else None
+                # The files come in _ORDER, so a photo in two of them is held out.
+                source = MaskSource(matches[0], legend, outlines=outlines, size=size)
+                found[matches[0]] = (matches[0], split or photos.split_of(matches[0]), source)
+    for photo in folder.all_photos():
+        if photo in refused or photo not in found:
+            notes.skipped[refused.get(photo, "missing_mask")].append(photo)
+    masked = [each for photo, each in found.items() if photo not in refused]
+    bare = sorted(photo for photo, _, source in masked if not source.outlines)
+    notes.remarks += counted("no_outlines", "Photos with no annotation are read as all background", bare)
+    return masked
+
+
+def _read(path: Path) -> list[tuple[_Image, _Outlines]]:
+    text = read_text(path, MAX_COCO_BYTES, "Export it again.")
+    try:
+        coco = _Coco.model_validate(json.loads(text, object_hook=_with_outline_as_text))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise _not_coco(path, f"{where}: {first['msg']}") from None
+    except (ValueError, RecursionError) as error:
+        raise _not_coco(path, str(error)) from None
+    names = {category.id: printable(category.name).strip() for category in coco.categories}
+    outlines: dict[str, list[tuple[str, str]]] = {image.id: [] for image in coco.images}
+    if len(outlines) < len(coco.images) or len(names) < len(coco.categories):
+        raise _not_coco(path, "two images or two categories share an id")
+    for annotation in coco.annotations:
+        if not (name := names.get(annotation.category_id)):
+            raise _not_coco(path, f"the category {annotation.category_id} has no name")
+        # People make a subset by deleting images, and leave their annotations.
+        outlines.get(annotation.image_id, []).append((name, annotation.segmentation))
+    if not any(annotation.segmentation for annotation in coco.annotations):
+        raise LeafcoopError(f"{printable(path)} holds only boxes. Export it with polygons or masks.")
+    return [(image, tuple(outlines[image.id])) for image in coco.images]
+
+
+def _with_outline_as_text(entry: dict[str, Any]) -> dict[str, Any]:
+    """As Python's lists, a whole file's outlines would take several times the memory."""
+    if "segmentation" in entry:
+        shape = entry["segmentation"]
+        entry["segmentation"] = json.dumps(shape, separators=(",", ":")) if shape and shape != [[]] else ""
+    return entry
+
+
+def _not_coco(path: Path, cause: str) -> LeafcoopError:
+    return LeafcoopError(printable(f"{path} is not a valid COCO file ({cause}). Export it again."))
+
+
+def _split_in(name: str) -> Split | None:
+    """The split in a name such as instances_val2017."""
+    return next(filter(None, map(split_named, re.findall("[A-Za-z]+", name))), None)
+
+
+class _Photos:
+    """Finds a photo by the end of its path, since the start is often another machine's."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._root = folder.path
+        self._by_ending: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for photo in folder.all_photos():
+            parts = tuple(map(file_key, photo.relative_to(self._root).parts))
+            for start in range(len(parts)):
+                self._by_ending[parts[start:]].append(photo)
+
+    def named(self, name: str, split: Split | None) -> list[Path]:
+        parts = tuple(map(file_key, Path(name.replace("\\", "/")).parts))
+        found = next(filter(None, (self._by_ending.get(parts[at:]) for at in range(len(parts)))), [])
+        if not found[1:]:
+            # A lone val/1.jpg is not the missing train/1.jpg.
+            own = self.split_of(found[0]) if found else None
+            return [] if split == "train" and own in ("val", "test") else found
+        return [photo for photo in found if self.split_of(photo) == split] or found
+
+    def split_of(self, photo: Path) -> Split | None:
+        folders = photo.relative_to(self._root).parts[:-1]
+        return next(filter(None, (split_named(name.rstrip("0123456789")) for name in folders)), None)

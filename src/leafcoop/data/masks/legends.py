@@ -1,0 +1,125 @@
+"""What the files in a farm's folder say of its masks' values."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from leafcoop.data.labels import (
+    MAX_LABELS_BYTES,
+    Labels,
+    MaskValue,
+    name_key,
+    printable,
+    read_labels,
+    read_text,
+)
+from leafcoop.data.lists import csv_lines
+from leafcoop.data.masks.classes import background_of
+from leafcoop.data.tree import Folder, Notes
+from leafcoop.errors import LeafcoopError
+
+LABELS_FILE_NAMES = ("labels.toml", "labels.toml.txt")  # Notepad adds .txt and Explorer hides it
+
+_NAME_LISTS = ("labelmap.txt", "class_names.txt", "classes.txt", "_classes.csv")
+_VOID = ("ignore", "void")
+_COLOURED = re.compile(r"([^:]+):" + ",".join([r"\s*([0-9]{1,3})\s*"] * 3) + "(?::.*)?")
+_INDEX = re.compile(r"[0-9]{1,5}(?:\.0+)?")
+
+
+def _own_labels(folder: Folder, notes: Notes) -> Labels | None:
+    """The nearest labels.toml, from `folder` up to the farm's parent."""
+    inside = [path for path in (folder.path, *folder.path.parents) if path.is_relative_to(notes.farm)]
+    # Not resolve(): the parent of a link is where the link lies.
+    parent = Path(os.path.abspath(notes.farm)).parent  # noqa: PTH100
+    for place in (*inside, parent):
+        # glob finds nothing in a folder that cannot be listed, where iterdir raises.
+        if path := min((p for p in place.glob("*") if p.name.lower() in LABELS_FILE_NAMES), default=None):
+            notes.files_read.add(path)
+            return read_labels(path)
+    return None
+
+
+def legend_of(folder: Folder, notes: Notes) -> Labels:
+    """For masks whose values stand for classes: labels.toml, or an annotation tool's list of names."""
+    own = _own_labels(folder, notes) or Labels()
+    lists = [path for name in _NAME_LISTS for path in folder.others if path.name.lower() == name]
+    notes.files_read.update(lists)
+    if own.masks or not lists:
+        return own
+    named = _listed_names(lists[0])
+    if (first := named.class_by_code.get(0)) and background_of(named.names) is None:
+        notes.remark("no_background", lists[0], f"0 is read as {first!r}. If it is the background, list that")
+    return _with_names(own, named)
+
+
+def legend_naming(names: Iterable[str], folder: Folder, notes: Notes) -> Labels:
+    """For a layout that gives its classes by name."""
+    names = tuple(names)
+    void = tuple(name for name in names if name_key(name) in _VOID)
+    named = Labels(masks={name: () for name in names if name not in void}, ignore=void)
+    return _with_names(_own_labels(folder, notes) or Labels(), named)
+
+
+def _with_names(own: Labels, named: Labels) -> Labels:
+    """A farm's labels file with the classes that its layout names."""
+    return Labels(
+        classes=own.classes,
+        ignore=(*own.ignore, *named.ignore),
+        masks={name: own.unclaimed(values) for name, values in named.masks.items()} | own.masks,
+        mask_ignore=(*own.mask_ignore, *own.unclaimed(named.mask_ignore)),
+    )
+
+
+def _listed_names(path: Path) -> Labels:
+    """A name a line in the order of the indices, CVAT's `name:r,g,b::` or Roboflow's `index, name`."""
+    text = read_text(path, MAX_LABELS_BYTES, "In Notepad, choose Save As with the encoding UTF-8.")
+    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+    masks: dict[str, tuple[MaskValue, ...]] = {}
+    ignore: list[MaskValue] = []
+    for name, value in _numbered(path, text) if path.suffix.lower() == ".csv" else _in_order(path, lines):
+        if name_key(name) in _VOID:
+            ignore.append(value)
+        else:
+            masks[name] = (*masks.get(name, ()), value)
+    try:
+        return Labels(masks=masks, mask_ignore=tuple(ignore))
+    except ValidationError:
+        raise LeafcoopError(
+            f"{printable(path)} does not give each class a colour of its own. Correct it, or put a "
+            "labels.toml with a [masks] table beside it."
+        ) from None
+
+
+def _in_order(path: Path, lines: list[str]) -> Iterator[tuple[str, MaskValue]]:
+    by_colour = any(map(_COLOURED.fullmatch, lines)) or (
+        path.name.lower() == "labelmap.txt" and any(":" in line for line in lines)
+    )
+    # labelme's lists may start with __ignore__, which takes no index.
+    for index, line in enumerate(line for line in lines if line != "__ignore__"):
+        if not by_colour:
+            yield line.strip("_: ") or line, index
+        elif coloured := _COLOURED.fullmatch(line):
+            yield coloured[1].strip(), "#" + "".join(f"{int(part):02x}" for part in coloured.groups()[1:])
+        else:
+            raise LeafcoopError(f"{printable(path)}: {line[:80]!r} is not of the form lesion:255,0,0::")
+
+
+def _numbered(path: Path, text: str) -> list[tuple[str, MaskValue]]:
+    """Of each row that holds an index, that and the first other cell. Headers and titles hold none."""
+    for delimiter in "\t;,|":
+        try:
+            rows = [[cell for cell in cells if cell] for _, cells in csv_lines(text, delimiter)]
+        except csv.Error as error:
+            raise LeafcoopError(f"{printable(path)}: {error}.") from None
+        named: list[tuple[str, MaskValue]] = []
+        for cells in rows:
+            if cells[1:] and (index := next(filter(_INDEX.fullmatch, cells), None)):
+                cells.remove(index)
+                named.append((cells[0], int(float(index))))
+        if named:
+            return named
+    raise LeafcoopError(f"{printable(path)} names no class. Give it rows such as 0,background")

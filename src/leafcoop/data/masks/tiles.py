@@ -1,0 +1,66 @@
+"""The layout of Agriculture-Vision: tiles cut from fields, with a black-and-white picture for each class."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from leafcoop.data.labels import printable
+from leafcoop.data.lists import Split
+from leafcoop.data.masks.legends import legend_naming
+from leafcoop.data.masks.pairing import pair
+from leafcoop.data.masks.source import Masked, MaskSource, Tile
+from leafcoop.data.tree import Folder, Notes
+
+_TILE = re.compile(r"(.+)_([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})")
+
+
+def holds_tiles(folder: Folder) -> bool:
+    """Its masks/ holds valid areas and not classes, and its test part has no labels/."""
+    classes = any(labels.folders for labels in folder.below("labels"))
+    return bool(folder.below("images", "rgb") and (classes or folder.below("boundaries")))
+
+
+def read_tiles(folder: Folder, notes: Notes) -> list[Masked]:
+    """The tiles that have a picture in every class's folder and in each folder of valid areas."""
+    rgb = folder.below("images", "rgb")[0]
+    photos = rgb.all_photos()
+    classes = [child for labels in folder.below("labels") for child in labels.filled()]
+    areas = [*folder.below("boundaries"), *folder.below("masks")]
+    own = Notes(notes.farm)
+    files = {each: pair(photos, rgb.path, each.all_photos(), each.path, own) for each in classes + areas}
+    whole = [photo for photo in photos if classes and all(photo in paired for paired in files.values())]
+    notes.skipped["missing_mask"] += {*photos} - {*whole}
+    notes.skipped["missing_photo"] += own.skipped["missing_photo"]
+    notes.beside_layout(folder, [*areas, *folder.below("images"), *folder.below("labels")])
+    names = {each: printable(each.path.name) for each in classes}
+    legend = legend_naming(names.values(), folder, notes)
+    found: list[Masked] = []
+    for photo in whole:
+        layers = tuple((name, files[each][photo]) for each, name in names.items())
+        valid = tuple(files[each][photo] for each in areas)
+        found.append((photo, None, MaskSource(photo, legend, layers, valid, tile=_tile(photo))))
+    return found
+
+
+def _tile(photo: Path) -> Tile | None:
+    found = _TILE.fullmatch(photo.stem)
+    return Tile(found[1], (int(found[2]), int(found[3]), int(found[4]), int(found[5]))) if found else None
+
+
+def leaking(tiles: Sequence[tuple[Path, Split, Tile]]) -> set[Path]:
+    """The tiles that share pixels with one held out further: train with val or test, and val with test."""
+    boxes: dict[tuple[str, Split], list[tuple[int, ...]]] = defaultdict(list)
+    for _, split, tile in tiles:
+        boxes[tile.field, split].append(tile.box)
+    arrays = {key: np.array(each) for key, each in boxes.items()}
+    further: dict[Split, tuple[Split, ...]] = {"train": ("val", "test"), "val": ("test",), "test": ()}
+    return {
+        path
+        for path, split, (field, box) in tiles
+        for other in further[split]
+        if (held := arrays.get((field, other))) is not None
+        and ((held[:, :2] < box[2:]) & (held[:, 2:] > box[:2])).all(1).any()
+    }

@@ -1,0 +1,109 @@
+"""A folder's files as listed once, and the notes that reading them leaves."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from leafcoop.data.labels import name_key, printable
+from leafcoop.data.lists import counted, is_hidden
+from leafcoop.data.pictures import SUFFIXES
+from leafcoop.errors import LeafcoopError, Problem
+
+IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "photos", "pictures", "jpegimages"})
+
+_MAX_DEPTH = 64
+_SKIPPED = {
+    "not_a_photo": "Skipped files that are not JPEG, PNG, WebP, TIFF, BMP or HEIC photos",
+    "unreadable_folder": "Skipped folders that cannot be read; check their permissions",
+    "folder_loop": "Skipped links that lead back to a folder above them",
+    "loose_photo": "Skipped photos that have no label; move each into its class folder",
+    "empty_class": "Skipped folders that hold no photos",
+    "outside_splits": "Skipped folders beside the split folders; move them into train, val or test",
+    "unlisted_photo": "Skipped photos that the CSV list gives no label",
+    "missing_mask": "Skipped photos that have no mask; give each a mask of the same name",
+    "missing_photo": "Skipped masks that have no photo of the same name",
+    "ambiguous_mask": "Skipped photos that share a name or match several masks; keep one of each name",
+    "unused_mask": "Skipped masks inside class folders; to segment, give each of those folders as a farm",
+    "outside_sets": "Skipped photos that no list in ImageSets names",
+    "missing_listed": "Skipped names in ImageSets or a COCO file that match no photo",
+    "boxes_only": "Skipped photos with an annotation that is only a box; draw its outline",
+    "overlapping_tile": "Skipped tiles that overlap a val or test tile of their field",
+    "outside_layout": "Skipped folders beside the photos and their masks",
+}
+
+
+@dataclass(eq=False)
+class Folder:
+    path: Path
+    photos: list[Path] = field(default_factory=list)
+    others: list[Path] = field(default_factory=list)
+    folders: list["Folder"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+    def all_photos(self) -> list[Path]:
+        return [photo for folder in self.walk() for photo in folder.photos]
+
+    def below(self, *keys: str) -> list["Folder"]:
+        """The folders at a path of `name_key`s: one at most, unless two differ only in spelling."""
+        found = [self]
+        for key in keys:
+            found = [child for each in found for child in each.folders if name_key(child.path.name) == key]
+        return found
+
+    def filled(self) -> list["Folder"]:
+        """The subfolders with a photo somewhere below."""
+        return [folder for folder in self.folders if any(below.photos for below in folder.walk())]
+
+
+@dataclass
+class Notes:
+    """What one reading has to tell, gathered so that a thousand stray files are one problem."""
+
+    farm: Path
+    skipped: dict[str, list[Path]] = field(default_factory=lambda: {kind: [] for kind in _SKIPPED})
+    remarks: list[Problem] = field(default_factory=list)
+    files_read: set[Path] = field(default_factory=set)
+
+    def remark(self, kind: str, path: Path, message: str) -> None:
+        self.remarks.append(Problem(kind, printable(f"{path}: {message}"), (printable(path),)))
+
+    def beside_layout(self, folder: Folder, used: Sequence[Folder]) -> None:
+        """Note what a folder of photos and masks holds besides the `used` subfolders."""
+        self.skipped["missing_mask"] += folder.photos
+        self.skipped["outside_layout"] += [child.path for child in folder.filled() if child not in used]
+        # The layout's other files, such as VOC's boxes, are not strays.
+        self.files_read.update(
+            path for child in used if not child.all_photos() for each in child.walk() for path in each.others
+        )
+
+    def problems(self) -> list[Problem]:
+        found = [counted(kind, _SKIPPED[kind], sorted(paths)) for kind, paths in self.skipped.items()]
+        return [*self.remarks, *(problem for problems in found for problem in problems)]
+
+
+def scan(path: Path, notes: Notes, above: tuple[Path, ...] = ()) -> Folder:
+    folder = Folder(path)
+    try:
+        with os.scandir(path) as listing:
+            entries = sorted((entry for entry in listing if not is_hidden(entry.name)), key=lambda e: e.name)
+    except OSError as error:
+        if not above:
+            raise LeafcoopError(f"{printable(path)} cannot be read ({error.strerror}).") from None
+        notes.skipped["unreadable_folder"].append(path)
+        return folder
+    above = (*above, path.resolve())
+    for entry in entries:
+        child = path / entry.name
+        # DirEntry.is_dir raises on a link that leads to itself.
+        if not (os.path.isdir(child) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+            (folder.photos if child.suffix.lower() in SUFFIXES else folder.others).append(child)
+        elif len(above) > _MAX_DEPTH or any(parent.is_relative_to(child.resolve()) for parent in above):
+            notes.skipped["folder_loop"].append(child)
+        else:
+            folder.folders.append(scan(child, notes, above))
+    return folder

@@ -1,0 +1,242 @@
+"""Measuring the gap between training farms and a test site, all on one computer."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from leafcoop.atomic import PARTIAL_PREFIX, write_atomically
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.data.dataset import Gathered, gather_for_scoring, held_out_split, keeping, without_ignored
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import Farm, read_farms
+from leafcoop.data.labels import Labels, likely_same, printable, read_labels
+from leafcoop.domain_gap import distance as equations
+from leafcoop.domain_gap.findings import Agreement, FarmGaps, Gap, agreement, as_matrix, describe
+from leafcoop.domain_gap.page import render
+from leafcoop.encoders.embedding import embed
+from leafcoop.encoders.spec import Encoder, find_encoder
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.federation.run import check_class_count
+from leafcoop.model import storage
+from leafcoop.sums import Array
+
+__all__ = ["Gap", "gap"]
+
+Place = str | os.PathLike[str]
+PAGE = "gap.html"
+_FINDINGS = "gap.json"
+_FEW = 5
+_TYPICAL = 3
+
+
+def gap(
+    training: Place | Iterable[Place],
+    test: Place,
+    *,
+    labels: Place | None = None,
+    alpha: float | None = None,
+    encoder: Place = DEFAULT_ENCODER,
+    classifier: Place | None = None,
+    out: Place | None = None,
+) -> Gap:
+    """How hard the classes of `test` will be for a model trained on `training`. See docs/gap.md.
+
+    `encoder` may be a model's folder, and `classifier` is one. `out` gets gap.html and gap.json.
+    """
+    check_flags(alpha, out)
+    places = [training] if isinstance(training, str | os.PathLike) else list(training)
+    farms, problems = _sides([Path(place) for place in places], Path(test))
+    judge = None if classifier is None else storage.load(Path(classifier))
+    lender = storage.load(Path(encoder)) if Path(encoder, storage.CARD).is_file() else None
+    spellings = Labels() if labels is None else read_labels(Path(labels))
+    spellings = judge.card.labels.merged(spellings) if judge else spellings
+    farms = [without_ignored(farm, spellings) for farm in farms]
+    found = {farm.name: {photo.label for photo in farm.photos} for farm in farms}
+    spellings = spellings.covering(name for names in found.values() for name in names)
+    resolved = {farm: {spellings.resolve(name) or name for name in names} for farm, names in found.items()}
+    classes = [name for name in spellings.names if any(name in names for names in resolved.values())]
+    check_class_count(Labels(classes=dict.fromkeys(classes, ())))
+    if judge:
+        _check_knows(judge, set[str]().union(*list(resolved.values())[:-1]))
+    features = lender.card.encoder if lender else find_encoder(os.fspath(encoder))
+
+    gathered, site, count = (
+        gather_for_scoring(farms, spellings, classes, features),
+        farms[-1].name,
+        len(classes),
+    )
+    ours, theirs = apart(gathered, site)
+    problems += gathered.problems + likely_same(resolved)
+    distances = equations.distance(ours, theirs, count)
+    counts = equations.class_counts(ours, count), equations.class_counts(theirs, count)
+    shared = theirs[np.isin(theirs.photographs, ours.photographs)]
+    problems += _cautions(classes, counts, shared, theirs)
+    chosen = alpha or equations.choose_alpha(equations.distance(ours, ours, count))
+    names, each = tuple(gathered.rows), [own.on_their_own() for own in gathered.farms.values()]
+    judged = None
+    if judge:
+        judged, remarks = _judged(judge, lender, features, classes, theirs, distances, chosen)
+        problems += remarks
+    findings = describe(
+        classes,
+        distances,
+        counts,
+        chosen,
+        _typical(theirs, count),
+        alpha_from="given" if alpha else "training photos",
+        training=names[:-1],
+        test=site,
+        encoder=printable(os.fspath(encoder) if lender else features.name),
+        shared_photographs=shared.photograph_count,
+        classifier=judged,
+        farms=FarmGaps(names=names, distance=as_matrix(equations.between_farms(each, count)))
+        if len(names) > 2
+        else None,
+        problems=problems,
+    )
+    return save(findings, out)
+
+
+def check_flags(alpha: float | None, out: Place | None) -> None:
+    """Before any long work."""
+    if alpha is not None and not 0 < alpha <= 1e6:
+        raise LeafcoopError(f"--alpha {alpha:g}: give a number above 0, up to a million, or leave it out.")
+    if out is not None:
+        if Path(out).is_file():
+            raise LeafcoopError(f"--out {out} is a file. Name a folder, which will get {PAGE}.")
+        write_atomically(probe := Path(out, f"{PARTIAL_PREFIX}probe"), b"")
+        probe.unlink()
+
+
+def save(findings: Gap, out: Place | None) -> Gap:
+    if out is not None:
+        write_atomically(Path(out, _FINDINGS), findings.model_dump_json(indent=2).encode())
+        write_atomically(Path(out, PAGE), render(findings).encode())
+    return findings
+
+
+def unsplit(farm: Farm) -> Farm:
+    return replace(farm, photos=tuple(replace(photo, split="train") for photo in farm.photos))
+
+
+def apart(gathered: Gathered, site: str) -> tuple[Examples, Examples]:
+    """The training side and the test side, each weighed as if the other did not exist."""
+    if site not in gathered.rows or len(gathered.rows) < 2:
+        side = site if site not in gathered.rows else "the training farms"
+        causes = [problem.message for problem in gathered.problems if problem.kind != "empty_farm"]
+        raise LeafcoopError("\n".join([f"No photo of {side} can be used. Check it and --labels.", *causes]))
+    tested = np.zeros(len(gathered.everyone), bool)
+    tested[gathered.rows[site]] = True
+    return keeping(gathered, ~tested).everyone, keeping(gathered, tested).everyone
+
+
+def seen_by(encoder: Encoder, examples: Examples) -> Examples:
+    embedded = embed(list(examples.paths), encoder)
+    if embedded.problems:
+        raise LeafcoopError(f"Photos have changed meanwhile. {embedded.problems[0].message} Try again.")
+    return replace(examples, features=embedded.features)
+
+
+def _sides(training: list[Path], test: Path) -> tuple[list[Farm], list[Problem]]:
+    """The photos that `train` would learn from, and last those that `evaluate` would score."""
+    if not training:
+        raise LeafcoopError("Name at least one training folder, and then the test folder.")
+    again = [os.path.realpath(path) == os.path.realpath(test) for path in training]
+    farms = read_farms(training if any(again) else [*training, test])
+    if any(again):
+        own = farms[again.index(True)]
+        farms.append(Farm(f"{own.name} ({held_out_split(own) or 'again'})", own.photos))
+    problems, sides = [], []
+    for farm in farms:
+        if split := held_out_split(farm):
+            tested = farm is farms[-1]
+            what = f"only its {split} split is measured" if tested else f"its {split} split is left out"
+            problems.append(Problem("held_out", f"{farm.name}: {what}."))
+            farm = replace(farm, photos=tuple(p for p in farm.photos if (p.split == split) == tested))
+        sides.append(unsplit(farm))
+    return sides, problems
+
+
+def _cautions(
+    classes: Sequence[str], counts: tuple[Array, Array], shared: Examples, test: Examples
+) -> list[Problem]:
+    problems = []
+    if len(shared):
+        message = (
+            f"{shared.photograph_count:,} of the {test.photograph_count:,} test photographs are also among "
+            "the training photos, so the gap looks smaller than it is. `leafcoop audit` lists the copies."
+        )
+        problems.append(Problem("shared_photographs", message, tuple(map(printable, shared.paths))))
+    if not ((counts[0] > 0) & (counts[1] > 0)).any():
+        message = "The two sides have no class in common. If they spell them differently, give --labels."
+        problems.append(Problem("no_common_class", message))
+    if np.count_nonzero(counts[0]) < 2:
+        problems.append(Problem("one_class", "Training has one class, so every similarity is 1."))
+    if thin := [name for name, n in zip(classes, counts[1], strict=True) if 0 < n < _FEW - 1e-6]:
+        message = f"Fewer than {_FEW} test photographs, so their distances run high: {', '.join(thin)}."
+        problems.append(Problem("thin_class", message))
+    return problems
+
+
+def _typical(test: Examples, classes: int) -> dict[int, tuple[str, ...]]:
+    means, typical = equations.class_means(test, classes), {}
+    for label in np.unique(test.labels).tolist():
+        own = test[test.labels == label]
+        own = own[np.argsort(equations.distances_to(means[[label]], own)[:, 0], kind="stable")]
+        firsts = np.sort(np.unique(own.photographs, return_index=True)[1])
+        typical[label] = tuple(map(printable, own.paths[firsts[:_TYPICAL]]))
+    return typical
+
+
+def _learnt(model: storage.SavedModel) -> list[str]:
+    known = np.any([head.known for head in model.heads], axis=0)
+    return [name for name, yes in zip(model.card.classes, known, strict=True) if yes]
+
+
+def _check_knows(judge: storage.SavedModel, trained: set[str]) -> None:
+    if judge.card.task == "masks":
+        raise LeafcoopError("--classifier was trained on masks. Give a model trained on folders of classes.")
+    if len(judge.heads) > 1:
+        raise LeafcoopError("--classifier has a diagnoser for each farm. Give a model that has one.")
+    if trained.isdisjoint(known := _learnt(judge)):
+        raise LeafcoopError(
+            f"--classifier knows none of the training classes. It knows {', '.join(known)}. Give a model "
+            "trained on these farms, or join the spellings by --labels."
+        )
+
+
+def _judged(
+    judge: storage.SavedModel,
+    lender: storage.SavedModel | None,
+    encoder: Encoder,
+    classes: Sequence[str],
+    test: Examples,
+    distances: Array,
+    alpha: float,
+) -> tuple[Agreement, list[Problem]]:
+    known, problems = _learnt(judge), []
+    trained = [name for name, yes in zip(classes, equations.held(distances)[0], strict=True) if yes]
+    _check_knows(judge, set(trained))
+    if odd := sorted(set(known) ^ set(trained)):
+        message = f"The classifier chose only among classes that it and training share, not {', '.join(odd)}."
+        problems.append(Problem("classifier_classes", message))
+    same = judge.card.encoder.identity == encoder.identity
+    logits = judge.head().logits((test if same else seen_by(judge.card.encoder, test)).features)
+    columns = [judge.card.classes.index(name) if name in known else 0 for name in classes]
+    among = np.array([name in known and name in trained for name in classes])
+    cause = "The classifier reads the very features that the distance is measured in" if same else None
+    if lender and encoder.tuned and not same:
+        # A model does not list its photos, so classes in common are the only sign of photos in common.
+        spellings = [s for name in _learnt(lender) for s in (name, *lender.card.labels.classes.get(name, ()))]
+        if common := sorted({judge.card.labels.resolve(each) or "" for each in spellings} & set(known)):
+            cause = (
+                f"The encoder and the classifier both learnt {', '.join(common)}, likely from shared photos"
+            )
+    if cause:
+        cure = "For a fair test, take an --encoder that is another network, or was tuned on another crop."
+        problems.append(Problem("not_independent", f"† {cause}, so R is inflated. {cure}"))
+    confusions = equations.confusion(test, logits[:, columns], among)
+    return agreement(classes, distances, confusions, alpha, independent=not cause), problems

@@ -1,0 +1,1 @@
+"""From pixels to features: an encoder's specification, its runtimes and the embedding cache."""

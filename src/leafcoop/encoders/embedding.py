@@ -1,0 +1,167 @@
+"""From files to features: each distinct file is decoded and embedded once, then comes from the cache."""
+
+import hashlib
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from leafcoop.data.copies import FINGERPRINT_VERSION, fingerprint
+from leafcoop.data.lists import counted
+from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
+from leafcoop.data.stores import squash
+from leafcoop.encoders.cache import Cache, Entry, open_cache
+from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import Problem
+from leafcoop.progress import track
+from leafcoop.sums import Array
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_WORKERS = min(8, os.cpu_count() or 1)
+_SURVEY_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """One row for each file that could be read."""
+
+    readable: list[int]
+    """Positions in the paths that were asked for."""
+    digests: list[bytes]
+    fingerprints: list[bytes]
+    features: Array
+    problems: list[Problem]
+
+
+def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
+    with open_cache(_recipe(encoder)) as cache:
+        digests = [_digest(path) for path in track(paths, "Reading photos", len(paths))]
+        distinct = {d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}
+        missing = [(digest, path) for digest, path in distinct.items() if cache.get(digest) is None]
+        faults = _fill(cache, missing, encoder)
+        return _collect(cache, paths, digests, faults)
+
+
+def survey(paths: Sequence[Path]) -> Embedded:
+    """Like `embed`, with no encoder and so no features."""
+    digests = [_digest(path) for path in paths]
+    distinct = {d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}
+    entries, faults = {}, {}
+    prepared = _ahead(partial(_prepare, size=_SURVEY_SIZE), distinct.items())
+    for item in track(prepared, "Reading photos", len(distinct)):
+        if len(item) == 2:
+            faults[item[0]] = item[1]
+        else:
+            entries[item[0]] = Entry(np.zeros(0, np.float32), item[2])
+    return _collect(entries, paths, digests, faults)
+
+
+def count_features(encoder: Encoder) -> int:
+    """From a blank picture, which is cached like any other so that the network need not be loaded again."""
+    with open_cache(_recipe(encoder)) as cache:
+        if (entry := cache.get(b"blank")) is None:
+            from leafcoop.encoders.pytorch import load_backbone
+
+            size = encoder.preprocessing.size
+            entry = Entry(load_backbone(encoder)(np.zeros((1, size, size, 3), np.uint8))[0], b"")
+            cache.put([(b"blank", entry)])
+        return len(entry.features)
+
+
+def _recipe(encoder: Encoder) -> bytes:
+    return hashlib.sha256(f"{encoder.identity} {FINGERPRINT_VERSION}".encode()).digest()
+
+
+def _digest(path: Path) -> bytes | str:
+    """The file's digest, or why it has none."""
+    try:
+        return hashlib.sha256(read_bytes(path)).digest()
+    except UnreadablePhoto as error:
+        return str(error)
+
+
+def _prepare(item: tuple[bytes, Path], size: int) -> tuple[bytes, Array, bytes] | tuple[bytes, str]:
+    digest, path = item
+    try:
+        data = read_bytes(path)
+        if hashlib.sha256(data).digest() != digest:
+            return digest, "it changed while it was being read"
+        picture = squash(decode(data, at_least=size), size)
+    except UnreadablePhoto as error:
+        return digest, str(error)
+    return digest, np.asarray(picture), fingerprint(picture)
+
+
+def _fill(cache: Cache, missing: list[tuple[bytes, Path]], encoder: Encoder) -> dict[bytes, str]:
+    """Embed `missing` into the cache, and return why some could not be."""
+    faults: dict[bytes, str] = {}
+
+    def pictures() -> Iterator[tuple[bytes, Array, bytes]]:
+        prepared = _ahead(partial(_prepare, size=encoder.preprocessing.size), missing)
+        for item in track(prepared, "Embedding photos", len(missing)):
+            if len(item) == 2:
+                faults[item[0]] = item[1]
+            else:
+                yield item
+
+    stream = pictures()
+    for first in stream:
+        from leafcoop.encoders.pytorch import load_backbone  # PyTorch takes seconds to import
+
+        backbone = load_backbone(encoder)
+        batch = [first, *islice(stream, backbone.batch_size - 1)]
+        # Always a full batch: kernels, and so the last bits of a photo's features, vary with its size.
+        pixels = np.zeros((backbone.batch_size, *first[1].shape), np.uint8)
+        pixels[: len(batch)] = [picture for _, picture, _ in batch]
+        features = backbone(pixels)[: len(batch)]
+        cache.put((key, Entry(row, mark)) for (key, _, mark), row in zip(batch, features, strict=True))
+    return faults
+
+
+def _ahead(work: Callable[[A], B], items: Iterable[A], depth: int = 64) -> Iterator[B]:
+    """Like `Executor.map`, but holding at most `depth` results."""
+    pool = ThreadPoolExecutor(_WORKERS)
+    waiting: deque[Future[B]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) >= depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _collect(
+    cache: Cache | dict[bytes, Entry],
+    paths: Sequence[Path],
+    digests: list[bytes | str],
+    faults: dict[bytes, str],
+) -> Embedded:
+    digests = [faults.get(each, each) if isinstance(each, bytes) else each for each in digests]
+    skipped = defaultdict(list)
+    for path, cause in zip(paths, digests, strict=True):
+        if isinstance(cause, str):
+            skipped[cause].append(path)
+    problems = [p for cause in skipped for p in counted("unreadable", f"Skipped, {cause}", skipped[cause])]
+    readable = {index: digest for index, digest in enumerate(digests) if isinstance(digest, bytes)}
+    features = np.empty((0, 0), np.float32)
+    fingerprints = []
+    for row, digest in enumerate(readable.values()):
+        entry = cache.get(digest)
+        assert entry is not None
+        if row == 0:
+            features = np.empty((len(readable), len(entry.features)), np.float32)
+        features[row] = entry.features
+        fingerprints.append(entry.fingerprint)
+    return Embedded(list(readable), list(readable.values()), fingerprints, features, problems)

@@ -1,0 +1,169 @@
+"""An encoder as a PyTorch module, for embedding and for training."""
+
+import math
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
+from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
+from leafcoop.errors import LeafcoopError
+from leafcoop.shade.removal import NORMALISER, Light
+from leafcoop.sums import Array, Arrays, under
+
+
+class Network(nn.Module):
+    """From pixels (photo, row, column, RGB of 0..255) to features: unit vectors side by side, of length 1."""
+
+    def __init__(self, encoder: Encoder, device: Device) -> None:
+        super().__init__()
+        self._device = device
+        self._mean = torch.tensor(encoder.preprocessing.mean, device=device.name) * 255
+        self._std = torch.tensor(encoder.preprocessing.std, device=device.name) * 255
+        folder = None if encoder.name.startswith(UNTRAINED) else encoder.folder()
+        self._like_timm = folder is None or is_timm(folder)
+        tuned = encoder.tuning.tensors if encoder.tuning else {}
+        try:
+            self.body: Any = _body(encoder, folder, device)
+            load_some(self.body, {name: tuned[name] for name in tuned if not name.startswith(NORMALISER)})
+            self.light = Light.trained(encoder.unshade is not None, under(NORMALISER, tuned))
+            self.eval().to(device.name)
+            for weight in self.parameters():
+                if weight.ndim == 4:
+                    weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+            with torch.no_grad():
+                self(torch.zeros((1, encoder.preprocessing.size, encoder.preprocessing.size, 3)))
+        except Exception as error:  # each kind of network fails in its own way on what it was not made for
+            cause = str(error).strip().partition("\n")[0]
+            raise LeafcoopError(
+                f"The encoder {encoder.name} does not run as a vision model without code of its own, at "
+                f"{encoder.preprocessing.size} pixels ({cause}). Choose another by --encoder."
+            ) from error
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.read(pixels)[0]
+
+    def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and the last layer's patches: photo, channel, row, column."""
+        device = self._device
+        pixels = self.light(pixels.to(device.name))[0] if self.light else pixels.to(device.name)
+        scaled = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
+        with torch.autocast(device.name, device.reduced, enabled=device.reduced is not None):
+            parts, patches = self._timm(scaled) if self._like_timm else self._transformers(scaled)
+        return torch.cat([_unit(part) for part in parts], dim=1) / math.sqrt(len(parts)), patches
+
+    def _timm(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
+        output = self.body.forward_features(pixels)
+        if output.ndim == 3:
+            return _pool_tokens(output, getattr(self.body, "num_prefix_tokens", 0)), _as_grid(output)
+        channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
+        patches = output.permute(0, 3, 1, 2) if channels_last else output
+        return [self.body.forward_head(output, pre_logits=True)], patches
+
+    def _transformers(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
+        result = self.body(pixel_values=pixels, output_hidden_states=True)
+        output, blocks = result.last_hidden_state, result.hidden_states
+        if output.ndim == 4:
+            return [output.mean(dim=(2, 3))], output
+        # The picture is square, so whatever exceeds a square number are class and register tokens.
+        prefix = output.shape[1] - math.isqrt(output.shape[1]) ** 2
+        whole, peaks = _pool_tokens(output, prefix)
+        # Two thirds of the way up, patches still describe texture, which the last block gives up for meaning.
+        middle = blocks[(len(blocks) - 1) * 2 // 3]
+        if middle.shape == output.shape and hasattr(self.body, "layernorm"):
+            peaks = _unit(peaks) + _unit(self.body.layernorm(middle)[:, prefix:].mean(dim=1))
+        return [whole, peaks], _as_grid(output)
+
+
+def load_some(module: nn.Module, arrays: Arrays) -> None:
+    """Replace some of a module's tensors."""
+    tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+    if unknown := module.load_state_dict(tensors, strict=False).unexpected_keys:
+        raise ValueError(f"it has no tensor {unknown[0]}")
+
+
+def _body(encoder: Encoder, folder: Path | None, device: Device) -> Any:
+    if folder is None:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # every farm must start from the same network
+            return _untrained(encoder.name.removeprefix(UNTRAINED), encoder.preprocessing.size)
+    if is_timm(folder):
+        import timm
+
+        return timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    # On a CPU, fused attention in bfloat16 is several times slower than plain matrix products.
+    eager = device.name == "cpu" and device.reduced is not None
+    model = transformers.AutoModel.from_pretrained(
+        folder,
+        trust_remote_code=False,
+        use_safetensors=True,
+        dtype=torch.float32,
+        attn_implementation="eager" if eager else None,
+    )
+    return getattr(model, "vision_model", model)  # CLIP and its kin hold two towers
+
+
+def _untrained(description: str, size: int) -> Any:
+    name, *settings = description.split(",")
+    if name == "adsnn-bo":
+        from leafcoop.encoders import adsnn
+
+        return adsnn.build(size, **{key: float(value) for key, value in (s.split("=") for s in settings)})
+    import timm
+
+    if settings or not timm.is_model(name):
+        raise ValueError("name adsnn-bo or a timm network, such as mobilenetv2_100 or resnet50")
+    configuration = timm.get_pretrained_cfg(name)
+    sized = {"img_size": size} if configuration and configuration.fixed_input_size else {}
+    return timm.create_model(name, pretrained=False, num_classes=0, **sized)
+
+
+def _pool_tokens(tokens: Tensor, prefix: int) -> list[Tensor]:
+    """The whole picture, then each feature's strongest patch: a mean would dilute a small lesion."""
+    patches = tokens[:, prefix:].float()
+    return [tokens[:, 0] if prefix else patches.mean(dim=1), patches.amax(dim=1)]
+
+
+def _as_grid(tokens: Tensor) -> Tensor:
+    side = math.isqrt(tokens.shape[1])
+    return tokens[:, -side * side :].transpose(1, 2).reshape(tokens.shape[0], -1, side, side)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return nn.functional.normalize(vectors.float(), dim=1)
+
+
+class Backbone:
+    def __init__(self, encoder: Encoder, device: Device) -> None:
+        self.encoder, self.batch_size = encoder, device.batch_size
+        self.network = Network(encoder, device)
+        for layer in self.network.body.modules():
+            if device.reduced and isinstance(layer, torch.nn.Linear):
+                layer.to(device.reduced)  # or autocast would convert these weights again for every batch
+        keep_freed_memory()
+
+    def __call__(self, pixels: Array) -> Array:
+        """Features for `pixels`: photo, row, column, RGB byte."""
+        with torch.inference_mode():
+            features: Array = self.network(torch.from_numpy(pixels)).cpu().numpy()
+        if not np.isfinite(features).all():
+            raise LeafcoopError(
+                f"The encoder {self.encoder.name} gave values that are not numbers. "
+                "Set LEAFCOOP_PRECISION=full, or choose another by --encoder."
+            )
+        return features
+
+
+def load_backbone(encoder: Encoder) -> Backbone:
+    return _load(encoder, choose_device())
+
+
+_load = lru_cache(maxsize=1)(Backbone)

@@ -1,0 +1,214 @@
+"""Naming an encoder, fetching it and pinning it. Nothing here imports PyTorch, so warm runs start fast."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, Field
+
+from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.errors import LeafcoopError
+from leafcoop.sums import Arrays
+
+UNTRAINED = "untrained:"
+QUALITIES = {"fast": DEFAULT_ENCODER, "best": "facebook/dinov2-base"}
+"""The encoder that each `--quality` stands for."""
+
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+# Code and pickled weights are never fetched.
+_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
+
+
+class Preprocessing(BaseModel):
+    """The whole photo is squashed to `size` by `size`, scaled to 0..1 and standardised."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    resize: Literal["squash-bicubic"] = "squash-bicubic"
+    size: int = Field(ge=8, le=2048)
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Trained tensors that replace some of an encoder's own."""
+
+    digest: str
+    tensors: Arrays = field(compare=False)
+
+
+class Encoder(BaseModel):
+    """A frozen network that turns a photo into features."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    """A Hugging Face repository, the absolute path of a folder, or `untrained:` and a network's name."""
+    revision: str | None
+    """The repository's commit; None for a folder."""
+    digest: str
+    """SHA-256 of the configuration and the weights, the same wherever they are kept."""
+    preprocessing: Preprocessing
+    pooling: Literal["whole-and-peak"] = "whole-and-peak"
+    unshade: Literal["strips-1"] | None = None
+    """The version of the detector that divides strips of shade out of a photo first."""
+    tuned: str | None = None
+    """SHA-256 of its `tuning`, which the model keeps."""
+    _tuning: Tuning | None = None
+
+    @property
+    def tuning(self) -> Tuning | None:
+        if self.tuned and self._tuning is None:
+            raise LeafcoopError(f"The trained weights of the encoder {self.name} are missing.")
+        return self._tuning
+
+    def tuned_to(self, tensors: Arrays) -> "Encoder":
+        digest = hashlib.sha256(safetensors.numpy.save(dict(tensors))).hexdigest()
+        encoder = self.model_copy(update={"tuned": digest})
+        encoder._tuning = Tuning(digest, tensors)
+        return encoder
+
+    def unshading(self) -> "Encoder":
+        return self.model_copy(update={"unshade": "strips-1"})
+
+    def plain(self) -> "Encoder":
+        """For a caller that deals with shade itself."""
+        return self.model_copy(update={"unshade": None})
+
+    @property
+    def identity(self) -> str:
+        """Equal for two encoders exactly when they give the same features."""
+        return hashlib.sha256(
+            self.model_dump_json(exclude={"name", "revision"}, exclude_none=True).encode()
+        ).hexdigest()
+
+    def folder(self) -> Path:
+        """Where its files are, fetching them if need be."""
+        folder = Path(self.name) if self.revision is None else _fetch(self.name, self.revision)
+        if not folder.is_dir() or _digest(folder) != self.digest:
+            raise LeafcoopError(
+                f"The encoder at {folder} is missing or has changed since the model was trained. "
+                "Give a folder with the original files by --encoder."
+            )
+        return folder
+
+    def kept_at(self, place: str | Path) -> "Encoder":
+        """The same encoder from another folder or repository."""
+        other = find_encoder(place)
+        if other.digest != self.digest:
+            raise LeafcoopError(f"--encoder {place} is not the encoder of this model. It needs {self.name}.")
+        return self.model_copy(update={"name": other.name, "revision": other.revision})
+
+
+def find_encoder(
+    name: str | os.PathLike[str] | None = None, size: int | None = None, quality: str = "fast"
+) -> Encoder:
+    """Pin a folder, a Hugging Face repository (`owner/name[@revision]`), a timm name or an untrained network.
+
+    `name` and `size` replace those that `quality` chooses.
+    """
+    if quality not in QUALITIES:
+        raise LeafcoopError(f"There is no --quality {quality}. Choose {' or '.join(QUALITIES)}.")
+    name = QUALITIES[quality] if name is None else os.fspath(name)
+    if size is not None and not 32 <= size <= 1024:
+        raise LeafcoopError(f"--size {size}: give from 32 to 1024 pixels.")
+    if str(name).startswith(UNTRAINED):
+        plain = Preprocessing(size=size or 224, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
+        digest = hashlib.sha256(str(name).encode()).hexdigest()
+        return Encoder(name=str(name), revision=None, digest=digest, preprocessing=plain)
+    if Path(name).expanduser().is_dir():
+        folder = Path(name).expanduser().resolve()
+        source, revision = str(folder), None
+    else:
+        source, _, wanted = str(name).partition("@")
+        if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+            source = _timm_repository(source)
+        folder = _fetch(source, wanted or None)
+        revision = folder.name
+    digest = _digest(folder)
+    try:
+        preprocessing = _preprocessing(folder)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise LeafcoopError(
+            f"--encoder {name}: its configuration is not that of a vision model ({error}). "
+            f"Name one such as {DEFAULT_ENCODER}."
+        ) from error
+    preprocessing = preprocessing.model_copy(update={"size": size or preprocessing.size})
+    return Encoder(name=source, revision=revision, digest=digest, preprocessing=preprocessing)
+
+
+def is_timm(folder: Path) -> bool:
+    return "pretrained_cfg" in json.loads((folder / "config.json").read_bytes())
+
+
+def _timm_repository(name: str) -> str:
+    import timm
+
+    try:
+        configuration = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # a known network with an unknown tag
+        configuration = None
+    if configuration is None or not configuration.hf_hub_id:
+        raise LeafcoopError(
+            f"--encoder {name} is neither a folder nor a pretrained timm model. "
+            f"Name one such as resnet18.a1_in1k or {DEFAULT_ENCODER}."
+        )
+    return str(configuration.hf_hub_id)
+
+
+def _fetch(repository: str, revision: str | None) -> Path:
+    """A copy already on this computer is used without asking the network: farms have poor links."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    try:
+        weights = try_to_load_from_cache(repository, "model.safetensors", revision=revision)
+        if isinstance(weights, str) and (Path(weights).parent / "config.json").is_file():
+            return Path(weights).parent
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=_FILES))
+    except Exception as error:  # the hub client passes on its HTTP library's errors, which share no base
+        cause = str(error).strip().partition("\n")[0]
+        raise LeafcoopError(
+            f"Cannot fetch the encoder {repository} ({cause}). Check its name and the connection, "
+            "or give a folder that holds it by --encoder."
+        ) from error
+
+
+def _digest(folder: Path) -> str:
+    weights = sorted(folder.glob("model*.safetensors"))
+    if not weights or not (folder / "config.json").is_file():
+        raise LeafcoopError(
+            f"The encoder at {folder} needs config.json and model.safetensors; pickled weights are not read. "
+            "Choose another by --encoder."
+        )
+    digest = hashlib.sha256()
+    for path in [folder / "config.json", *weights]:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _preprocessing(folder: Path) -> Preprocessing:
+    config = json.loads((folder / "config.json").read_bytes())
+    if is_timm(folder):
+        given = config["pretrained_cfg"]
+        return Preprocessing(size=given["input_size"][-1], mean=given["mean"], std=given["std"])
+    path = folder / "preprocessor_config.json"
+    given = json.loads(path.read_bytes()) if path.is_file() else {}
+    size = given.get("crop_size") if given.get("do_center_crop") else None
+    return Preprocessing(
+        size=_side(size or given.get("size") or config.get("image_size") or 224),
+        mean=given.get("image_mean", _IMAGENET_MEAN),
+        std=given.get("image_std", _IMAGENET_STD),
+    )
+
+
+def _side(size: Any) -> int:
+    return int(size.get("height") or size["shortest_edge"]) if isinstance(size, dict) else int(size)

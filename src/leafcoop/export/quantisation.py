@@ -1,0 +1,122 @@
+"""The int8 form of a graph, and its check against the original."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from pydantic import BaseModel, ConfigDict
+
+from leafcoop.data.stores import squash
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.export.runtime import ExportedModel
+from leafcoop.model.diagnose import pictures_of
+from leafcoop.sums import Array, Arrays
+
+LEAST_PHOTOS = 20
+MOST_PHOTOS = 200
+MOST_CHANGED = 0.01
+MOST_WAVERING = 0.05
+_LEAST_WEIGHTS = 1 << 14
+"""Smaller layers save little, and are the most easily hurt."""
+
+
+class Check(BaseModel):
+    """The int8 form against the original."""
+
+    model_config = ConfigDict(frozen=True)
+
+    photos: int
+    """Those that the original finds like its training photos. The rest say little, and are not counted."""
+    changed: float
+    """The share of photos with another label, unless both forms are unsure; for masks, 1 - their mean IoU."""
+    wavering: float
+    """The share of photos of which only one form is unsure."""
+    passed: bool
+    summary: str
+
+
+def quantised(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """The large layers' weights as bytes, with a scale for each output channel.
+
+    Activations stay in float32: a vision transformer has a few so large that bytes would lose the rest.
+    Runtimes fold the Cast and the Mul as they load, so the file is smaller and the speed is the same.
+    """
+    small = onnx.ModelProto()
+    small.CopyFrom(graph)
+    axes = {node.input[1]: axis for node in small.graph.node if (axis := _output_axis(node)) is not None}
+    nodes, scales = [], []
+    for tensor in small.graph.initializer:
+        name = tensor.name
+        if name not in axes or name.startswith("head.") or tensor.data_type != onnx.TensorProto.FLOAT:
+            continue
+        weights = numpy_helper.to_array(tensor)
+        if weights.size < _LEAST_WEIGHTS or weights.ndim < 2:
+            continue
+        inputs = tuple(at for at in range(weights.ndim) if at != axes[name] % weights.ndim)
+        scale = np.maximum(np.abs(weights).max(axis=inputs, keepdims=True) / 127, np.finfo(np.float32).tiny)
+        tensor.CopyFrom(numpy_helper.from_array(np.rint(weights / scale).astype(np.int8), f"{name}.bytes"))
+        scales.append(numpy_helper.from_array(scale, f"{name}.scale"))
+        nodes.append(helper.make_node("Cast", [tensor.name], [f"{name}.steps"], to=onnx.TensorProto.FLOAT))
+        nodes.append(helper.make_node("Mul", [f"{name}.steps", f"{name}.scale"], [name]))
+    small.graph.initializer.extend(scales)
+    small.graph.ClearField("node")
+    small.graph.node.extend([*nodes, *graph.graph.node])
+    return small
+
+
+def _output_axis(node: onnx.NodeProto) -> int | None:
+    """Of the weights that are a layer's second input."""
+    transposed = any(each.name == "transB" and each.i for each in node.attribute)
+    return {"Conv": 0, "MatMul": -1, "Gemm": 0 if transposed else -1}.get(node.op_type)
+
+
+def check(
+    original: ExportedModel, small: ExportedModel, paths: Sequence[Path], problems: list[Problem]
+) -> Check:
+    """On at most MOST_PHOTOS of `paths`, evenly spread."""
+    spread = np.linspace(0, len(paths) - 1, min(len(paths), MOST_PHOTOS)).round().astype(int)
+    masks, side = original.contract.masks is not None, original.contract.side
+    differences, wavered = [], []
+    for _, picture in pictures_of(
+        [paths[at] for at in spread], original.diagnoser, problems, "Checking int8"
+    ):
+        pixels = np.asarray(squash(picture, side))
+        before = original.run(pixels)
+        if before["strangeness"] <= 1:
+            after = small.run(pixels)
+            differences.append(_pixels_apart(before, after) if masks else _labels_apart(before, after))
+            wavered.append(_unsure(before) != _unsure(after))
+    if (photos := len(wavered)) < LEAST_PHOTOS:
+        raise LeafcoopError(
+            f"--int8: {photos} of these photos can be read and are like the training photos. "
+            f"The check needs {LEAST_PHOTOS} or more."
+        )
+    apart, among = np.sum(differences, axis=0)
+    changed, wavering = float(np.mean(apart[among > 0] / among[among > 0])), float(np.mean(wavered))
+    what = "of the masks' overlap" if masks else "of the answers"
+    return Check(
+        photos=photos,
+        changed=changed,
+        wavering=wavering,
+        passed=changed <= MOST_CHANGED and wavering <= MOST_WAVERING,
+        summary=f"On {photos} photos it changed {changed:.1%} {what} (limit {MOST_CHANGED:.0%}), "
+        f"and whether the model is unsure on {wavering:.1%} (limit {MOST_WAVERING:.0%}).",
+    )
+
+
+def _unsure(outputs: Arrays) -> bool:
+    return bool(outputs.get("unsure", outputs["strangeness"] > 1))
+
+
+def _labels_apart(before: Arrays, after: Arrays) -> Array:
+    other = before["probabilities"].argmax() != after["probabilities"].argmax()
+    return np.array([[other and not (_unsure(before) and _unsure(after))], [1]])
+
+
+def _pixels_apart(before: Arrays, after: Arrays) -> Array:
+    """For each class, the pixels that one form gives it, and those that either does."""
+    classes = np.arange(len(before["logits"]))[:, None, None]
+    ours, theirs = (outputs["logits"].argmax(axis=0) == classes for outputs in (before, after))
+    return np.array([(ours ^ theirs).sum(axis=(1, 2)), (ours | theirs).sum(axis=(1, 2))])

@@ -1,0 +1,163 @@
+"""What `leafcoop serve` answers: the page's files, and a JSON endpoint. No photo is stored or logged."""
+
+import asyncio
+import io
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.requests import ClientDisconnect
+
+from leafcoop.data.pictures import UnreadablePhoto, opened
+from leafcoop.export.contract import Contract
+from leafcoop.export.page.files import HEADERS, INDEX
+from leafcoop.export.runtime import ExportedModel
+from leafcoop.model.diagnosis import Diagnosis, combined
+
+MAX_PHOTOS = 12
+UPLOAD_SECONDS = 300
+
+# Not by `mimetypes`, which on Windows asks the registry, where .js is often plain text.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".png": "image/png",
+    ".wasm": "application/wasm",
+}
+_HOW = 'Send a photo\'s file as the whole body, or JSON such as {"photos": [BASE64, ...]}.'
+
+
+@dataclass(frozen=True)
+class Limits:
+    megabytes: float
+    """Of a request."""
+    megapixels: float
+    """Of each photo."""
+
+
+class Plant(BaseModel):
+    """Photos of one plant, for one combined answer."""
+
+    model_config = ConfigDict(val_json_bytes="base64", ser_json_bytes="base64")
+
+    photos: list[bytes] = Field(min_length=1, max_length=MAX_PHOTOS, description="Each file, in base64.")
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause and the cure.")
+
+
+def application(
+    model: ExportedModel, folder: Path, files: Collection[str], limits: Limits, names: Collection[str] | None
+) -> FastAPI:
+    """Serves only `files` of `folder`. With `names`, it answers only requests that call it by one of them."""
+    # FastAPI's pages of documentation load their scripts from a CDN.
+    app = FastAPI(title="leafcoop", version=version("leafcoop"), docs_url=None, redoc_url=None)
+    one_at_a_time = asyncio.Lock()  # a decoded photo may take hundreds of megabytes
+
+    @app.middleware("http")
+    async def guard(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+        # Any web page can point a name of its own at 127.0.0.1, and would then be able to read the model.
+        if names is not None and _host_of(request) not in names:
+            detail = "This server is not known by that name. Start it with --name HOST to allow one."
+            return JSONResponse({"detail": detail}, HTTPStatus.MISDIRECTED_REQUEST)
+        response = await respond(request)
+        response.headers.update(HEADERS | {"Cache-Control": "no-cache"})
+        return response
+
+    @app.get("/v1/model", operation_id="model")
+    def describe() -> Contract:
+        """The model's classes, task and privacy statement."""
+        return model.contract
+
+    @app.post("/v1/diagnose", operation_id="diagnose", **_description(limits))
+    async def diagnose(request: Request) -> Diagnosis:
+        """Diagnose one photo, or several photos of one plant."""
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind.startswith("multipart/"):
+            raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Forms are not read. {_HOW}")
+        body = await _body(request, limits)
+        async with one_at_a_time:
+            return await asyncio.to_thread(_answer, model, body, kind == "application/json", limits)
+
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    @app.api_route("/{name}", methods=["GET", "HEAD"], include_in_schema=False)
+    def page(name: str = INDEX) -> FileResponse:
+        if name not in files or not (folder / name).is_file():
+            raise HTTPException(HTTPStatus.NOT_FOUND, "No such file. /openapi.json describes the endpoint.")
+        return FileResponse(
+            folder / name, media_type=_TYPES.get(Path(name).suffix, "application/octet-stream")
+        )
+
+    return app
+
+
+def _host_of(request: Request) -> str:
+    host = request.headers.get("host", "").lower()
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _description(limits: Limits) -> dict[str, Any]:
+    """By hand, since FastAPI would read a declared body whole before its size could be checked."""
+    file = {"schema": {"type": "string", "format": "binary"}}
+    content = {"image/*": file, "application/json": {"schema": Plant.model_json_schema()}}
+    refusals = {
+        408: f"The upload took over {UPLOAD_SECONDS} seconds.",
+        413: f"Over {limits.megabytes:g} MB in all, or a photo over {limits.megapixels:g} megapixels.",
+        415: "A multipart form.",
+        422: "Not a photo, a damaged one, or malformed JSON.",
+    }
+    return {
+        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+        "responses": {code: {"model": Refusal, "description": text} for code, text in refusals.items()},
+    }
+
+
+async def _body(request: Request, limits: Limits) -> bytes:
+    most, body = limits.megabytes * 1e6, bytearray()
+    too_large = HTTPException(413, f"The request is over {limits.megabytes:g} MB. Send smaller photos.")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, "The upload did not finish. Send it again.") from None
+    return bytes(body)
+
+
+def _answer(model: ExportedModel, body: bytes, is_json: bool, limits: Limits) -> Diagnosis:
+    if not is_json:
+        return _each(model, [body], limits)[0]
+    try:
+        photos = Plant.model_validate_json(body).photos
+    except ValidationError as error:
+        raise HTTPException(422, f"{error.errors()[0]['msg']}. {_HOW}") from None
+    return combined(_each(model, photos, limits)).model_copy(update={"path": "plant"})
+
+
+def _each(model: ExportedModel, photos: Sequence[bytes], limits: Limits) -> list[Diagnosis]:
+    found = []
+    for number, data in enumerate(photos, 1):
+        name = f"photo {number}"
+        try:
+            with opened(io.BytesIO(data)) as header:
+                width, height = header.size
+            if width * height > limits.megapixels * 1e6:
+                cause = f"{width} x {height} is over {limits.megapixels:g} megapixels; send a smaller copy"
+                raise HTTPException(413, f"{name}: {cause}.")
+            found.append(model.see(data, name, tiles=False).diagnosis)  # a mosaic's tiles take minutes
+        except UnreadablePhoto as error:
+            raise HTTPException(422, f"{name}: {error}.") from None
+    return found

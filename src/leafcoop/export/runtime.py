@@ -1,0 +1,121 @@
+"""Running an exported model by ONNX Runtime. Nothing here imports PyTorch."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnxruntime
+from pydantic import ValidationError
+
+from leafcoop.data.folders import Place, as_paths
+from leafcoop.data.labels import printable
+from leafcoop.errors import LeafcoopError
+from leafcoop.export.contract import FORMAT, KEY, Contract
+from leafcoop.model.diagnose import Request, diagnose
+from leafcoop.model.diagnosis import Classifying, Diagnoser, Diagnoses, Seen, Segmenting
+from leafcoop.sums import Array
+from leafcoop.tasks.segmentation.tiling import Painter
+
+OUTPUTS = {
+    "classes": ["probabilities", "strangeness", "unsure", "evidence"],
+    "masks": ["logits", "strangeness"],
+}
+_CURE = "Give the model.onnx that `leafcoop export` wrote, or export it again."
+
+
+class ExportedModel:
+    """A `model.onnx`, from `load_exported`. Threads may share it."""
+
+    def __init__(self, source: Path | bytes) -> None:
+        name = "The exported model" if isinstance(source, bytes) else str(source)
+        self._session = _session(source, name)
+        self.contract = contract = _contract(self._session, name)
+        self.diagnoser: Diagnoser = Classifying(contract.classes, contract.side, self._classify)
+        if masks := contract.masks:
+            painter = Painter(self._segment, contract.side, masks.tile)
+            self.diagnoser = Segmenting(contract.classes, masks.colours, painter)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes that it can diagnose."""
+        return self.contract.classes
+
+    def diagnose(
+        self,
+        photos: Place | Iterable[Place],
+        *,
+        out: Place | None = None,
+        heat_maps: bool = False,
+        tiles: bool | None = None,
+        together: bool = False,
+    ) -> Diagnoses:
+        """As `Model.diagnose`."""
+        request = Request(None if out is None else Path(out), heat_maps, tiles, together)
+        return diagnose(self.diagnoser, as_paths(photos), request)
+
+    def see(self, data: bytes, name: str = "", tiles: bool | None = None) -> Seen:
+        """For the content of one photo's file. It raises UnreadablePhoto if that holds no picture."""
+        return self.diagnoser.see(self.diagnoser.decode(data), name, tiles)
+
+    def run(self, pixels: Array) -> dict[str, Array]:
+        """The graph's outputs for pixels (row, column, RGB byte), each without its first axis."""
+        names = OUTPUTS[self.contract.task]
+        outputs = self._session.run(names, {"pixels": pixels[None]})
+        return {name: output[0] for name, output in zip(names, outputs, strict=True)}
+
+    def _classify(self, pixels: Array) -> tuple[Array, float, Array]:
+        outputs = self.run(pixels)
+        return outputs["probabilities"], float(outputs["strangeness"]), outputs["evidence"]
+
+    def _segment(self, pixels: Array) -> tuple[Array, float]:
+        outputs = self.run(pixels)
+        return outputs["logits"], float(outputs["strangeness"])
+
+
+def load_exported(model: Place) -> ExportedModel:
+    """Open the `model.onnx` that `Model.export` wrote."""
+    if not Path(model).is_file():
+        raise LeafcoopError(f"{model} is not a file. {_CURE}")
+    return ExportedModel(Path(model))
+
+
+def _session(source: Path | bytes, name: str) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # its errors are raised as well
+    # ONNX Runtime ignores this variable, by which users hold PyTorch and NumPy to some of their cores.
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+    # Waiting threads otherwise spin, and take the cores from the decoding between two photos.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        if isinstance(source, Path) and printable(source) != str(source):
+            source = source.read_bytes()  # slower, but ONNX Runtime takes only paths that are Unicode
+        return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no base
+        cause = str(error).strip().partition("\n")[0]
+        raise LeafcoopError(f"{name} does not open as an ONNX model ({cause}). {_CURE}") from error
+
+
+def _contract(session: onnxruntime.InferenceSession, name: str) -> Contract:
+    text = session.get_modelmeta().custom_metadata_map.get(KEY)
+    if text is None:
+        raise LeafcoopError(f"{name} was not made by leafcoop. {_CURE}")
+    try:
+        document = json.loads(text)
+        if document["format"] > FORMAT:
+            raise LeafcoopError(f"{name} has format {document['format']}. Upgrade leafcoop to open it.")
+        contract = Contract.model_validate(document)
+    except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise LeafcoopError(f"The description inside {name} is damaged. {_CURE}") from error
+    inputs = {each.name: each.shape for each in session.get_inputs()}
+    outputs = {each.name: each.shape for each in session.get_outputs()}
+    names = OUTPUTS[contract.task]
+    if (
+        inputs != {"pixels": [1, contract.side, contract.side, 3]}
+        or not outputs.keys() >= set(names)
+        or outputs[names[0]][:2] != [1, len(contract.classes)]
+        or (contract.masks is None) != (contract.task == "classes")
+    ):
+        raise LeafcoopError(f"The description inside {name} is not that of its network. {_CURE}")
+    return contract

@@ -1,0 +1,163 @@
+"""Serving a model's phone page and JSON endpoint."""
+
+import ipaddress
+import math
+import shutil
+import socket
+import ssl
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+
+from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT
+from leafcoop.data.folders import Place
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.export import page
+from leafcoop.export.contract import FILE
+from leafcoop.export.page.engine import EngineUnavailable
+from leafcoop.export.page.files import page_files
+from leafcoop.export.routes import Limits, application
+from leafcoop.export.runtime import load_exported
+
+_CONNECTIONS = 128
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    problems: tuple[Problem, ...]
+
+
+@contextmanager
+def serve(
+    model: Place,
+    *,
+    host: str = "127.0.0.1",
+    port: int = DEFAULT_PORT,
+    advice: Place | None = None,
+    cert: Place | None = None,
+    key: Place | None = None,
+    names: Iterable[str] = (),
+    max_megabytes: float = DEFAULT_MEGABYTES,
+    max_megapixels: float = DEFAULT_MEGAPIXELS,
+    farm: str | None = None,
+) -> Iterator[Server]:
+    """Serve a model's folder, an export's folder or a model.onnx until the block ends. None is changed."""
+    for flag, limit in (("--max-megabytes", max_megabytes), ("--max-megapixels", max_megapixels)):
+        if not 0 < limit < math.inf:
+            raise LeafcoopError(f"{flag} must be a number above 0.")
+    tls, problems = _can_use_tls(cert, key), list[Problem]()
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listener(host, port))  # first, since an export takes a while
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leafcoop-")))
+        try:
+            folder, files = _page(
+                Path(model), None if advice is None else Path(advice), farm, scratch, problems
+            )
+        except EngineUnavailable as error:
+            folder, files = scratch, []
+            problems.append(Problem("no_page", f"Only the JSON endpoint is served. {error}"))
+
+        address, port = listener.getsockname()[:2]
+        local = ipaddress.ip_address(address).is_loopback
+        if not local:
+            message = "Whoever can reach this computer can use the model and copy it: there is no login."
+            plain = "" if tls else " Without HTTPS, phones cannot keep the page for offline use."
+            problems.append(Problem("open_server", message + plain))
+        known = {name.lower() for name in (*names, host, address, "localhost")} if local else None
+        app = application(
+            load_exported(folder / FILE), folder, files, Limits(max_megabytes, max_megapixels), known
+        )
+        stack.enter_context(_running(app, listener, cert, key))
+        shown = f"[{host}]" if ":" in host else host
+        yield Server(f"{'https' if tls else 'http'}://{shown}:{port}/", tuple(problems))
+
+
+def _page(
+    model: Path, advice: Path | None, farm: str | None, scratch: Path, problems: list[Problem]
+) -> tuple[Path, list[str]]:
+    """A folder with model.onnx, and the page's files in it. An export's own page is used if it is whole."""
+    if not model.exists():
+        raise LeafcoopError(f"{model} does not exist. Give a model's folder, an export's, or a model.onnx.")
+    file = model / FILE if model.is_dir() else model
+    if model.is_dir() and ((model / "model.json").exists() or not file.exists()):
+        from leafcoop.model.storage import load
+
+        saved = load(model)
+        from leafcoop.export.run import export  # it imports PyTorch
+
+        problems += export(saved, scratch, advice, None, farm).problems
+        return scratch, page_files(scratch)
+    if farm is not None:
+        raise LeafcoopError(f"--farm has no use with {file}. Give it to `leafcoop export` instead.")
+    if advice is None and file.name == FILE:
+        if files := page_files(file.parent):
+            return file.parent, files
+        if (file.parent / "settings.json").exists():
+            message = (
+                f"The page beside {file} is damaged or another model's. A new one is served, with no advice."
+            )
+            problems.append(Problem("stale_page", message))
+    load_exported(file)  # so that an error names the user's file
+    shutil.copyfile(file, scratch / FILE)
+    page.write_page(scratch, advice)
+    return scratch, page_files(scratch)
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    if not host.strip():  # which a socket takes for every address
+        raise LeafcoopError("--host is empty. Give 127.0.0.1, or 0.0.0.0 to let other devices in.")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError, TypeError) as error:
+        raise LeafcoopError(
+            f"Cannot listen on {host}, port {port}: {error}. Change --host or --port."
+        ) from None
+
+
+def _can_use_tls(cert: Place | None, key: Place | None) -> bool:
+    if cert is None and key is None:
+        return False
+    if cert is None or key is None:
+        raise LeafcoopError("--cert and --key go together. Give both.")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(cert, key, password="")  # it would otherwise prompt
+    except OSError as error:
+        raise LeafcoopError(
+            f"Cannot use --cert {cert} with --key {key}: {error.strerror}. Give a PEM certificate and its "
+            "own key, without a password."
+        ) from None
+    return True
+
+
+@contextmanager
+def _running(app: FastAPI, listener: socket.socket, cert: Place | None, key: Place | None) -> Iterator[None]:
+    """The socket already listens, so requests wait for the thread and none is refused."""
+    config = uvicorn.Config(
+        app,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        limit_concurrency=_CONNECTIONS,
+        timeout_graceful_shutdown=5,
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

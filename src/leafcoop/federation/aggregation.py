@@ -1,0 +1,138 @@
+"""The hub's side of one sum: its request, and the collection of the uploads over any transport."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, Field
+from safetensors import SafetensorError
+
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.compression import packing_for
+from leafcoop.federation.schedule import Course
+from leafcoop.privacy.fixed_point import length_of, unflatten
+from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session
+from leafcoop.sums import Array, Arrays, check_shapes, named, under
+
+PLAIN = "plain"
+"""The only stage of a sum without masks."""
+_LARGEST = 1e9
+
+
+class Release(BaseModel):
+    """One sum. Asking again with the same release and arrays is a retry; any change is a new release."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
+
+    run: str = Field(max_length=64)
+    round: int = Field(ge=0)
+    generation: int = Field(default=0, ge=0)
+    """Raised when a release can no longer be finished and has to be paid for again."""
+    cohort: dict[str, bytes]
+    """The invited farms and their signing keys."""
+
+
+def write_request(release: Release, sent: Arrays) -> bytes:
+    header = np.frombuffer(release.model_dump_json().encode(), np.uint8)
+    arrays = {name: np.ascontiguousarray(array) for name, array in named("sent", sent).items()}
+    return safetensors.numpy.save({"release": header, **arrays})
+
+
+def read_request(course: Course, request: bytes) -> tuple[Release, Arrays]:
+    """Every check is independent of the farm's photos, so that a refusal says nothing about them."""
+    try:
+        arrays = safetensors.numpy.load(request)
+        release, sent = Release.model_validate_json(arrays["release"].tobytes()), under("sent", arrays)
+        check_shapes(sent, course.rounds[release.round].reads)
+    except (SafetensorError, ValueError, LookupError, TypeError) as error:
+        raise Refused(f"The hub's request does not fit the run: {str(error)[:300]}") from None
+    for name, array in sent.items():
+        if array.dtype not in (np.float32, np.float64):
+            raise Refused(f"The hub sent '{name}' as {array.dtype}, not as floats.")
+        # A bias of minus infinity stands for a class without photos.
+        if not ((np.abs(array) <= _LARGEST) | (np.isneginf(array) & name.endswith("bias"))).all():
+            raise Refused(f"The hub sent '{name}' with values that are out of range or not numbers.")
+    return release, sent
+
+
+def identity_of(course: Course, offer: bytes, request: bytes) -> bytes:
+    """Farms that were told different things cannot be in one sum. `offer` is whatever else they were told."""
+    parts = course.plan.model_dump_json().encode(), course.terms.model_dump_json().encode(), offer, request
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
+
+
+def session_for(course: Course, release: Release, identity: bytes) -> Session:
+    length = length_of(course.rounds[release.round].shapes)
+    return Session(identity, release.cohort, course.terms.threshold(len(release.cohort)), length)
+
+
+class Exchange(Protocol):
+    def ask(self, stage: str, messages: Mapping[str, bytes]) -> Iterable[tuple[str, bytes]]:
+        """Send each farm its message, and yield the replies of those that answer."""
+
+    def turn_away(self, farm: str, cause: Refused) -> None:
+        """The farm's reply was refused, and the sum goes on without it."""
+
+
+@dataclass(frozen=True)
+class Sum:
+    total: Arrays
+    farms: frozenset[str]
+
+
+def collect(course: Course, release: Release, sent: Arrays, exchange: Exchange, offer: bytes = b"") -> Sum:
+    """The sum over the farms that stayed, or `Aborted`."""
+    request = write_request(release, sent)
+    messages = dict.fromkeys(release.cohort, request)
+    if course.terms.masked:
+        hub = HubSide(session_for(course, release, identity_of(course, offer, request)))
+        vector, farms = _masked(hub, messages, exchange)
+    else:
+        vector, farms = _plain(course, release, messages, exchange)
+    vector = course.grid(release.round, len(release.cohort)).decode(vector)
+    return Sum(unflatten(vector, course.rounds[release.round].shapes), farms)
+
+
+def _masked(hub: HubSide, messages: Mapping[str, bytes], exchange: Exchange) -> tuple[Array, frozenset[str]]:
+    for stage in STAGES:
+        for farm, reply in exchange.ask(stage, messages):
+            try:
+                hub.receive(farm, reply)
+            except Refused as cause:
+                exchange.turn_away(farm, cause)
+        messages = hub.advance()
+    assert hub.total is not None
+    return hub.total, hub.survivors
+
+
+def _plain(
+    course: Course, release: Release, messages: Mapping[str, bytes], exchange: Exchange
+) -> tuple[Array, frozenset[str]]:
+    """Summed in fixed point like a masked sum, so that the order of the replies changes no bit."""
+    total, farms = np.zeros(length_of(course.rounds[release.round].shapes), np.uint64), set()
+    for farm, reply in exchange.ask(PLAIN, messages):
+        try:
+            if farm in farms or farm not in messages:
+                raise Refused("It was not asked, or has already answered.")
+            total += _steps(course, release, reply)
+            farms.add(farm)
+        except (LeafcoopError, ValueError) as cause:
+            exchange.turn_away(farm, Refused(str(cause)))
+    if len(farms) < course.terms.quorum:
+        raise Aborted(f"Only {len(farms)} farms uploaded, and the quorum is {course.terms.quorum}.")
+    return total, frozenset(farms)
+
+
+def _steps(course: Course, release: Release, reply: bytes) -> Array:
+    length, packing = length_of(course.rounds[release.round].shapes), packing_for(course, release.round)
+    packed, loose = (packing.size, length - packing.length) if packing else (0, length)
+    if len(reply) != (size := packed + loose * (4 if course.sends_floats else 8)):
+        raise Refused(f"{len(reply)} bytes came, not {size}.")
+    if not course.sends_floats:
+        return np.frombuffer(reply, "<u8")
+    vector = np.frombuffer(reply, "<f4", offset=packed).astype(float)
+    vector = np.concatenate([packing.unpack(reply[:packed]), vector]) if packing else vector
+    return course.grid(release.round, len(release.cohort)).encode(vector, len(release.cohort))

@@ -1,0 +1,179 @@
+"""A farm's side of every round: farm step, noise, ledger, masks. The same on one computer and on many."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from leafcoop.config import HANDING_OVER
+from leafcoop.data.examples import Examples
+from leafcoop.federation.aggregation import PLAIN, Release, identity_of, read_request, session_for
+from leafcoop.federation.checkpoints import Checkpoint, Checkpoints
+from leafcoop.federation.compression import packing_for
+from leafcoop.federation.round import OWN
+from leafcoop.federation.schedule import Course
+from leafcoop.privacy.fixed_point import flatten
+from leafcoop.privacy.ledger import Entry, Ledger
+from leafcoop.privacy.secure_aggregation import FarmSide, Refused
+from leafcoop.sums import Arrays, named, under
+
+
+@dataclass
+class Memory:
+    """It holds the arrays from before its latest round too, so that a retry of that round starts alike."""
+
+    arrays: Arrays = field(default_factory=dict)
+    store: Checkpoints | None = None
+    _saves: int = 0
+
+    @classmethod
+    def kept_in(cls, store: Checkpoints) -> "Memory":
+        latest = store.load()
+        return cls(latest.state, store, latest.finished)
+
+    def before(self, number: int) -> Arrays:
+        is_later = "round" in self.arrays and number > self.arrays["round"][0]
+        return under("after" if is_later else "before", self.arrays)
+
+    def keep(self, number: int, changed: Arrays) -> None:
+        before = self.before(number)
+        # One computer never retries a round.
+        earlier = named("before", before) if self.store else {}
+        self.arrays = {"round": np.array([number]), **earlier, **named("after", {**before, **changed})}
+        if self.store:
+            self._saves += 1
+            self.store.save(Checkpoint(self._saves, self.arrays))
+
+
+@dataclass
+class _Attempt:
+    side: FarmSide
+    entry: Entry
+    upload: Callable[[], bytes]
+
+
+@dataclass(frozen=True)
+class Networked:
+    """What binds a farm whose hub is on another computer."""
+
+    ledger: Ledger
+    run: str
+    roster: Mapping[str, bytes]
+    """The signing keys that this farm trusts."""
+    offer: bytes = b""
+
+
+def check_course(course: Course, networked: Networked) -> None:
+    """Refuse a run, before any of it, that the farm's limits or its budget do not allow."""
+    networked.ledger.limits.check(course.terms)
+    costs = {each.name: course.cost(number) for number, each in enumerate(course.rounds)}
+    networked.ledger.check_run(networked.run, course.terms.unit, costs)
+
+
+@dataclass
+class Member:
+    name: str
+    examples: Examples
+    course: Course
+    key: Ed25519PrivateKey
+    networked: Networked | None = None
+    memory: Memory = field(default_factory=Memory)
+    _attempt: _Attempt | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.networked:
+            check_course(self.course, self.networked)
+
+    @property
+    def ledger(self) -> Ledger | None:
+        return self.networked.ledger if self.networked else None
+
+    def answer(self, stage: str, message: bytes) -> bytes:
+        attempt, self._attempt = self._attempt, None  # so that a refusal ends the attempt
+        if stage == ("keys" if self.course.terms.masked else PLAIN):
+            return self._begin(message)
+        if attempt is None:
+            raise Refused(f"{self.name} is not in a sum that has reached the stage '{stage[:20]}'.")
+        reply = self._continue(attempt, stage, message)
+        self._attempt = None if stage == "unmask" else attempt
+        return reply
+
+    def hand_over(self) -> Examples:
+        from leafcoop.methods.lf_pt_fedavg import handed_over
+
+        if self.course.plan.method not in HANDING_OVER:
+            raise Refused(f"The method {self.course.plan.method} hands over no photos.")
+        return handed_over(self.examples, self.course.plan, self.name)
+
+    def _begin(self, request: bytes) -> bytes:
+        release, sent = read_request(self.course, request)
+        terms, number, networked = self.course.terms, release.round, self.networked
+        if networked and (release.run != networked.run or release.cohort.items() - networked.roster.items()):
+            raise Refused("The request is for another run, or names a farm or key that was not in the offer.")
+        if self.course.rounds[number].at_hub:
+            raise Refused("That round is the hub's own.")
+        if len(release.cohort) < terms.quorum:
+            raise Refused(f"{len(release.cohort)} farms are invited, and the run's quorum is {terms.quorum}.")
+        identity = identity_of(self.course, networked.offer if networked else b"", request)
+        entry = Entry(
+            id=identity,
+            run=release.run,
+            round=self.course.rounds[number].name,
+            unit=terms.unit,
+            cost=self.course.cost(number),
+            run_cost=self.course.total_cost,
+            invited=frozenset(release.cohort),
+        )
+
+        def upload() -> bytes:
+            if self.ledger:
+                return self.ledger.release(entry, lambda: self._encoded(release, sent))
+            return self._encoded(release, sent)
+
+        if not terms.masked:
+            return upload()
+        if self.ledger:
+            self.ledger.check(entry)
+        side = FarmSide(session_for(self.course, release, identity), self.name, self.key)
+        self._attempt = _Attempt(side, entry, upload)
+        return side.advertise()
+
+    def _continue(self, attempt: _Attempt, stage: str, message: bytes) -> bytes:
+        side = attempt.side
+        if stage == "shares":
+            return side.share(message)
+        if stage == "upload":
+            return side.upload(message, np.frombuffer(attempt.upload(), "<u8"))
+        if stage == "confirm":
+            reply = side.confirm(message)
+            if self.ledger:
+                self.ledger.check_cohort(attempt.entry, side.survivors)
+            return reply
+        if stage == "unmask":
+            reply = side.unmask(message)
+            if self.ledger:
+                self.ledger.fix_cohort(attempt.entry, side.survivors)
+            return reply
+        raise Refused(f"There is no stage '{stage[:20]}' in a masked sum.")
+
+    def _encoded(self, release: Release, sent: Arrays) -> bytes:
+        number, invited = release.round, len(release.cohort)
+        current, memory = self.course.rounds[number], self.memory.before(number)
+        result = current.farm_step(self.examples, {**sent, **named(OWN, memory)})
+        vector = flatten({name: result[name] for name in current.shapes}, current.shapes)
+        remembered, grid = under(OWN, result), self.course.grid(number, invited)
+        if not self.course.sends_floats:
+            upload = grid.encode(vector, invited).astype("<u8").tobytes()
+        elif packing := packing_for(self.course, number):
+            grid.check(vector, invited)
+            change = vector[: packing.length] + memory.get("unsent", 0)
+            packed = packing.pack(change)
+            remembered["unsent"] = (change - packing.unpack(packed)).astype(np.float32)
+            upload = packed + vector[packing.length :].astype("<f4").tobytes()
+        else:
+            grid.check(vector, invited)
+            upload = vector.astype("<f4").tobytes()
+        if remembered:
+            self.memory.keep(number, remembered)
+        return upload

@@ -1,5 +1,0 @@
-"""The phone page: static files beside `model.onnx` that run it in a browser, with no connection."""
-
-from leafcoop.field.page.writing import write_page
-
-__all__ = ["write_page"]

@@ -1,1 +1,0 @@
-"""Whole jobs, from folders to results: what the Python API and the command line call."""

@@ -1,0 +1,1 @@
+"""A trained model: its card and storage, its diagnoses and its scores."""

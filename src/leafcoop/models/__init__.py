@@ -1,1 +1,0 @@
-"""Encoders, the embedding cache, heads and the saved model."""

@@ -1,0 +1,1 @@
+"""A farm's side of a networked run."""

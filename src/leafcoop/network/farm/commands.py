@@ -1,0 +1,191 @@
+"""The farm's commands."""
+
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from leafcoop.api import Place
+from leafcoop.data.dataset import training_labels, without_ignored
+from leafcoop.data.folders import read_farm
+from leafcoop.data.labels import Labels, read_labels
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.federation.schedule import course_for
+from leafcoop.network import link
+from leafcoop.network.documents import Document, Frozen, is_held, only_one, read
+from leafcoop.network.enrolment import Invitation, fingerprint
+from leafcoop.network.farm.agent import FarmAgent
+from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, sent_messages
+from leafcoop.network.farm.policy import Policy, read_policy, write_template
+from leafcoop.network.farm.training import MODEL, PERSONAL
+from leafcoop.options import Options, noise_from
+from leafcoop.privacy.config import MIN_COHORT
+from leafcoop.privacy.fixed_point import length_of
+from leafcoop.privacy.ledger import Ledger
+from leafcoop.tasks.classification.task import width_of
+from leafcoop.tasks.segmentation.task import task_for, task_of
+
+_LOCK = "join.lock"
+_NEWS = "news.json"
+_RETRY_SECONDS = 5
+
+
+class _News(Document):
+    time: datetime
+    text: str
+
+
+class Upload(Frozen):
+    round: str
+    arrays: dict[str, tuple[int, ...]]
+    size: int
+    """In bytes, once masked."""
+
+
+class Preview(Frozen):
+    """What a farm would send in a `oneshot` run."""
+
+    farm: str
+    hub: str
+    photos: int
+    policy: Policy
+    without_noise: tuple[Upload, ...]
+    with_noise: tuple[Upload, ...]
+    problems: tuple[Problem, ...]
+
+
+class FarmStatus(Frozen):
+    farm: str
+    hub: str
+    fingerprint: str
+    enrolled: bool
+    running: bool
+    news: str | None
+    """The last thing that `farm join` said, with its time."""
+    peers: dict[str, str]
+    """The other farms' fingerprints."""
+    policy: Policy
+    releases: int
+    epsilon: float | None
+    """Spent so far for the policy's unit. None once a release gave that unit no guarantee."""
+    bytes_sent: int
+    model: Path | None
+    personal: Path | None
+
+
+def join_farm(
+    invitation: Place,
+    photos: Place,
+    *,
+    home: Place,
+    labels: Place | None = None,
+    tell: Callable[[str], None] = lambda text: None,
+    stop: threading.Event | None = None,
+) -> None:
+    """Enrol if need be, then take part in the hub's runs until `stop` is set. `labels` adds own spellings."""
+    invited, spellings, _, problems = _survey(invitation, photos, labels)
+    folder, stop = FarmHome.prepare(Path(home), invited), stop or threading.Event()
+    write_template(folder.path / POLICY)
+    Ledger(folder.path / LEDGER, read_policy(folder.path / POLICY)).releases()  # either fault should show now
+
+    def note(text: str) -> None:
+        tell(text)
+        _News(time=datetime.now(UTC), text=text).write(folder.path / _NEWS)
+
+    with only_one(folder.path / _LOCK, f"`leafcoop farm join` is already running with --home {home}."):
+        for problem in problems:
+            tell(f"Note: {problem.message}")
+        tell(f"This farm is {invited.farm}, with the fingerprint {_fingerprint(folder)}.")
+        said = None
+        while not folder.identity.enrolled:
+            try:
+                folder = link.enrol(folder, invited)
+            except link.HubDown as error:
+                if said != (said := f"Waiting for the hub: {error}"):
+                    note(said)
+                if stop.wait(_RETRY_SECONDS):
+                    return
+        link.attend(folder, FarmAgent(folder, Path(photos).resolve(), spellings, note).answer, note, stop)
+
+
+def preview_farm(invitation: Place, photos: Place, *, home: Place, labels: Place | None = None) -> Preview:
+    """What `join_farm` would send. It does not call the hub, use the invitation or write to `home`."""
+    invited, _, count, problems = _survey(invitation, photos, labels)
+    policy = read_policy(Path(home, POLICY)) if Path(home, POLICY).exists() else Policy()
+    if not policy.encoders:
+        raise LeafcoopError(f"{Path(home, POLICY)} allows no encoder, so this farm would send nothing.")
+    first = Path(home, Path(policy.encoders[0]).expanduser())
+    task = task_for(invited.labels)
+    features = width_of(find_encoder(first if first.is_dir() else policy.encoders[0]), task, "head")
+
+    def uploads(epsilon: float | None) -> tuple[Upload, ...]:
+        options = Options(noise=noise_from(epsilon))
+        plan, terms = (
+            options.plan(len(invited.labels.names), features, task),
+            options.terms(MIN_COHORT, one_computer=False),
+        )
+        rounds = course_for(plan, terms).rounds
+        return tuple(
+            Upload(round=r.name, arrays=dict(r.shapes), size=8 * length_of(r.shapes)) for r in rounds
+        )
+
+    return Preview(
+        farm=invited.farm,
+        hub=invited.address,
+        photos=count,
+        policy=policy,
+        without_noise=uploads(None),
+        with_noise=uploads(1),
+        problems=tuple(problems),
+    )
+
+
+def farm_status(home: Place) -> FarmStatus:
+    folder = FarmHome.open(Path(home))
+    policy = read_policy(folder.path / POLICY)
+    ledger = Ledger(folder.path / LEDGER, policy)
+    epsilon = ledger.epsilon(policy.unit)
+    news = read(_News, folder.path / _NEWS, "Delete it.") if (folder.path / _NEWS).exists() else None
+    return FarmStatus(
+        farm=folder.identity.name,
+        hub=folder.identity.address,
+        fingerprint=_fingerprint(folder),
+        enrolled=folder.identity.enrolled,
+        running=is_held(folder.path / _LOCK),
+        news=f"{news.time.astimezone():%Y-%m-%d %H:%M} {news.text}" if news else None,
+        peers={name: fingerprint(key) for name, key in folder.peers().items()},
+        policy=policy,
+        releases=ledger.releases(),
+        epsilon=None if epsilon == float("inf") else epsilon,
+        bytes_sent=sum(entry.size for entry in sent_messages(folder.path)),
+        model=folder.path / MODEL if (folder.path / MODEL).exists() else None,
+        personal=folder.path / PERSONAL if (folder.path / PERSONAL).exists() else None,
+    )
+
+
+def _fingerprint(home: FarmHome) -> str:
+    return fingerprint(home.signing_key.public_key().public_bytes_raw())
+
+
+def _survey(
+    invitation: Place, photos: Place, labels: Place | None
+) -> tuple[Invitation, Labels, int, list[Problem]]:
+    """Check the folders against the hub's classes before the invitation is spent."""
+    invited = read(Invitation, Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
+    spellings = Labels() if labels is None else read_labels(Path(labels))
+    known = invited.labels.merged(spellings)
+    farm = without_ignored(read_farm(Path(photos)), known)
+    if (task := task_for(invited.labels)) != task_of([farm]):
+        needs = "images/ beside masks/" if task == "masks" else "a subfolder for each class"
+        raise LeafcoopError(f"This hub trains on {task}, so {photos} needs {needs}.")
+    if task == "masks":
+        return invited, spellings, len(farm.photos), list(farm.problems)
+    found = training_labels([farm])[farm.name]
+    unknown = sorted(name for name in found if known.resolve(name) not in invited.labels.names)
+    cure = f"The hub's classes are {', '.join(invited.labels.names)}. Join spellings to them by --labels."
+    if len(unknown) == len(found):
+        raise LeafcoopError(f"{photos} has no photo of a class that the hub knows. {cure}")
+    problems = [Problem("unknown_labels", f"Left out: {', '.join(unknown)}. {cure}")] if unknown else []
+    count = sum(photo.label in found and photo.label not in unknown for photo in farm.photos)
+    return invited, spellings, count, [*farm.problems, *problems]

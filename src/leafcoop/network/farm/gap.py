@@ -1,0 +1,123 @@
+"""What a farm holds a `gap` run to, and which of its photos it uses as the test site."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leafcoop.data.dataset import NoPhotos, gather_for_scoring, without_ignored
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import Farm
+from leafcoop.data.labels import Labels
+from leafcoop.domain_gap.distance import class_counts
+from leafcoop.domain_gap.federated import LEAST_PHOTOGRAPHS, MEANS_OF, at_test_site
+from leafcoop.domain_gap.run import unsplit
+from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import Problem
+from leafcoop.network.messages import Offer
+from leafcoop.privacy.accounting import cost_allowed
+from leafcoop.privacy.config import Unit
+from leafcoop.privacy.ledger import WEAK_EPSILON, Entry, Ledger
+from leafcoop.privacy.secure_aggregation import Refused
+
+
+@dataclass(frozen=True)
+class GapLedger(Ledger):
+    """The farm's ledger, for a run in which the test site hides nobody and is hidden by nobody."""
+
+    test_site: str
+    is_own: bool
+
+    def check_offer(self, offer: Offer) -> None:
+        terms, limits = offer.terms, self.limits
+        # With every farm needed, each checks the test site's signature at every stage of both sums.
+        if not terms.masked or terms.quorum != len(offer.roster) or self.test_site not in offer.roster:
+            raise Refused("A gap run must be masked, and need all its farms, the test site among them.")
+        known = {self.test_site} | (set() if limits.allow_changed_cohort else self._earlier_sites())
+        hidden = len(offer.roster.keys() - known)
+        if not self.is_own and (hidden < limits.min_cohort or hidden <= terms.colluders):
+            raise Refused(
+                f"Without {', '.join(sorted(known))}, whose class means the hub gets, the sum is over "
+                f"{hidden}. This farm's min_cohort is {limits.min_cohort}, and the run allows "
+                f"{terms.colluders} colluders."
+            )
+
+    def release(self, entry: Entry, make_upload: Callable[[], bytes]) -> bytes:
+        """An unfinished training run keeps its stored upload, so that it still resumes free of charge."""
+        with self._transaction() as connection:
+            query = (
+                "SELECT id, upload FROM last_upload JOIN releases USING (id) "
+                "WHERE run NOT IN (SELECT run FROM releases WHERE instr(round, ?) = 1)"
+            )
+            kept = connection.execute(query, (MEANS_OF,)).fetchall()
+        upload = super().release(entry, make_upload)
+        with self._transaction() as connection:
+            connection.executemany("INSERT OR IGNORE INTO last_upload VALUES (?, ?)", kept)
+        return upload
+
+    def fix_cohort(self, entry: Entry, summed: Collection[str]) -> None:
+        """A test site from outside does not join the cohort that is settled."""
+        with self._transaction() as connection:
+            settled = self._fixed(connection)
+        (self.check_cohort if settled else super().fix_cohort)(entry, summed)
+
+    def _fixed(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
+        """The settled cohort, with the test site: it sends zeros where the others send their sums."""
+        if (fixed := super()._fixed(connection)) is None:
+            return None
+        summed, invited = (json.dumps(sorted({*json.loads(each), self.test_site})) for each in fixed)
+        return summed, invited
+
+    def _check_budget(self, connection: sqlite3.Connection, unit: Unit | None, cost: float) -> None:
+        """Noised means include thin classes, so the hub may not thin the noise at will."""
+        super()._check_budget(connection, unit, cost)
+        if self.is_own and unit and self.limits.budget is None:
+            (spent,) = connection.execute("SELECT total(cost) FROM releases").fetchone()
+            if spent + cost > cost_allowed(WEAK_EPSILON, self.limits.delta) * (1 + 1e-9):
+                raise Refused(
+                    f"The test site would pass ε = {WEAK_EPSILON} over all its runs, and its policy sets no "
+                    "budget that allows it. Lower --epsilon, or leave it out."
+                )
+
+    def _earlier_sites(self) -> set[str]:
+        """The hub could take their class sums off those of a training run."""
+        with self._transaction() as connection:
+            query = "SELECT round FROM releases WHERE exposed AND instr(round, ?) = 1"
+            return {name.removeprefix(MEANS_OF) for (name,) in connection.execute(query, (MEANS_OF,))}
+
+
+def as_test_site(
+    farm: Farm, spellings: Labels, offer: Offer, encoder: Encoder
+) -> tuple[Examples, list[Problem]]:
+    """Photos are weighed and counted under the farm's own classes, and only then given the hub's.
+
+    Otherwise two runs that joined or ignored classes differently could differ by a single photograph.
+    """
+    farm, noised = without_ignored(farm, spellings), offer.terms.noise is not None
+    own, labels = spellings.covering(photo.label for photo in farm.photos), offer.labels.merged(spellings)
+    try:
+        # Under noise, whether a farm has a test split must not decide what becomes of its other photos.
+        gathered = gather_for_scoring([unsplit(farm) if noised else farm], own, own.names, encoder)
+    except NoPhotos as error:
+        if not noised:
+            raise
+        return Examples.none(offer.plan.features), [Problem("empty_farm", str(error))]
+    examples, position = gathered.everyone, {name: at for at, name in enumerate(offer.labels.names)}
+    enough = noised | (class_counts(examples, len(own.names)) > LEAST_PHOTOGRAPHS - 1e-6)
+    places = [
+        position.get(labels.resolve(name) or "", -1) if yes and not labels.ignores(name) else -1
+        for name, yes in zip(own.names, enough, strict=True)
+    ]
+    examples = replace(examples, labels=np.array(places)[examples.labels])
+    if not noised and not (examples.labels >= 0).any():
+        raise Refused(
+            f"The test site has none of the hub's classes with {LEAST_PHOTOGRAPHS} photographs or more."
+        )
+    released = ", ".join(name for name, at in zip(own.names, places, strict=True) if at >= 0) or "no class"
+    message = (
+        f"This farm is the test site. The hub gets {'noised' if noised else 'exact'} means of {released}."
+    )
+    examples = at_test_site(examples[examples.labels >= 0], offer.plan.classes)
+    return examples, [*gathered.problems, Problem("test_site", message)]

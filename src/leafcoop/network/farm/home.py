@@ -1,0 +1,162 @@
+"""A farm's home folder: its keys, its peers, and its log of what it sent. See docs/formats.md."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import Field, ValidationError, field_validator
+
+from leafcoop.errors import LeafcoopError
+from leafcoop.network.certificates import private_pem
+from leafcoop.network.documents import Document, make_private_folder, read
+from leafcoop.network.enrolment import Address, Application, FarmName, Invitation, SigningKey, fingerprint
+from leafcoop.privacy.config import Limits
+from leafcoop.privacy.ledger import Ledger
+from leafcoop.privacy.secure_aggregation import Refused
+
+POLICY = "policy.toml"
+LEDGER = "ledger.sqlite"
+_IDENTITY = "farm.json"
+_PEERS = "peers.json"
+_MAX_PEERS = 5000
+
+
+class Identity(Document):
+    name: FarmName
+    address: Address
+    authority: str | None
+    token_hash: bytes
+    node_key: str
+    signing_key: SigningKey
+    """Both keys are private."""
+    enrolled: bool = False
+
+    @field_validator("node_key")
+    @classmethod
+    def _can_be_loaded(cls, pem: str) -> str:
+        serialization.load_pem_private_key(pem.encode(), None)
+        return pem
+
+
+class Peers(Document):
+    keys: dict[FarmName, SigningKey] = {}
+
+
+@dataclass(frozen=True)
+class FarmHome:
+    path: Path
+    identity: Identity
+
+    @classmethod
+    def open(cls, path: Path) -> "FarmHome":
+        cure = "Give the --home of `leafcoop farm join`."
+        return cls(path.resolve(), read(Identity, path / _IDENTITY, cure))
+
+    @classmethod
+    def prepare(cls, path: Path, invitation: Invitation) -> "FarmHome":
+        """The home for this invitation. Its keys are on the disk before the hub hears of them."""
+        invited = {
+            "name": invitation.farm,
+            "address": invitation.address,
+            "authority": invitation.authority,
+            "token_hash": hashlib.sha256(invitation.token).digest(),
+        }
+        if (path / _IDENTITY).exists():
+            identity = cls.open(path).identity
+            if identity.enrolled and identity.token_hash != invited["token_hash"]:
+                raise LeafcoopError(
+                    f"--home {path} is {identity.name}'s, at {identity.address}, from another invitation. "
+                    f"Give that invitation, or a new --home (copy {LEDGER} there, to keep the account)."
+                )
+            identity = identity if identity.enrolled else identity.model_copy(update=invited)
+        else:
+            make_private_folder(path, {POLICY, LEDGER})
+            Ledger(path / LEDGER, Limits()).create()
+            keys = {
+                "node_key": private_pem(ec.generate_private_key(ec.SECP384R1())).decode(),
+                "signing_key": Ed25519PrivateKey.generate().private_bytes_raw(),
+            }
+            identity = Identity.model_validate(invited | keys)
+        identity.write(path / _IDENTITY)
+        return cls(path.resolve(), identity)
+
+    @property
+    def node_key(self) -> ec.EllipticCurvePrivateKey:
+        key = serialization.load_pem_private_key(self.identity.node_key.encode(), None)
+        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        return key
+
+    @property
+    def signing_key(self) -> Ed25519PrivateKey:
+        return Ed25519PrivateKey.from_private_bytes(self.identity.signing_key)
+
+    def application(self, invitation: Invitation) -> Application:
+        formats = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        return Application(
+            token=invitation.token,
+            node_key=self.node_key.public_key().public_bytes(*formats).decode(),
+            signing_key=self.signing_key.public_key().public_bytes_raw(),
+        )
+
+    def as_enrolled(self) -> "FarmHome":
+        identity = self.identity.model_copy(update={"enrolled": True})
+        identity.write(self.path / _IDENTITY)
+        return FarmHome(self.path, identity)
+
+    def peers(self) -> dict[str, bytes]:
+        path = self.path / _PEERS
+        return read(Peers, path, "Restore it from a backup.").keys if path.exists() else {}
+
+    def pin(self, roster: Mapping[str, bytes]) -> None:
+        """Trust a name's key the first time, and no other key for that name ever after."""
+        known = self.peers() | {self.identity.name: self.signing_key.public_key().public_bytes_raw()}
+        for name, key in roster.items():
+            if known.setdefault(name, key) != key:
+                raise Refused(
+                    f"The hub gives {name} the key {fingerprint(key)}, and this farm knows it by "
+                    f"{fingerprint(known[name])}."
+                )
+        del known[self.identity.name]
+        if len(known) > _MAX_PEERS:
+            raise Refused(f"The hub has named more than {_MAX_PEERS:,} farms.")
+        Peers(keys=known).write(self.path / _PEERS)
+
+
+SENT_LOG = "sent.jsonl"
+
+
+class Sent(Document):
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    run: str | None = None
+    what: str
+    size: int
+    """In bytes."""
+    round: str | None = None
+    arrays: dict[str, tuple[int, ...]] | None = None
+    masked: bool | None = None
+    noised: bool | None = None
+    """These three are for an upload. No other message is made from the photos."""
+
+
+def log_sent(home: Path, entry: Sent) -> None:
+    """Call before sending. A line torn by a kill was never sent, and the leading newline fences it off."""
+    with open(home / SENT_LOG, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.seek(max(file.tell() - 1, 0))
+        fence = b"" if file.read(1) in (b"", b"\n") else b"\n"
+        file.write(fence + entry.model_dump_json(exclude_none=True).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sent_messages(home: Path) -> Iterator[Sent]:
+    with suppress(FileNotFoundError), (home / SENT_LOG).open("rb") as file:
+        for line in file:
+            with suppress(ValidationError):
+                yield Sent.model_validate_json(line)

@@ -1,0 +1,133 @@
+"""A farm's policy file: what its computer may be asked to do."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import get_args
+
+from pydantic import ValidationError, field_validator
+
+from leafcoop.atomic import write_atomically
+from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER, Method
+from leafcoop.data.labels import name_key, read_text
+from leafcoop.encoders.spec import Encoder, find_encoder
+from leafcoop.errors import LeafcoopError
+from leafcoop.network.documents import first_fault
+from leafcoop.network.enrolment import fingerprint
+from leafcoop.network.messages import Offer
+from leafcoop.privacy.config import Limits
+from leafcoop.privacy.secure_aggregation import Refused
+
+_METHODS = (*get_args(Method), "gap")
+_TEMPLATE = f"""\
+# What this farm agrees to. It is read whenever the hub offers a run. Remove a # to change that line.
+format = 1
+
+# budget = 8                    # lifetime epsilon. With one, runs without noise are refused. Default: none
+# unit = "photo"                # what the budget protects: "photo" or "farm"
+# delta = 1e-5
+# min_cohort = 3                # the fewest farms in any sum
+# colluders = 0                 # how many other farms may be in league with the hub
+# allow_unmasked = false        # true lets the hub see this farm's own upload
+# allow_changed_cohort = false  # true lets the hub work out the sums of a farm that joins or leaves
+# allow_photos = false          # true hands photos to the hub, for lf-fedavg and pt-fedavg
+# allow_test_site = false       # true gives out this farm's class means, for `hub gap --test`
+# methods = {json.dumps(_METHODS)}
+# encoders = ["{DEFAULT_ENCODER}"]  # Hugging Face names or folders. DeepLabV3+ uses {DEEPLAB_ENCODER}
+# max_size = 518                # the largest input in pixels, on which time, memory and disk depend
+# trusted_farms = []            # fingerprints. If any are listed, runs with other farms are refused
+"""
+
+
+class Policy(Limits):
+    format: int = 1
+    allow_photos: bool = False
+    allow_test_site: bool = False
+    methods: tuple[str, ...] = _METHODS
+    encoders: tuple[str, ...] = (DEFAULT_ENCODER,)
+    max_size: int = 518
+    trusted_farms: tuple[str, ...] = ()
+
+    @field_validator("methods", "encoders", "trusted_farms", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("unit", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+    def check_offer(self, offer: Offer, own_name: str) -> None:
+        if name_key(offer.plan.method) not in map(name_key, self.methods):
+            raise Refused(f"This farm's policy does not allow the method {offer.plan.method}.")
+        if offer.plan.test_site == own_name and not self.allow_test_site:
+            raise Refused("The run asks for this farm's class means, and its policy lacks allow_test_site.")
+        if (size := offer.encoder.preprocessing.size) > self.max_size:
+            raise Refused(f"The run's --size is {size}, and this farm's max_size is {self.max_size}.")
+        recipe = offer.plan.recipe
+        gives = offer.plan.method == "pt-fedavg" or (
+            offer.plan.method == "lf-fedavg" and own_name in recipe.large_farms
+        )
+        if gives and not self.allow_photos:
+            raise Refused("The run asks this farm for photos, and its policy lacks allow_photos.")
+        if recipe.sample < 1 and not (offer.terms.noise or self.allow_changed_cohort):
+            raise Refused(
+                "The run samples farms without noise, and this farm's policy lacks allow_changed_cohort."
+            )
+        trusted = {_hex_digits(each) for each in self.trusted_farms}
+        for name, key in offer.roster.items():
+            if trusted and name != own_name and _hex_digits(fingerprint(key)) not in trusted:
+                raise Refused(f"{name} ({fingerprint(key)}) is not among this farm's trusted_farms.")
+
+    def encoder_for(self, offered: Encoder, home: Path) -> Encoder:
+        """The allowed encoder that gives the offered one's features. The hub picks no path or revision."""
+        size = offered.preprocessing.size
+        for allowed in self.encoders:
+            if (folder := home / Path(allowed).expanduser()).is_dir():
+                found = find_encoder(folder, size)
+            elif allowed.partition("@")[0] == offered.name:
+                found = find_encoder(allowed, size)
+            else:
+                continue
+            if (found.digest, found.preprocessing, None) == (
+                offered.digest,
+                offered.preprocessing,
+                offered.tuned,
+            ):
+                return offered.model_copy(update={"name": found.name, "revision": found.revision})
+        name = f"{offered.name}@{offered.revision}" if offered.revision else offered.name
+        raise Refused(f"The encoder {name[:200]} is not among those that this farm's policy allows.")
+
+
+def write_template(path: Path) -> None:
+    if not path.exists():
+        write_atomically(path, _TEMPLATE.encode())
+
+
+def read_policy(path: Path) -> Policy:
+    """A key that is not understood is an error: a misspelt budget must not mean no budget."""
+    text = read_text(path, 1_000_000, "In Notepad, choose Save As with the encoding UTF-8.")
+    fields = {name_key(field): field for field in Policy.model_fields}
+    try:
+        typed = tomllib.loads(text)
+        values = {fields.get(name_key(key), key): value for key, value in typed.items()}
+        if len(values) < len(typed):
+            raise LeafcoopError(f"{path} gives a setting twice. Keep one.")
+        policy = Policy.model_validate(values)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise LeafcoopError(
+            f"{path} is not valid TOML: {error}. Put a Windows path in single quotes."
+        ) from None
+    except ValidationError as error:
+        raise LeafcoopError(
+            f"{path}: {first_fault(error)}. Its settings are {', '.join(fields.values())}."
+        ) from None
+    if policy.format > 1:
+        raise LeafcoopError(f"{path} has format {policy.format}. Upgrade leafcoop to read it.")
+    return policy
+
+
+def _hex_digits(text: str) -> str:
+    return re.sub("[^0-9a-f]", "", text.lower())

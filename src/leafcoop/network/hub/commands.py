@@ -1,0 +1,258 @@
+"""The hub's commands."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from leafcoop.api import Model, Place, Training
+from leafcoop.config import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS, Recipe
+from leafcoop.domain_gap import run as gaps
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.model.storage import check_destination
+from leafcoop.network import link
+from leafcoop.network.documents import Frozen, is_held, only_one
+from leafcoop.network.enrolment import fingerprint
+from leafcoop.network.hub import gap
+from leafcoop.network.hub import training as hub_training
+from leafcoop.network.hub.connections import Calls
+from leafcoop.network.hub.folder import HubFolder, Seat
+from leafcoop.network.hub.run_record import Run
+from leafcoop.options import noise_from, options_from
+from leafcoop.tasks.segmentation.task import task_for
+
+_TRAIN_LOCK = "train.lock"
+_CALLS_LOCK = "calls.lock"
+_DELIVERY_SECONDS = 10
+_SERVE_SECONDS = 20
+
+Standing = Literal["invited", "expired", "enrolled", "revoked"]
+
+
+class SeatStatus(Frozen):
+    standing: Standing
+    connected: bool
+    fingerprint: str | None
+    bytes_from: int
+    bytes_to: int
+    """In the latest run."""
+    left_out: str | None
+
+
+class HubStatus(Frozen):
+    address: str
+    serving: bool
+    training: bool
+    run: str | None
+    stage: str | None
+    farms: dict[str, SeatStatus]
+
+
+def _silent(text: str) -> None:
+    pass
+
+
+class Hub:
+    """A hub's folder. `serve` runs in one process or thread, and the rest may be called beside it."""
+
+    def __init__(self, folder: Place) -> None:
+        self._folder = HubFolder.open(Path(folder))
+
+    @classmethod
+    def init(
+        cls,
+        folder: Place,
+        *,
+        address: str,
+        labels: Place,
+        listen: str | None = None,
+        cert: Place | None = None,
+        key: Place | None = None,
+        ca: Place | None = None,
+    ) -> "Hub":
+        own = [None if each is None else Path(each) for each in (cert, key, ca)]
+        HubFolder.create(Path(folder), address, Path(labels), listen, *own)
+        return cls(folder)
+
+    def invite(self, name: str, *, out: Place, days: float = DEFAULT_INVITATION_DAYS) -> datetime:
+        """Write an invitation, and return when it expires."""
+        return self._folder.invite(name, Path(out), days).expires
+
+    def revoke(self, name: str) -> None:
+        self._folder.revoke(name)
+
+    def serve(self, *, tell: Callable[[str], None] = _silent, stop: threading.Event | None = None) -> None:
+        """Let farms connect until `stop` is set."""
+        stop = stop or threading.Event()
+        with link.serving(self._folder) as server:
+            tell(f"Serving on {self._folder.settings.listen}. Farms dial {self._folder.settings.address}.")
+            threading.Thread(target=self._deliver_late, args=(tell, stop), daemon=True).start()
+            while not stop.wait(1):
+                server.check()
+
+    def train(
+        self,
+        *,
+        out: Place,
+        farms: int | None = None,
+        only: Collection[str] = (),
+        method: str = "oneshot",
+        encoder: Place | None = None,
+        seed: int = 0,
+        rounds: int | None = None,
+        size: int | None = None,
+        recipe: Recipe | Mapping[str, object] | None = None,
+        hand_over_photos: bool = False,
+        shade: bool = False,
+        quality: str = "fast",
+        epsilon: float | None = None,
+        delta: float | None = None,
+        unit: str | None = None,
+        schedule: str | None = None,
+        clip: float | None = None,
+        masking: bool | None = None,
+        quorum: int | None = None,
+        colluders: int = 0,
+        deadline: float = DEFAULT_DEADLINE,
+        restart: bool = False,
+        tell: Callable[[str], None] = _silent,
+    ) -> Training:
+        """Train with the connected farms, or resume an unfinished run. docs/deployment.md has the flags."""
+        noise = noise_from(epsilon, delta=delta, unit=unit, schedule=schedule, clip=clip)
+        options = options_from(
+            method,
+            recipe=recipe or {},
+            hand_over_photos=hand_over_photos,
+            shade=shade,
+            quality=quality.lower(),
+            rounds=rounds,
+            seed=seed,
+            noise=noise,
+            masking=masking,
+            quorum=quorum,
+            colluders=colluders,
+        )
+        hub = self._folder
+        if strangers := set(only) - hub.roster().keys():
+            raise LeafcoopError(f"--only {min(strangers)}: the enrolled farms are {', '.join(hub.roster())}.")
+        expected = len(set(only) or hub.roster()) if farms is None else farms
+        if only and expected > len(set(only)):
+            raise LeafcoopError(f"--farms {farms} is more than --only names.")
+        if options.is_baseline:
+            raise LeafcoopError(
+                f"--method {options.method} is a baseline for one computer. Use `leafcoop train`."
+            )
+        large = set(options.recipe.large_farms)
+        if options.method == "lf-fedavg" and not (large and large <= hub.seats().keys()):
+            raise LeafcoopError(
+                f"The hub cannot see farms' sizes. Give --large-farms, from: {', '.join(hub.seats())}."
+            )
+        if expected < 1:
+            raise LeafcoopError(
+                "There are no farms to train with. Invite some, and give --farms N to wait for them."
+            )
+        check_destination(Path(out))
+        with self._calling(deadline):
+            found = options.encoder(encoder, size, task_for(hub.labels()))
+            run = hub_training.open_run(hub, options, found, expected, restart, tell)
+            with Calls(hub, run, deadline, tell) as calls:
+                model, findings, report = hub_training.train(calls, farms, only, Path(out))
+        problems = [
+            Problem("farm_left_out", f"{name}: {cause}") for name, cause in run.record.left_out.items()
+        ]
+        return Training(Model(model), findings, report, tuple(problems))
+
+    def gap(
+        self,
+        test: str,
+        *,
+        out: Place | None = None,
+        only: Collection[str] = (),
+        alpha: float | None = None,
+        encoder: Place = DEFAULT_ENCODER,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        colluders: int = 0,
+        deadline: float = DEFAULT_DEADLINE,
+        tell: Callable[[str], None] = _silent,
+    ) -> gaps.Gap:
+        """Measure the gap from the other farms to the farm `test`, which must opt in. See docs/gap.md."""
+        options = options_from("oneshot", noise=noise_from(epsilon, delta=delta), colluders=colluders)
+        run = gap.open_run(self._folder, test, only, options, find_encoder(os.fspath(encoder)))
+        gaps.check_flags(alpha, out)
+        with self._calling(deadline), Calls(self._folder, run, deadline, tell) as calls:
+            return gaps.save(gap.measure(calls, alpha), out)
+
+    def status(self) -> HubStatus:
+        hub, online = self._folder, None
+        with suppress(link.HubDown):
+            online = link.online(hub)
+        record = run.record if (run := Run.latest(hub.path)) else None
+        return HubStatus(
+            address=hub.settings.address,
+            serving=online is not None,
+            training=is_held(hub.path / _TRAIN_LOCK),
+            run=record.offer.run if record else None,
+            stage=record.stage if record else None,
+            farms={
+                name: SeatStatus(
+                    standing=_standing(seat),
+                    connected=name in (online or ()),
+                    fingerprint=fingerprint(seat.signing_key) if seat.signing_key else None,
+                    bytes_from=record.bytes_from.get(name, 0) if record else 0,
+                    bytes_to=record.bytes_to.get(name, 0) if record else 0,
+                    left_out=record.left_out.get(name) if record else None,
+                )
+                for name, seat in hub.seats().items()
+            },
+        )
+
+    @contextmanager
+    def _calling(self, deadline: float) -> Iterator[None]:
+        """Have the farms to oneself: each takes part in one run at a time."""
+        if not 1 <= deadline <= 86_400:
+            raise LeafcoopError(f"--deadline {deadline:g}: give from 1 to 86400 seconds.")
+        self._await_serve()
+        path = self._folder.path
+        with (
+            only_one(path / _TRAIN_LOCK, f"`leafcoop hub train` or `hub gap` is already running for {path}."),
+            only_one(
+                path / _CALLS_LOCK, "The hub is still handing out the last model. Try again later.", deadline
+            ),
+        ):
+            yield
+
+    def _await_serve(self) -> None:
+        """`serve` may have been started a moment ago."""
+        for _ in range(_SERVE_SECONDS):
+            with suppress(link.HubDown):
+                link.online(self._folder)
+                return
+            time.sleep(1)
+        raise LeafcoopError(f"The hub is not serving. Start `leafcoop hub serve {self._folder.path}` first.")
+
+    def _deliver_late(self, tell: Callable[[str], None], stop: threading.Event) -> None:
+        """To members that were away when the run ended. One that refuses it is left until it reconnects."""
+        hub, tried = self._folder, set[tuple[str, str]]()
+        while not stop.wait(_DELIVERY_SECONDS):
+            with suppress(LeafcoopError), only_one(hub.path / _CALLS_LOCK, "busy", 0):
+                if (run := Run.latest_trained(hub.path)) is None:
+                    continue
+                back = link.online(hub) & set(hub_training.undelivered(run.record))
+                if (due := {(run.record.offer.run, name) for name in back}) - tried:
+                    with Calls(hub, run, DEFAULT_DEADLINE, tell) as calls:
+                        hub_training.deliver(calls)
+                        calls.stage("finished")
+                    due = {(run.record.offer.run, n) for n, how in calls.faults.items() if how == "refused"}
+                tried = due
+
+
+def _standing(seat: Seat) -> Standing:
+    if seat.revoked:
+        return "revoked"
+    return "enrolled" if seat.signing_key else "invited" if seat.expires > datetime.now(UTC) else "expired"

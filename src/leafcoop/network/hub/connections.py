@@ -1,0 +1,148 @@
+"""The hub's calls on its farms during a run: who is ready, who fell out and why, and the bytes."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Self
+
+from leafcoop.network import link
+from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.run_record import Run
+from leafcoop.network.messages import MAX_HEADER, Answer, Question, pack, unpack
+from leafcoop.privacy.secure_aggregation import Refused
+
+_SLOWEST_LINK = 8000
+"""Bytes a second. A message's deadline grows with its size at this rate."""
+_POLL_SECONDS = 0.5
+_LONGEST_PREPARATION = 24 * 3600
+
+
+class Calls:
+    def __init__(self, hub: HubFolder, run: Run, deadline: float, tell: Callable[[str], None]) -> None:
+        self.hub, self.run, self.deadline, self.tell = hub, run, deadline, tell
+        self.ready: set[str] = set()
+        self.preparing: set[str] = set()
+        self.refusing: set[str] = set()
+        """Farms that refused the run, or whose messages were refused."""
+        self.faults: dict[str, str] = {}
+        """How each farm fell out since this was cleared: a status of `Answer`, or "silent"."""
+        self._stack = ExitStack()
+        self._link: link.Link | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._stack.close()
+
+    def stage(self, text: str) -> None:
+        if text != self.run.record.stage:
+            self.run.note(stage=text)
+
+    def ask(
+        self, questions: Mapping[str, tuple[Question, bytes]], reply_size: int
+    ) -> Iterator[tuple[str, bytes]]:
+        """Yield the bodies of the farms that did as asked."""
+        packed: dict[tuple[Question, int], bytes] = {}  # one copy of what goes to many farms
+        for question, body in questions.values():
+            if (question, id(body)) not in packed:
+                packed[question, id(body)] = pack(question, body)
+        messages = {name: packed[question, id(body)] for name, (question, body) in questions.items()}
+        size = max(map(len, messages.values()), default=0) + reply_size
+        seconds = self.deadline + size / _SLOWEST_LINK
+        received, sent = Counter(self.run.record.bytes_from), Counter(self.run.record.bytes_to)
+        for name, reply in self._exchange(messages, seconds, reply_size + MAX_HEADER):
+            self.preparing.discard(name)
+            if isinstance(reply, link.Silence):
+                self.fall_out(name, "silent", f"It {reply.cause}.")
+                continue
+            received[name] += len(reply)
+            sent[name] += len(messages[name])
+            try:
+                answer, body = unpack(Answer, reply)
+            except Refused as cause:
+                self.fall_out(name, "refused", str(cause))
+                continue
+            if answer.status == "done":
+                yield name, body
+            elif answer.status == "preparing":
+                self.ready.discard(name)
+                self.preparing.add(name)
+            else:
+                self.fall_out(name, answer.status, answer.cause)
+        self.run.note(bytes_from=dict(received), bytes_to=dict(sent))
+
+    def fall_out(self, name: str, how: str, cause: str) -> None:
+        self.faults[name] = how
+        self.ready.discard(name)
+        if self.run.record.left_out.get(name) != cause:
+            self.tell(f"{name} is out: {cause}")
+            self.run.note(left_out={**self.run.record.left_out, name: cause})
+
+    def back_in(self, names: Collection[str]) -> None:
+        self.run.note(left_out={n: why for n, why in self.run.record.left_out.items() if n not in names})
+
+    def offer(self, names: Collection[str]) -> None:
+        """Offer the run, once, to those of `names` that are connected and have not yet answered it."""
+        absent = set(names) - self.ready - self.refusing
+        online = self._online() if absent else set()
+        self.preparing &= online
+        offer = self.run.record.offer
+        question = (Question(kind="offer", offer=offer.digest()), offer.as_bytes())
+        for name in absent & online:
+            self.faults.pop(name, None)
+        for name, _ in (
+            self.ask(dict.fromkeys(sorted(absent & online), question), 0) if absent & online else ()
+        ):
+            self.ready.add(name)
+        self.refusing |= {name for name in absent & online if self.faults.get(name) == "refused"}
+
+    def wait_for(self, names: Collection[str], enough: int, *, preparing_too: bool = False) -> set[str]:
+        """Those that are ready, once `enough` are or the deadline has passed.
+
+        The clock stops while a farm that is needed is embedding. With `preparing_too`, one that is not needed
+        is waited for up to the deadline.
+        """
+        began = since = time.monotonic()
+        while True:
+            self.offer(names)
+            ready, now = self.ready & set(names), time.monotonic()
+            busy = bool(self.preparing & set(names)) and now - began < _LONGEST_PREPARATION
+            since = now if busy and len(ready) < enough else since
+            hopeful = set(names) & self.hub.roster().keys() - self.refusing
+            satisfied = len(ready) >= enough and not (busy and preparing_too)
+            if satisfied or hopeful <= ready or now - since > self.deadline:
+                return ready
+            self.stage(f"waiting for {', '.join(sorted(hopeful - ready))}")
+            self.pause(now - began)
+
+    def pause(self, waited: float) -> None:
+        time.sleep(min(10, _POLL_SECONDS + waited / 20))
+
+    def causes(self) -> str:
+        return "".join(f"\n  {name}: {cause}" for name, cause in sorted(self.run.record.left_out.items()))
+
+    def _online(self) -> set[str]:
+        try:
+            return link.online(self.hub)
+        except link.HubDown:
+            return set()
+
+    def _exchange(
+        self, messages: Mapping[str, bytes], seconds: float, limit: int
+    ) -> Iterator[tuple[str, bytes | link.Silence]]:
+        """While `hub serve` is down, every farm is silent."""
+        unanswered = set(messages)
+        try:
+            self._link = self._link or self._stack.enter_context(link.connect(self.hub))
+            for name, reply in self._link.ask(messages, seconds, limit):
+                unanswered.discard(name)
+                yield name, reply
+        except link.HubDown as error:
+            self._link = None
+            self._stack.close()
+            yield from (
+                (name, link.Silence(f"could not be asked: {str(error).rstrip('.')}"))
+                for name in sorted(unanswered)
+            )

@@ -1,0 +1,214 @@
+"""A hub's folder: its address, certificate, invitations and farms. docs/formats.md has the format."""
+
+import hashlib
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from filelock import FileLock
+
+from leafcoop.atomic import write_atomically
+from leafcoop.data.labels import Labels, name_key, read_labels, read_text
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.run import check_class_count
+from leafcoop.network import certificates
+from leafcoop.network.documents import Document, Frozen, make_private_folder, read
+from leafcoop.network.enrolment import Address, Application, FarmName, Invitation, TurnedAway, host_and_port
+from leafcoop.options import checking_flags
+
+_SETTINGS = "hub.json"
+_OWN_FILES = {"authority.pem", "certificate.pem", "key.pem", "labels.toml", "farms.json"}
+
+
+class HubSettings(Document):
+    address: Address
+    """Where farms dial."""
+    listen: Address
+    certificate: Path
+    key: Path
+    authority: Path | None
+    """These three are relative to the hub's folder, or absolute for a certificate of the hub's own."""
+
+
+class Seat(Frozen):
+    """A farm from its invitation on. It has keys once it has enrolled."""
+
+    token_hash: bytes
+    expires: datetime
+    node_key: str | None = None
+    signing_key: bytes | None = None
+    revoked: bool = False
+
+
+class Seats(Document):
+    farms: dict[FarmName, Seat] = {}
+
+
+@dataclass(frozen=True)
+class HubFolder:
+    path: Path
+    settings: HubSettings
+
+    @classmethod
+    def open(cls, path: Path) -> "HubFolder":
+        cure = "Give the folder that `leafcoop hub init` made."
+        return cls(path.resolve(), read(HubSettings, path / _SETTINGS, cure))
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        address: str,
+        labels: Path,
+        listen: str | None = None,
+        certificate: Path | None = None,
+        key: Path | None = None,
+        authority: Path | None = None,
+    ) -> "HubFolder":
+        with checking_flags():
+            settings = HubSettings(
+                address=address,
+                listen=listen or _listen_for(address),
+                certificate=certificate.absolute() if certificate else Path("certificate.pem"),
+                key=key.absolute() if key else Path("key.pem"),
+                authority=(authority and authority.absolute()) if certificate else Path("authority.pem"),
+            )
+        _checked_labels(labels)
+        host, _ = host_and_port(address)
+        if certificate and key:
+            certificates.check_own(host, certificate, key, authority)
+        elif certificate or key or authority:
+            raise LeafcoopError("To use a certificate of your own, give both --cert and --key.")
+        # `farms.json` is written first, so the rest are an interrupted set-up's only if it is there.
+        make_private_folder(path, _OWN_FILES if (path / "farms.json").exists() else ())
+        if not (path / "farms.json").exists():
+            Seats().write(path / "farms.json")
+        if not certificate:
+            for name, pem in zip(("authority", "certificate", "key"), certificates.issue(host), strict=True):
+                write_atomically(path / f"{name}.pem", pem, secret=True)
+        write_atomically(path / "labels.toml", labels.read_bytes())
+        settings.write(path / _SETTINGS)
+        return cls(path.resolve(), settings)
+
+    def labels(self) -> Labels:
+        return _checked_labels(self.path / "labels.toml")
+
+    def seats(self) -> dict[str, Seat]:
+        """Read afresh each time, so that `invite` and `revoke` take effect while the hub is serving."""
+        return read(Seats, self.path / "farms.json", "Restore it from a backup.").farms
+
+    def roster(self) -> dict[str, bytes]:
+        """The signing key of each farm that is enrolled and not revoked."""
+        return {
+            name: s.signing_key for name, s in sorted(self.seats().items()) if s.signing_key and not s.revoked
+        }
+
+    def invite(self, name: str, out: Path, days: float) -> Invitation:
+        """Inviting a name again replaces its unused invitation."""
+        if not 0 < days <= 365:
+            raise LeafcoopError(f"--days {days:g}: an invitation lasts more than 0 days and at most 365.")
+        if out.exists():
+            cure = "Give --out a new file: only an earlier invitation is replaced, and only that farm's."
+            if name_key(other := read(Invitation, out, cure).farm) != name_key(name):
+                raise LeafcoopError(f"{out} is the invitation of {other}. {cure}")
+        authority = self.settings.authority
+        pem = read_text(self.path / authority, 1_000_000, "Save it as PEM.") if authority else None
+        with checking_flags():
+            invitation = Invitation(
+                address=self.settings.address,
+                authority=pem,
+                farm=name,
+                token=secrets.token_bytes(32),
+                expires=datetime.now(UTC) + timedelta(days=days),
+                labels=self.labels(),
+            )
+        with self._changing() as seats:
+            if known := _named(seats, name):
+                if seats[known].signing_key:
+                    raise LeafcoopError(
+                        f"{known} has already enrolled, and the other farms know that name by its key. "
+                        "Invite it under a new name."
+                    )
+                del seats[known]
+            invitation.write(out)
+            seats[name] = Seat(
+                token_hash=hashlib.sha256(invitation.token).digest(), expires=invitation.expires
+            )
+        return invitation
+
+    def admit(self, application: Application) -> str:
+        """The farm's name. The same keys may apply again, as the first answer may have been lost."""
+        token_hash = hashlib.sha256(application.token).digest()
+        keys = {"node_key": _canonical(application.node_key), "signing_key": application.signing_key}
+        with self._changing() as seats:
+            name = next(
+                (n for n, s in seats.items() if secrets.compare_digest(s.token_hash, token_hash)), None
+            )
+            if name is None:
+                raise TurnedAway("The hub does not know this invitation. Ask its coordinator for a new one.")
+            seat = seats[name]
+            if seat.revoked:
+                raise TurnedAway(f"The hub has revoked {name}.")
+            if seat.model_copy(update=keys) == seat:
+                return name
+            if seat.signing_key:
+                raise TurnedAway(
+                    "This invitation has already been used. Ask the hub's coordinator for a new one."
+                )
+            if seat.expires < datetime.now(UTC):
+                raise TurnedAway("This invitation has expired. Ask the hub's coordinator for a new one.")
+            if any(getattr(other, kind) == key for other in seats.values() for kind, key in keys.items()):
+                raise TurnedAway("Another farm has enrolled with these keys. Join with a new --home.")
+            seats[name] = seat.model_copy(update=keys)
+        return name
+
+    def revoke(self, name: str) -> None:
+        with self._changing() as seats:
+            if (known := _named(seats, name)) is None:
+                raise LeafcoopError(f"This hub has no farm {name}. It has: {', '.join(seats) or 'none'}.")
+            seats[known] = seats[known].model_copy(update={"revoked": True})
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Seat]]:
+        with FileLock(self.path / "farms.lock"):
+            seats = self.seats()
+            yield seats
+            Seats(farms=seats).write(self.path / "farms.json")
+
+
+def _listen_for(address: str) -> str:
+    """A hub that farms reach on loopback is not opened to the network."""
+    host, _, port = address.rpartition(":")
+    if host == "localhost" or host == "[::1]" or host.startswith("127."):
+        return f"{host.replace('localhost', '127.0.0.1')}:{port}"
+    return f"{'[::]' if host.startswith('[') else '0.0.0.0'}:{port}"
+
+
+def _checked_labels(path: Path) -> Labels:
+    labels = read_labels(path)
+    if len(labels.names) < 2:
+        raise LeafcoopError(f"{path} must list every class under [labels], and there must be two or more.")
+    check_class_count(labels)
+    return labels
+
+
+def _named(seats: dict[str, Seat], name: str) -> str | None:
+    return next((known for known in seats if name_key(known) == name_key(name)), None)
+
+
+def _canonical(node_key: str) -> str:
+    try:
+        key = serialization.load_pem_public_key(node_key.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP384R1)):
+        raise TurnedAway("The farm's connection key is not a P-384 public key.")
+    return key.public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    ).decode()

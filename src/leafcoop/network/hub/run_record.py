@@ -1,0 +1,85 @@
+"""The hub's record of its latest run, from which a killed hub resumes. docs/formats.md has the format."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.aggregation import Release
+from leafcoop.federation.checkpoints import Checkpoints
+from leafcoop.network.documents import Document, Frozen, read
+from leafcoop.network.messages import Offer
+
+_CURRENT = "run.json"
+_PREVIOUS = "previous-run.json"
+_CURE = "Start afresh with `leafcoop hub train --restart`."
+
+
+class Pending(Frozen):
+    """The latest release for which farms were asked to upload, and so were charged."""
+
+    release: Release
+    summed: tuple[str, ...] | None = None
+    """Farms have been asked to unmask these farms' sum, so a retry must sum the same."""
+
+
+class Record(Document):
+    offer: Offer
+    stage: str = "waiting for farms"
+    members: tuple[str, ...] = ()
+    """The farms that were ready when the run began."""
+    summed: tuple[str, ...] | None = None
+    """The farms in the latest sum."""
+    in_first_sum: tuple[str, ...] = ()
+    pending: Pending | None = None
+    repeated_cost: float = 0
+    """Of releases that were charged and then replaced."""
+    trained: bool = False
+    delivered: tuple[str, ...] = ()
+    closed: bool = False
+    """`hub train` has ended well, and will start a new run next time."""
+    bytes_from: dict[str, int] = {}
+    bytes_to: dict[str, int] = {}
+    left_out: dict[str, str] = {}
+    """The latest cause for which each farm fell out, until it is back."""
+
+
+@dataclass
+class Run:
+    path: Path
+    record: Record
+
+    @classmethod
+    def latest(cls, folder: Path, name: str = _CURRENT) -> "Run | None":
+        return cls(folder / name, read(Record, folder / name, _CURE)) if (folder / name).exists() else None
+
+    @classmethod
+    def latest_trained(cls, folder: Path) -> "Run | None":
+        """The run whose model the farms should have."""
+        run = cls.latest(folder)
+        return run if run and run.record.trained else cls.latest(folder, _PREVIOUS)
+
+    @classmethod
+    def begin(cls, folder: Path, offer: Offer) -> "Run":
+        with suppress(LeafcoopError):  # a damaged record is what --restart is for
+            if (old := cls.latest(folder)) and old.record.trained:
+                old.path.replace(folder / _PREVIOUS)
+        run = cls(folder / _CURRENT, Record(offer=offer))
+        run.note()
+        return run
+
+    def note(self, **changes: object) -> None:
+        self.record = self.record.model_copy(update=changes)
+        self.record.write(self.path)
+
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path.parent / "checkpoints" / self.record.offer.run)
+
+    def mark_trained(self) -> None:
+        """Only now are earlier runs of no more use."""
+        self.note(trained=True)
+        self.path.with_name(_PREVIOUS).unlink(missing_ok=True)
+        own = self.checkpoints().folder
+        for folder in set(own.parent.iterdir()) - {own}:
+            shutil.rmtree(folder, ignore_errors=True)

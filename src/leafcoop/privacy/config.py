@@ -1,0 +1,82 @@
+"""The privacy settings that a run offers, and the limits that a farm sets on them."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from leafcoop.config import DEFAULT_DELTA
+from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
+
+Unit = Literal["photo", "farm"]
+Schedule = Literal["constant", "decaying"]
+
+MIN_COHORT = 3
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Noise(_Frozen):
+    """Differential privacy for a whole run."""
+
+    epsilon: float = Field(ge=0.01, le=1000)
+    delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.01)
+    unit: Unit = "photo"
+    schedule: Schedule = "constant"
+    clip: float | None = Field(default=None, ge=1e-4, le=1000)
+    """The norm that a farm's update is clipped to, for the unit `farm`. None adapts it privately."""
+
+
+class Terms(_Frozen):
+    masked: bool
+    quorum: int = Field(ge=1)
+    """No sum is made over fewer farms."""
+    colluders: int = Field(default=0, ge=0)
+    """How many farms may be in league with the hub. Their noise is not counted on."""
+    noise: Noise | None = None
+    one_computer: bool = False
+    """All the photos are on the hub's computer, so there is nothing to hide from it."""
+
+    @model_validator(mode="after")
+    def _someone_is_honest(self) -> Self:
+        if self.colluders >= self.quorum:
+            raise ValueError(f"--colluders must be less than the quorum, which is {self.quorum}")
+        return self
+
+    @property
+    def unit(self) -> Unit | None:
+        return self.noise.unit if self.noise else None
+
+    def threshold(self, invited: int) -> int:
+        """The quorum, raised until any two quorums of the invited farms share an honest one."""
+        return max(self.quorum, (invited + self.colluders) // 2 + 1) if self.masked else self.quorum
+
+    def honest(self, invited: int) -> int:
+        """The fewest farms whose noise is sure to be in whatever the hub gets to see."""
+        return self.threshold(invited) - self.colluders if self.masked or self.one_computer else 1
+
+
+class Limits(_Frozen):
+    """What a networked farm agrees to."""
+
+    budget: float | None = Field(default=None, gt=0, le=1000)
+    """Lifetime ε, over all runs. With a budget, a run without noise is refused."""
+    unit: Unit = "photo"
+    delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.01)
+    min_cohort: int = Field(default=MIN_COHORT, ge=1, le=MAX_COHORT)
+    colluders: int = Field(default=0, ge=0, lt=MAX_COHORT)
+    allow_unmasked: bool = False
+    allow_changed_cohort: bool = False
+
+    def check(self, terms: Terms) -> None:
+        if terms.one_computer:
+            raise Refused("These terms are for a run on one computer.")
+        if not terms.masked and not self.allow_unmasked:
+            raise Refused("The run asks for unmasked uploads, and this farm's policy lacks allow_unmasked.")
+        if terms.quorum < self.min_cohort:
+            raise Refused(
+                f"The run allows a sum over {terms.quorum}, and this farm's min_cohort is {self.min_cohort}."
+            )
+        if terms.colluders < self.colluders:
+            raise Refused(f"This farm's policy asks for a run with --colluders {self.colluders} or more.")

@@ -1,0 +1,108 @@
+"""The privacy statement that a model and its report carry."""
+
+import math
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from leafcoop.config import HANDING_OVER
+from leafcoop.privacy.accounting import cost_allowed, epsilon_of
+from leafcoop.privacy.config import Terms
+
+
+class Statement(BaseModel):
+    """Without differential privacy, `unit`, `epsilon`, `delta` and `honest_farms` are None."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    masked: bool
+    farms: int
+    unit: Literal["photo", "farm"] | None = None
+    epsilon: float | None = None
+    delta: float | None = None
+    honest_farms: int | None = None
+    """How many farms' shares of the noise it takes to reach ε."""
+    guarantee: tuple[str, ...]
+    trust: tuple[str, ...]
+    """Who must be trusted, and for what."""
+
+
+def made_personal(shared: Statement, farm: str) -> Statement:
+    return Statement(
+        masked=shared.masked,
+        farms=shared.farms,
+        guarantee=(f"This personal model learnt from {farm}'s photos without noise, and can expose them.",),
+        trust=(f"Whoever holds it must be trusted by {farm}.",),
+    )
+
+
+_UNITS = {
+    "photo": "one photograph, with all its copies at one farm",
+    "farm": "all the photos of one farm",
+}
+
+
+def state_terms(terms: Terms, farms: int, cost: float = 0) -> Statement:
+    """`cost` is what the run really spent, which is more than planned if releases were repeated."""
+    noise = terms.noise
+    if noise and cost > cost_allowed(noise.epsilon, noise.delta) * (1 + 1e-9):
+        noise = noise.model_copy(update={"epsilon": math.ceil(1000 * epsilon_of(cost, noise.delta)) / 1000})
+    if noise is None:
+        guarantee = [
+            "No noise was added, so there is no formal guarantee. The model holds exact sums, which can show "
+            "whether a given photo was used, and give away the features of a class with few photos."
+        ]
+    else:
+        guarantee = [
+            f"The model and its report have ({noise.epsilon:g}, {noise.delta:g})-differential privacy for "
+            f"{_UNITS[noise.unit]}. That covers this run alone; runs on the same photos add up.",
+            "A photograph that k farms hold has only k-fold group privacy.",
+        ]
+    return Statement(
+        masked=terms.masked,
+        farms=farms,
+        unit=noise.unit if noise else None,
+        epsilon=noise.epsilon if noise else None,
+        delta=noise.delta if noise else None,
+        honest_farms=terms.honest(farms) if noise else None,
+        guarantee=tuple(guarantee),
+        trust=tuple(_trust(terms, farms)),
+    )
+
+
+def with_handover(statement: Statement, method: str) -> Statement:
+    told = (f"With {method}, farms handed photos to the hub, which must be trusted with them.",)
+    return (
+        statement.model_copy(update={"trust": told + statement.trust})
+        if method in HANDING_OVER
+        else statement
+    )
+
+
+def without_sums(method: str, farms: int) -> Statement:
+    """For the baselines."""
+    what = "The farms handed over their photos" if method == "pooled" else "Nothing was summed"
+    return Statement(
+        masked=False,
+        farms=farms,
+        guarantee=(f"{what}, and no noise was added. The model can give away features of the photos.",),
+        trust=("This computer held every farm's photos.",),
+    )
+
+
+def _trust(terms: Terms, farms: int) -> list[str]:
+    trust, league = [], f"no more than {terms.colluders} of them were" if terms.colluders else "none was"
+    if terms.one_computer:
+        trust.append("This computer held every farm's photos, so it and its user must be trusted.")
+    elif terms.masked:
+        trust.append(
+            f"The hub saw only sums over at least {terms.quorum} farms, provided that it passed on the "
+            f"farms' true keys and that {league} in league with it."
+        )
+    else:
+        trust.append("The hub saw each farm's own upload, without masks.")
+    if terms.noise and (terms.masked or terms.one_computer) and farms > 1:
+        honest = terms.honest(farms)
+        who = f"all {farms} farms" if honest == farms else f"at least {honest} of the {farms} farms"
+        trust.append(f"The noise is enough only if {who} were honest and did not drop out.")
+    return trust

@@ -1,0 +1,121 @@
+"""Changed copies of photos in another folder, laid out as the originals are."""
+
+import io
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import ExifTags, Image
+
+from leafcoop.atomic import write_atomically
+from leafcoop.data.folders import find_photos
+from leafcoop.data.labels import printable
+from leafcoop.data.lists import file_key
+from leafcoop.data.pictures import SUFFIXES, UnreadablePhoto, opened, orientation_of, read_bytes
+from leafcoop.data.tree import Notes, scan
+from leafcoop.errors import LeafcoopError
+
+_LABEL_SUFFIXES = SUFFIXES | {".csv", ".tsv", ".txt", ".json", ".toml"}
+_LOSSLESS = {".png": "PNG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF", ".bmp": "BMP"}
+_HEIC = (".heic", ".heif", ".hif")
+_TO_STORED = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
+
+class Source(NamedTuple):
+    path: Path
+    name: Path
+    """Its copy's place in the other folder."""
+    stem: Path
+    """For files that go with it: the name without its suffix, unless another photo has that too."""
+
+
+def sources_of(given: Sequence[Path]) -> list[Source]:
+    """The photos in files and folders, each once."""
+    if not given:
+        raise LeafcoopError("Name at least one folder or photo.")
+    sources: dict[Path, Source] = {}
+    names: set[str] = set()
+    stems: set[str] = set()
+    for place, top in zip(given, _tops(given), strict=True):
+        for path in find_photos([place]):
+            if path not in sources:
+                name = top / path.relative_to(place)
+                suffix = name.suffix if name.suffix.lower() in SUFFIXES.difference(_HEIC) else ".jpg"
+                name = _unused(name.with_suffix(""), suffix, names)
+                sources[path] = Source(path, name, _unused(name.with_suffix(""), "", stems))
+    return list(sources.values())
+
+
+def _tops(given: Sequence[Path]) -> list[Path]:
+    """One folder's content goes straight into the other folder. Several keep their names."""
+    if len(given) == 1 and given[0].is_dir():
+        return [Path()]
+    taken: set[str] = set()
+    names = [
+        Path(place.resolve().name or "photos") if place.is_dir() else Path(place.name) for place in given
+    ]
+    return [_unused(name.with_suffix(""), name.suffix, taken) for name in names]
+
+
+def _unused(stem: Path, suffix: str, taken: set[str]) -> Path:
+    """Names that differ only in case are one file on Windows and macOS."""
+    name, number = stem.with_name(stem.name + suffix), 1
+    while file_key(str(name)) in taken:
+        number += 1
+        name = stem.with_name(f"{stem.name}-{number}{suffix}")
+    taken.add(file_key(str(name)))
+    return name
+
+
+def check_destination(out: Path, given: Sequence[Path]) -> None:
+    if inside := next((place for place in given if out.resolve().is_relative_to(place.resolve())), None):
+        raise LeafcoopError(
+            printable(f"--out {out} is within {inside}. Choose a folder apart from the photos.")
+        )
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise LeafcoopError(printable(f"--out {out} is not an empty folder. Choose a new one."))
+
+
+def write_picture(picture: Image.Image, path: Path, like: bytes | None = None) -> None:
+    """In the format that the suffix names, without metadata.
+
+    A copy `like` a JPEG is stored turned as that is, so that a mask drawn on the one fits the other.
+    """
+    content, exif = io.BytesIO(), Image.Exif()
+    if lossless := _LOSSLESS.get(path.suffix.lower()):
+        picture.save(content, lossless, lossless=True, compress_level=1)
+    else:
+        if like:
+            with opened(io.BytesIO(like)) as original:
+                orientation = orientation_of(original) if original.format in ("JPEG", "MPO") else None
+            if orientation in _TO_STORED:
+                picture, exif[ExifTags.Base.Orientation] = (
+                    picture.transpose(_TO_STORED[orientation]),
+                    orientation,
+                )
+        picture.save(content, "JPEG", quality=95, exif=exif)
+    write_atomically(path, content.getvalue())
+
+
+def copy_labels(
+    given: Sequence[Path], sources: Sequence[Source], out: Path, leaving: Collection[str]
+) -> None:
+    """The folders' masks and lists, unchanged, so that the copies are labelled as the photos are."""
+    photos = {source.path for source in sources}
+    for place, top in zip(given, _tops(given), strict=True):
+        for folder in scan(place, Notes(place)).walk() if place.is_dir() else ():
+            for path in {*folder.photos, *folder.others} - photos:
+                if path.suffix.lower() in _LABEL_SUFFIXES and path.name.lower() not in leaving:
+                    try:
+                        content = read_bytes(path)
+                    except UnreadablePhoto:  # it labels nothing beside the originals either
+                        continue
+                    write_atomically(out / top / path.relative_to(place), content)

@@ -1,0 +1,225 @@
+"""A farm's personal model, from the shared model and its own photos. Nothing is sent."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from leafcoop.data.copies import group_copies
+from leafcoop.data.dataset import gather_for_training, training_labels, without_ignored
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import Farm, NoLabels, find_photos, read_farm
+from leafcoop.data.labels import Labels, likely_same, name_key, printable
+from leafcoop.data.lists import split_named
+from leafcoop.data.tree import IMAGE_FOLDERS
+from leafcoop.encoders.embedding import embed
+from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.model.scores import Scores, score, tally
+from leafcoop.model.storage import SavedModel
+from leafcoop.privacy.statement import made_personal
+from leafcoop.sums import Array
+from leafcoop.tasks.classification.domain_shift import adapt_head
+from leafcoop.tasks.classification.head import Head, Verdicts
+from leafcoop.tasks.classification.personal import personal
+
+MOST_SUGGESTIONS = 500
+_MOST_CONSIDERED = 3000
+_NO_CLASS = IMAGE_FOLDERS | {"unlabelled", "unlabeled", "unsorted", "dcim", "camera", "cameraroll"}
+_NOW_USED = ("loose_photo", "unlisted_photo", "outside_splits")
+
+
+@dataclass(frozen=True)
+class SitePhotos:
+    farm: Farm
+    """Those with labels, which may be none."""
+    unlabelled: list[Path]
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """One file of each photograph."""
+
+    paths: list[Path]
+    features: Array
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class Personal:
+    model: SavedModel
+    scores: Scores | None
+    labelled: int
+    unlabelled: int
+    label_next: tuple[str, ...]
+    problems: list[Problem]
+
+
+def check_adaptable(model: SavedModel, suggest: int) -> None:
+    if model.card.task == "masks":
+        raise LeafcoopError(
+            "This model was trained on masks, and adapt takes only models of classes. "
+            "Train again with this farm's photos and masks among the farms."
+        )
+    if model.statistics is None or model.card.settings is None:
+        raise LeafcoopError(
+            f"A model of --method {model.card.method} has no shared sums to adapt. Use a shared model."
+        )
+    if not 0 <= suggest <= MOST_SUGGESTIONS:
+        raise LeafcoopError(f"--suggest {suggest}: give from 0 to {MOST_SUGGESTIONS} photos.")
+
+
+def adapt(model: SavedModel, site: SitePhotos, labels: Labels, suggest: int) -> Personal:
+    """`labels` include the model's own.
+
+    The result keeps the shared sums as they were, so adapting it again starts afresh from the shared model.
+    """
+    card, shared, farm = model.card, model.statistics, without_ignored(site.farm, labels)
+    assert shared and card.settings
+    start = model.head()
+    if card.personal_to is not None:
+        start = card.settings.applied(shared.gaussians().head(card.settings.shrinkage))
+    found = training_labels([farm])[farm.name]
+    labels = labels.covering(found)
+    held = {labels.resolve(name) or name for name in found}
+    new = [name for name in labels.names if name in held and name not in card.classes]
+    classes = (*card.classes, *new)
+    loose = gather_unlabelled(site, card.encoder)
+    if found or (farm.photos and not loose.paths):
+        gathered = gather_for_training([farm], labels, classes, card.encoder, card.seed)
+        own, problems = gathered.everyone, gathered.problems + loose.problems
+    else:
+        own, problems = Examples.none(shared.sums.shape[-1]), [*farm.problems, *loose.problems]
+    if not len(own) and not loose.paths:
+        causes = [problem.message for problem in problems] or ["The labels file ignores all of them."]
+        raise LeafcoopError("\n".join([f"No photo in {farm.name} can be used.", *causes]))
+    problems += likely_same({"the model": card.classes, farm.name: held})
+    if new:
+        problems.append(Problem("new_class", f"Learnt from this farm's photos alone: {', '.join(new)}."))
+    shared = replace(
+        shared,
+        counts=np.pad(shared.counts, [(0, 0), (0, len(new))]),
+        sums=np.pad(shared.sums, [(0, 0), (0, len(new)), (0, 0)]),
+    )
+    adapted = adapt_head(start, shared, card.settings, own, loose.features)
+    if adapted.kept:
+        problems.append(
+            Problem(
+                "unchanged", f"The diagnoses stay the shared model's: {adapted.kept}. Label a few photos."
+            )
+        )
+    widened = SavedModel(card.model_copy(update={"classes": classes, "labels": labels}), (), shared)
+    asked = worth_labelling(loose.features, own.features, suggest)
+    return Personal(
+        model=_with_head(widened, adapted.head, farm.name),
+        scores=score(tally(own, adapted.held_out), classes) if adapted.held_out else None,
+        labelled=own.photograph_count,
+        unlabelled=len(loose.paths),
+        label_next=tuple(printable(loose.paths[row]) for row in asked),
+        problems=problems,
+    )
+
+
+def personal_model(shared: SavedModel, examples: Examples, farm: str) -> tuple[SavedModel, Verdicts]:
+    """With its cross-validated verdicts on `examples`."""
+    assert shared.statistics and shared.card.settings
+    own = personal(examples, shared.statistics, shared.card.settings)
+    return _with_head(shared, own.head, farm), own.held_out
+
+
+def _with_head(shared: SavedModel, head: Head, farm: str) -> SavedModel:
+    card = shared.card
+    card = card.model_copy(update={"personal_to": farm, "privacy": made_personal(card.privacy, farm)})
+    return SavedModel(card, (head,), shared.statistics)
+
+
+def read_site(folder: Path | None, unlabelled: Sequence[Path], known: Labels) -> SitePhotos:
+    """Every photo in `folder` that has no label counts with those under `unlabelled`."""
+    named = folder or next(iter(unlabelled), None)
+    if named is None:
+        raise LeafcoopError("Name a folder of the farm's photos, with or without labels.")
+    farm, loose = Farm(printable(Path(os.path.abspath(named)).name), ()), []  # noqa: PTH100
+    further = find_photos(unlabelled)
+    if folder is not None:
+        with suppress(NoLabels):
+            farm = read_farm(folder)
+        if farm.has_masks:
+            raise LeafcoopError(printable(f"{folder} holds masks. Give a folder of classes, or of photos."))
+        if folder.is_dir():
+            loose = [path for path in find_photos([folder]) if not _is_test(path.relative_to(folder))]
+        # `--unlabelled north/new` is the way to say that `new` is no class.
+        inside = tuple(path.resolve() for path in unlabelled if folder.resolve() in path.resolve().parents)
+        farm = _with_classes_only(farm, known, inside)
+    seen = {os.path.realpath(photo.path) for photo in farm.photos}
+    rest = {os.path.realpath(path): path for path in (*loose, *further)}
+    return SitePhotos(farm, [path for real, path in rest.items() if real not in seen])
+
+
+def _is_test(below: Path) -> bool:
+    return "test" in map(split_named, below.parent.parts)
+
+
+def _with_classes_only(farm: Farm, known: Labels, no_classes: Sequence[Path]) -> Farm:
+    """A camera's `DCIM/`, a day's `2025-03-01/` and an archive's `north/north/` name no disease."""
+    names = {photo.label for photo in farm.photos}
+    places = {
+        name
+        for name in names
+        if known.resolve(name) is None
+        and not known.ignores(name)
+        and (name_key(name) in (*_NO_CLASS, name_key(farm.name)) or _is_date(name))
+    }
+    problems = [problem for problem in farm.problems if problem.kind not in _NOW_USED]
+    if places:
+        problems.append(
+            Problem(
+                "not_a_class",
+                f"Read as unlabelled photos: {', '.join(sorted(places))}. If that is a class, list it in a "
+                "file given by --labels.",
+            )
+        )
+    photos = [photo for photo in farm.photos if photo.label not in places]
+    if no_classes:
+        photos = [p for p in photos if not any(map(p.path.resolve().is_relative_to, no_classes))]
+    return replace(farm, photos=tuple(photos), problems=tuple(problems))
+
+
+def _is_date(name: str) -> bool:
+    return sum(map(str.isdigit, name)) >= 4 and not any(map(str.isalpha, name))
+
+
+def gather_unlabelled(site: SitePhotos, encoder: Encoder) -> Unlabelled:
+    """Without copies of photographs that have a label: a copy left behind is not asked for again."""
+    own = embed(site.unlabelled, encoder)
+    others = embed([photo.path for photo in site.farm.photos] if own.readable else [], encoder)
+    # By content, so that neither the files' names nor their order changes the model.
+    order = sorted(range(len(own.digests)), key=own.digests.__getitem__)
+    groups = group_copies([*others.fingerprints, *(own.fingerprints[row] for row in order)])
+    _, first = np.unique(groups, return_index=True)
+    rows = [order[at - len(others.readable)] for at in np.sort(first) if at >= len(others.readable)]
+    return Unlabelled([site.unlabelled[own.readable[row]] for row in rows], own.features[rows], own.problems)
+
+
+def worth_labelling(loose: Array, labelled: Array, count: int) -> list[int]:
+    """Rows of `loose`, best first. Each stands for the most photos that no labelled one yet resembles.
+
+    At a new site the model's own doubt is a poor guide, since it is wrong where it is sure too.
+    """
+    if not len(loose):
+        return []
+    rows = np.arange(0, len(loose), -(-len(loose) // _MOST_CONSIDERED))
+    both = np.concatenate([loose[rows], labelled])
+    both = both - both.mean(axis=0)
+    both /= np.maximum(np.linalg.norm(both, axis=1, keepdims=True), 1e-9)
+    likeness = both @ both[: len(rows)].T
+    covered = likeness[len(rows) :].max(axis=0, initial=0)
+    chosen: list[int] = []
+    for _ in range(min(count, len(rows))):
+        gains = np.maximum(likeness[: len(rows)] - covered, 0).sum(axis=1)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        covered = np.maximum(covered, likeness[chosen[-1]])
+    return [int(row) for row in rows[chosen]]

@@ -1,0 +1,114 @@
+"""One round of sums gives the head in closed form. Two small rounds then choose its settings and score it.
+
+Noise would drown the second moments, so a bounded run takes a few gradient steps instead.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.federation.round import (
+    HEAD,
+    SETTINGS,
+    STATISTICS,
+    TALLY,
+    Plan,
+    Round,
+    settings_array,
+    settings_in,
+)
+from leafcoop.model.scores import tally, tally_shapes
+from leafcoop.sums import Arrays, Shapes, named, under
+from leafcoop.tasks.classification import private_head
+from leafcoop.tasks.classification.calibration import (
+    SHRINKAGES,
+    UNCALIBRATED,
+    choose_settings,
+    evidence_shapes,
+    gather_evidence,
+    judge_held_out,
+)
+from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.lda import Statistics
+
+_FOLD_HEADS = ("weights", "bias", "centres")
+_BOUNDED_STEPS = 16
+
+
+def rounds(plan: Plan) -> list[Round]:
+    if plan.bounded:
+        steps = private_head.gradient_steps(plan, plan.rounds or _BOUNDED_STEPS, private_head.LEARNING_SHARE)
+        return [*private_head.centring(plan), *steps, private_head.calibration(plan)]
+    return [*solving(plan), scoring(plan)]
+
+
+def solving(plan: Plan) -> list[Round]:
+    shapes, candidates = Statistics.shapes(plan.classes, plan.features), len(SHRINKAGES)
+    return [
+        Round("statistics", {}, partial(_sum_up, plan), shapes, _solve),
+        Round("validation", fold_shapes(plan, candidates), validate, evidence_shapes(candidates), _choose),
+    ]
+
+
+def scoring(plan: Plan) -> Round:
+    reads = {**fold_shapes(plan), SETTINGS: (3,)}
+    return Round("scores", reads, partial(_score, plan), tally_shapes(plan.classes), _keep)
+
+
+def fold_shapes(plan: Plan, *candidates: int) -> Shapes:
+    return {
+        "weights": (FOLDS, *candidates, plan.classes, plan.features),
+        "bias": (FOLDS, *candidates, plan.classes),
+        "centres": (FOLDS, plan.classes, plan.features),
+    }
+
+
+def fold_heads(state: Arrays) -> list[Head]:
+    """After the settings are chosen: for each fold, the head that was trained without it."""
+    parts = zip(*(state[name] for name in _FOLD_HEADS), strict=True)
+    return [settings_in(state).applied(Head(*arrays)) for arrays in parts]
+
+
+def _sum_up(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
+    return Statistics.of(examples, plan.classes).arrays()
+
+
+def _solve(state: Arrays, total: Arrays) -> Arrays:
+    statistics = Statistics.from_arrays(total)
+    folds = (statistics.gaussians(without=fold) for fold in range(FOLDS))
+    heads = [[gaussians.head(shrinkage) for shrinkage in SHRINKAGES] for gaussians in folds]
+    return {
+        **named(STATISTICS, total),
+        "weights": np.array([[head.weights for head in candidates] for candidates in heads]),
+        "bias": np.array([[head.bias for head in candidates] for candidates in heads]),
+        "centres": np.array([candidates[0].centres for candidates in heads]),
+    }
+
+
+def validate(examples: Examples, received: Arrays) -> Arrays:
+    heads = [
+        [Head(*candidate, centres) for candidate in zip(weights, bias, strict=True)]
+        for weights, bias, centres in zip(*(received[name] for name in _FOLD_HEADS), strict=True)
+    ]
+    return gather_evidence(examples, heads)
+
+
+def _choose(state: Arrays, total: Arrays) -> Arrays:
+    settings = choose_settings(total, SHRINKAGES) or UNCALIBRATED
+    chosen = SHRINKAGES.index(settings.shrinkage)
+    head = Statistics.from_arrays(under(STATISTICS, state)).gaussians().head(settings.shrinkage)
+    return {
+        **named(HEAD, settings.applied(head).arrays()),
+        SETTINGS: settings_array(settings),
+        "weights": state["weights"][:, chosen],
+        "bias": state["bias"][:, chosen],
+    }
+
+
+def _score(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
+    return tally(examples, judge_held_out(examples, fold_heads(received), plan.classes))
+
+
+def _keep(state: Arrays, total: Arrays) -> Arrays:
+    return named(TALLY, total)

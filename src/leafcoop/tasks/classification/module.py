@@ -1,0 +1,100 @@
+"""A saved classifier as one PyTorch module, in full precision: what is exported, and what draws heat maps."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from leafcoop.encoders.devices import Device
+from leafcoop.encoders.pytorch import Network
+from leafcoop.encoders.spec import Encoder
+from leafcoop.sums import Array
+from leafcoop.tasks.classification.head import LEAST_CONFIDENCE, LEAST_LEAD, Head
+
+EXACT = Device("cpu", None)
+_TINY = 1e-12
+_FINE_GRID = 12
+"""With this many patches a side, single ones are noisy, and there is room to smooth them."""
+
+
+class Judge(nn.Module):
+    """`Head.judge`, over the classes that the head knows."""
+
+    weights: Tensor
+    bias: Tensor
+    centres: Tensor
+    hidden_weights: Tensor
+    hidden_bias: Tensor
+    hidden_output: Tensor
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        known, self._hidden = head.known, head.hidden is not None
+        self._reach = max(head.reach, _TINY)
+
+        def tempered(rows: Array) -> Array:
+            """What all classes share changes no probability, and would cost float32 its digits."""
+            return np.asarray((rows[known] - rows[known].mean(axis=0)) / head.temperature)
+
+        arrays = {
+            "weights": tempered(head.weights),
+            "bias": tempered(head.bias),
+            "centres": head.centres[known],
+        }
+        if hidden := head.hidden:
+            arrays |= {"hidden_weights": hidden.weights, "hidden_bias": hidden.bias}
+            arrays |= {"hidden_output": tempered(hidden.output)}
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For one photo: probabilities, strangeness, unsure, and each logit's slope (class, feature)."""
+        logits, slopes = functional.linear(features, self.weights, self.bias), self.weights
+        if self._hidden:
+            units = functional.linear(features, self.hidden_weights, self.hidden_bias).relu()
+            logits = logits + functional.linear(units, self.hidden_output)
+            slopes = slopes + (self.hidden_output * (units > 0)) @ self.hidden_weights
+        shares = logits.softmax(dim=1)
+        strangeness = (features - self.centres).square().sum(dim=1)[None].amin(dim=1) / self._reach
+        best, second = functional.pad(shares, (0, 1)).topk(2, dim=1).values.unbind(dim=1)
+        unsure = (strangeness > 1) | (best < LEAST_CONFIDENCE) | (best - second < LEAST_LEAD)
+        return shares, strangeness, unsure, slopes
+
+
+class Classifier(nn.Module):
+    def __init__(self, encoder: Encoder, head: Head) -> None:
+        super().__init__()
+        self.network, self.head = Network(encoder, EXACT), Judge(head)
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The outputs that `field.contract` describes."""
+        features, patches = self.network.read(pixels.float())
+        shares, strangeness, unsure, slopes = self.head(features)
+        return shares, strangeness, unsure, _evidence(slopes, self._local(patches, features.shape[1]))
+
+    def _local(self, patches: Tensor, width: int) -> Tensor:
+        """The patches, in the terms of the features or of each of their parts."""
+        body, (_, channels, rows, columns) = self.network.body, patches.shape
+        if width == channels or width != getattr(body, "head_hidden_size", None):
+            return patches
+        # Some of timm's networks have layers after the pooling. Each patch goes through as a whole picture.
+        pictures = patches[0].flatten(1).T[:, :, None, None].expand(-1, -1, rows, columns)
+        local: Tensor = body.forward_head(pictures, pre_logits=True)
+        return local.T.reshape(1, width, rows, columns)
+
+    def run(self, pixels: Array) -> tuple[Array, float, Array]:
+        """For one picture: probabilities, strangeness and evidence."""
+        with torch.inference_mode():
+            shares, strangeness, _, evidence = self(torch.tensor(pixels)[None])
+        return shares[0].numpy(), float(strangeness), evidence[0].numpy()
+
+
+def _evidence(slopes: Tensor, patches: Tensor) -> Tensor:
+    """A class activation map: what each patch adds to a class's logit, above the photo's mean patch."""
+    folded = slopes.unflatten(1, (-1, patches.shape[1])).sum(dim=1)
+    scores = (folded @ functional.normalize(patches[0].flatten(1), dim=0)).reshape(1, -1, *patches.shape[2:])
+    if patches.shape[2] >= _FINE_GRID:
+        scores = functional.avg_pool2d(scores, 3, 1, 1, count_include_pad=False)
+    above: Tensor = (scores - scores.mean(dim=(2, 3), keepdim=True)).relu()
+    return above / (above.amax(dim=(2, 3), keepdim=True) + _TINY)

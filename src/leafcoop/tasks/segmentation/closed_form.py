@@ -1,0 +1,297 @@
+"""`oneshot` for pixels: the coarse and the fine head by ridge regression, each from one round of sums.
+
+A third round sets how readily rare classes are called. Under noise there are no folds and no third round,
+and each photo's whole contribution to a sum, over all its pixels, is scaled to length 1. Gradient steps,
+bounded in the same way, may then follow.
+"""
+
+import math
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.data.masks import IGNORED
+from leafcoop.encoders.pytorch import load_backbone
+from leafcoop.encoders.spec import Encoder
+from leafcoop.federation.round import Plan, Round, sharing
+from leafcoop.progress import track
+from leafcoop.shade.removal import Light
+from leafcoop.sums import Array, Arrays, Shapes
+from leafcoop.tasks.classification.lda import pack, unpack
+from leafcoop.tasks.segmentation.module import patches_of
+from leafcoop.tasks.segmentation.pixel_head import UNITS, head_shapes, lifted, pixel_inputs
+from leafcoop.tasks.segmentation.tiling import side_for
+
+WHOLE = -1
+"""Among the hub's heads, the one from all folds. Each of the others leaves its own fold out."""
+
+_PLACES = 2048
+_BOUNDED_UNITS = 48
+"""Noise grows with the side of the moments, so a private head reads fewer random features."""
+_COARSE_RIDGE, _FINE_RIDGE, _NOISE_RIDGE = 1e-2, 3e-4, 0.5
+_CONSTANT = 0.3
+_LEANS = np.linspace(-0.1, 0.4, 21)
+_GAINS = 2.0 ** np.arange(1, 6, 0.5)
+_PLAIN_GAIN = 8.0
+_NEVER = -1e4
+_PATH_LENGTH = 0.5
+
+
+class _Seen(NamedTuple):
+    pixels: Tensor
+    patches: Tensor
+    mask: Array
+    fold: int
+    weight: float
+
+
+def shapes_of(plan: Plan) -> Shapes:
+    """Of one head."""
+    return head_shapes(plan.classes, plan.features, _BOUNDED_UNITS if plan.bounded else UNITS)
+
+
+def state_shapes(plan: Plan) -> Shapes:
+    """Of all the hub's heads."""
+    shapes, heads = shapes_of(plan), 1 if plan.bounded else FOLDS + 1
+    return {**shapes, **{name: (heads, *shapes[name]) for name in ("coarse", "fine")}}
+
+
+def head_in(state: Arrays, fold: int) -> dict[str, Array]:
+    return {"coarse": state["coarse"][fold], "projection": state["projection"], "fine": state["fine"][fold]}
+
+
+def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
+    reads = state_shapes(plan)
+
+    def regression(name: str, head: str, given: tuple[str, ...], rows: _Rows, share: float) -> Round:
+        folds, width = 1 if plan.bounded else FOLDS, reads[head][-1]
+        shapes = {"moments": (folds, width * (width + 1) // 2), "cross": (folds, width, plan.classes)}
+        step = partial(_sum_up, plan, encoder, rows, shapes)
+        solve = partial(_solve_coarse if head == "coarse" else _solve_fine, plan)
+        kind = "sums" if plan.bounded else "exact"
+        return Round(name, {each: reads[each] for each in given}, step, shapes, solve, kind, share)  # type: ignore[arg-type]
+
+    rounds = [
+        regression("patches", "coarse", (), _patch_rows, 0.25),
+        regression("pixels", "fine", ("coarse", "projection"), _pixel_rows, 0.75),
+    ]
+    if plan.bounded and plan.rounds:
+        step = Round(
+            "",
+            reads,
+            partial(_gradient, encoder),
+            {"gradient": reads["fine"][1:]},
+            partial(_descend, plan),
+            "gradient",
+        )
+        steps = [replace(step, name=f"step {number}") for number in range(1, plan.rounds + 1)]
+        return [*sharing(rounds, 0.6), *sharing(steps, 0.4)]
+    if plan.bounded:
+        return rounds
+    overlaps = (len(_LEANS), plan.classes)
+    shapes = {"both": overlaps, "either": overlaps, "brier": (len(_LEANS), len(_GAINS))}
+    return [
+        *rounds,
+        Round("validation", {**reads, "rarity": (plan.classes,)}, partial(_try, encoder), shapes, _choose),
+    ]
+
+
+_Rows = Callable[[_Seen, Arrays, int], tuple[Tensor, Tensor]]
+"""One photo's features and targets, a row for each patch or sampled pixel."""
+
+
+def _each(examples: Examples, encoder: Encoder | None, doing: str) -> Iterator[_Seen]:
+    assert encoder
+    rows = zip(examples.paths, examples.folds, examples.weights, strict=True)
+    for path, fold, weight in track(rows, doing, len(examples)):
+        yield _Seen(*view(examples, path, encoder), fold, weight)
+
+
+def _patch_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Tensor, Tensor]:
+    """Each patch is to give the shares of the classes in it."""
+    planes = torch.from_numpy(seen.mask) == torch.arange(classes)[:, None, None]
+    shares = torch.nn.functional.adaptive_avg_pool2d(planes.float(), seen.patches.shape[-1]).flatten(1).T
+    labelled = shares.sum(dim=1) > 0.5
+    return seen.patches[0].flatten(1).T[labelled], torch.nn.functional.normalize(shares[labelled], p=1)
+
+
+def _sampled(seen: _Seen, received: Arrays) -> tuple[Tensor, Array, Array]:
+    """The fine head's features, the labels and the shares of the mask. The photo alone decides the places."""
+    places, shares = sample(seen.mask, _PLACES, np.random.default_rng(zlib.crc32(seen.mask.tobytes())))
+    places, shares = places[shares > 0], shares[shares > 0]
+    # Scores by a head that never saw the photo are as unsure as a new photo's will be.
+    coarse = _tensor(received["coarse"][seen.fold % len(received["coarse"])])
+    inputs = pixel_inputs(seen.pixels, seen.patches, coarse, torch.from_numpy(places)[None])[0]
+    return lifted(inputs, _tensor(received["projection"])), seen.mask.ravel()[places], shares
+
+
+def _pixel_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Tensor, Tensor]:
+    features, labels, _ = _sampled(seen, received)
+    return features * _shrinking(features.shape[1]), torch.eye(classes)[labels.astype(np.int64)]
+
+
+def _shrinking(width: int) -> float:
+    """Brings a pixel's features to about the length of its target, so that noise weighs alike on both."""
+    return 1.5 / math.sqrt(width)
+
+
+def _sum_up(
+    plan: Plan, encoder: Encoder | None, rows: _Rows, shapes: Shapes, examples: Examples, received: Arrays
+) -> Arrays:
+    total = {name: np.zeros(shape) for name, shape in shapes.items()}
+    for seen in _each(examples, encoder, "Summing photos"):
+        features, targets = rows(seen, received, plan.classes)
+        features = torch.nn.functional.pad(features, (0, 1), value=_CONSTANT)
+        own = {"moments": pack((features.T @ features).numpy()), "cross": (features.T @ targets).numpy()}
+        divisor = float(max(len(features), 1))
+        if plan.bounded:
+            own, divisor = _of_length_one(own), 1
+        for name, part in own.items():
+            total[name][seen.fold % len(total[name])] += part.astype(float) * (seen.weight / divisor)
+    return total
+
+
+def _of_length_one(arrays: Arrays) -> dict[str, Array]:
+    finite = {name: np.nan_to_num(part, posinf=0, neginf=0).astype(float) for name, part in arrays.items()}
+    length = max(math.sqrt(sum(np.square(part).sum() for part in finite.values())), 1e-9)
+    return {name: part / length for name, part in finite.items()}
+
+
+def _gradient(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:
+    fine = _tensor(received["fine"][WHOLE])
+    total = np.zeros(fine.shape)
+    for seen in _each(examples, encoder, "Summing photos"):
+        features, labels, shares = _sampled(seen, received)
+        features = torch.nn.functional.pad(features, (0, 1), value=1)
+        residuals = torch.eye(len(fine))[labels.astype(np.int64)] - (features @ fine.T).softmax(dim=1)
+        total += seen.weight * _of_length_one({"": ((residuals.T * _tensor(shares)) @ features).numpy()})[""]
+    return {"gradient": total}
+
+
+def _descend(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
+    rate = _PATH_LENGTH / math.sqrt(plan.rounds or 1) / max(float(np.linalg.norm(total["gradient"])), 1e-9)
+    return {"fine": (state["fine"] + rate * total["gradient"]).astype(np.float32)}
+
+
+def _regress(total: Arrays, ridge: float) -> Array:
+    """A head without each fold, if there are folds, then one from all: head, class, feature and bias."""
+    folds, width, _ = total["cross"].shape
+    heads = []
+    for kept in [*(1 - np.eye(folds) if folds > 1 else ()), np.ones(folds)]:
+        values, vectors = np.linalg.eigh(unpack(kept @ total["moments"], width))
+        # True moments have no negative eigenvalue, so the lowest one measures the noise.
+        floor = max(-values[0], 0)
+        damping = np.maximum(values, 0) + ridge * max(values.mean(), 1e-9) + _NOISE_RIDGE * floor
+        heads.append(((vectors / damping) @ vectors.T @ np.tensordot(kept, total["cross"], 1)).T)
+    result = np.array(heads)
+    result[..., -1] *= _CONSTANT
+    return result
+
+
+def _solve_coarse(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
+    units, width = shapes_of(plan)["projection"]
+    projection = np.random.default_rng(0).normal(size=(units, width)) / math.sqrt(width - 1)
+    projection[:, -1] *= math.sqrt(width - 1) / 2
+    return {
+        "coarse": _regress(total, _COARSE_RIDGE).astype(np.float32),
+        "projection": projection.astype(np.float32),
+        "areas": total["cross"][:, -1].sum(axis=0),
+    }
+
+
+def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
+    fine = _regress(total, _FINE_RIDGE)
+    fine[..., :-1] *= _shrinking(fine.shape[-1] - 1)
+    if plan.bounded:
+        return {"fine": (_PLAIN_GAIN * fine).astype(np.float32)}
+    drawn = total["cross"][:, -1].sum(axis=0)
+    fine[:, drawn < 1e-7, -1] = _NEVER
+    # How much more often each class was drawn than it occurs.
+    rarity = np.log((drawn + 1e-6) / (state["areas"] + 1e-6)).clip(-3, 3)
+    return {"fine": fine.astype(np.float32), "rarity": rarity}
+
+
+def _try(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:
+    """Overlaps of held-out photos for each lean against the rare classes, and Brier scores for each gain."""
+    classes = len(received["rarity"])
+    total = {name: np.zeros((len(_LEANS), classes)) for name in ("both", "either")}
+    total["brier"] = np.zeros((len(_LEANS), len(_GAINS)))
+    for seen in _each(examples, encoder, "Validating"):
+        features, labels, shares = _sampled(seen, received)
+        fine = _tensor(received["fine"][seen.fold])
+        scores = (fine[:, :-1] @ features.T + fine[:, -1:]).numpy()
+        leant = scores - (_LEANS[:, None] * received["rarity"]).astype(np.float32)[..., None]
+        called, true = (
+            each == np.arange(classes)[:, None] for each in (leant.argmax(axis=1)[:, None], labels)
+        )
+        total["both"] += (called & true) @ shares * seen.weight
+        total["either"] += (called | true) @ shares * seen.weight
+        for at, gain in enumerate(_GAINS.tolist()):
+            errors = softmax(gain * leant[..., ::16], axis=1) - true[:, ::16]
+            total["brier"][:, at] += np.square(errors).sum(axis=1) @ shares[::16] * seen.weight
+    return total
+
+
+def _choose(state: Arrays, total: Arrays) -> Arrays:
+    overlap = (total["both"] / np.maximum(total["either"], 1e-6)).sum(axis=1)
+    # Among near ties take the least lean, so that rounding in the sums does not decide.
+    lean = np.argmin(np.abs(_LEANS) + (overlap < overlap.max() - 1e-4))
+    fine = state["fine"].copy()
+    fine[..., -1] -= _LEANS[lean] * state["rarity"]
+    return {"fine": (fine * _GAINS[np.argmin(total["brier"][lean])]).astype(np.float32)}
+
+
+def _tensor(array: Array) -> Tensor:
+    return torch.tensor(array, dtype=torch.float32)
+
+
+def view(examples: Examples, path: Path, encoder: Encoder) -> tuple[Tensor, Tensor, Array]:
+    """Its pixels and patches, each as a batch of one, and its mask."""
+    assert examples.outlines
+    size, store = encoder.preprocessing.size, examples.pixels
+    pixels = torch.from_numpy(store.of([path], side_for(size)))
+
+    @torch.no_grad()
+    def light() -> Array:
+        return np.asarray(Light(divide=True, normalise=False)(pixels)[0].round().byte().numpy())
+
+    @torch.no_grad()
+    def encode() -> Array:
+        return patches_of(load_backbone(encoder.plain()).network, pixels, size).half().cpu().numpy()
+
+    if encoder.unshade:
+        pixels = torch.from_numpy(store.kept((path, size, encoder.unshade), light))
+    patches = torch.from_numpy(store.kept((path, encoder.identity), encode)).float()
+    return pixels, patches, examples.outlines.of([path], side_for(size))[0]
+
+
+def sample(mask: Array, count: int, random: np.random.Generator) -> tuple[Array, Array]:
+    """Places in the flattened mask, and the share of the mask that each stands for.
+
+    A class is drawn by the root of its area, so that a small lesion is not lost among the leaf.
+    """
+    flat = mask.ravel()
+    areas = np.bincount(flat, minlength=IGNORED + 1)[:IGNORED]
+    if not areas.any():  # squashing lost the few labelled pixels
+        return np.zeros(count, np.int64), np.zeros(count)
+    drawn = random.multinomial(count, np.sqrt(areas) / np.sqrt(areas).sum())
+    present = np.flatnonzero(drawn)
+    places = np.concatenate([random.choice(np.flatnonzero(flat == at), drawn[at]) for at in present])
+    return places, np.repeat(areas[present] / drawn[present] / areas.sum(), drawn[present])
+
+
+def count_patch_features(encoder: Encoder) -> int:
+    size = encoder.preprocessing.size
+    with torch.no_grad():
+        return patches_of(load_backbone(encoder.plain()).network, torch.zeros(1, size, size, 3), size).shape[
+            1
+        ]

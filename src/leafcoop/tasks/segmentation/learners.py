@@ -1,0 +1,94 @@
+"""A class for each pixel: a small network on top of the `oneshot` head, or DeepLabV3+."""
+
+import numpy as np
+import torch
+
+from leafcoop.data.examples import Examples
+from leafcoop.data.masks import IGNORED
+from leafcoop.federation.round import Plan
+from leafcoop.sums import Array, Arrays, Shapes, named, under
+from leafcoop.tasks.segmentation import closed_form
+from leafcoop.tasks.segmentation.closed_form import sample, view
+from leafcoop.tasks.segmentation.module import DeepLab
+from leafcoop.tasks.segmentation.pixel_head import PixelHead, Refiner
+from leafcoop.tasks.segmentation.tiling import side_for
+from leafcoop.training.batches import Batch, Pictures
+from leafcoop.training.learner import Learner, Output
+
+_PLACES = 1024
+
+
+class PixelLearner(Learner):
+    @staticmethod
+    def fixed_shapes(plan: Plan) -> Shapes:
+        return named("base", closed_form.shapes_of(plan))
+
+    def _build(self) -> None:
+        self.head = PixelHead(Refiner(self.plan.classes, self.plan.features, self.plan.hidden_units))
+
+    def _fix(self, arrays: Arrays) -> None:
+        self.head.fix(under("base", arrays), self.device.name)
+
+    def batch(
+        self, examples: Examples, rows: Array, weights: Array, random: np.random.Generator, training: bool
+    ) -> Batch:
+        pixels, patches, masks = zip(
+            *(view(examples, path, self.encoder) for path in examples.paths[rows]), strict=True
+        )
+        places, shares = map(np.array, zip(*(sample(mask, _PLACES, random) for mask in masks), strict=True))
+        targets = np.take_along_axis(np.reshape(masks, (len(rows), -1)), places, axis=1) * (shares > 0)
+        return Batch(
+            torch.cat(pixels),
+            torch.from_numpy(targets).long(),
+            torch.from_numpy(shares * weights[:, None]).float(),
+            patches=torch.cat(patches),
+            places=torch.from_numpy(places),
+        )
+
+    def forward(self, batch: Batch) -> Output:
+        assert batch.patches is not None and batch.places is not None
+        return Output(*self.head.at(batch.inputs, batch.patches, batch.places))
+
+
+class TileLearner(Learner):
+    """Each photo gives a tile of half its side, around a pixel of a class that is drawn evenly."""
+
+    @staticmethod
+    def fixed_shapes(plan: Plan) -> Shapes:
+        return {}
+
+    def _build(self) -> None:
+        self.network = DeepLab(self.encoder, self.plan.classes, self.device)
+
+    def _fix(self, arrays: Arrays) -> None:
+        """All of it is trained, or comes with the encoder."""
+
+    def batch(
+        self, examples: Examples, rows: Array, weights: Array, random: np.random.Generator, training: bool
+    ) -> Batch:
+        side = side_for(self.encoder.preprocessing.size)
+        size = 16 * -(-side // 32)
+        pictures = Pictures.of(examples, rows, side, self.minds_shade)
+        assert pictures.masks is not None
+        corners = np.array([corner_of_tile(mask, size, random) for mask in pictures.masks.numpy()])
+        pictures = pictures.cut(corners, size).prepared(self.plan.recipe, random, training)
+        assert pictures.masks is not None
+        labelled = pictures.masks != IGNORED
+        shares = torch.from_numpy(weights) / labelled.sum(dim=(1, 2)).clamp(min=1)
+        targets = pictures.masks.long() * labelled
+        return Batch(pictures.pixels, targets, labelled * shares[:, None, None], pictures.known).to(
+            self.device.name
+        )
+
+    def forward(self, batch: Batch) -> Output:
+        pixels, shade = self._lit(batch)
+        logits, decoded, patches = self.network(pixels)
+        return Output(logits, decoded, patches, shade)
+
+
+def corner_of_tile(mask: Array, size: int, random: np.random.Generator) -> Array:
+    """The top and left of a tile that holds a random pixel of a random one of the mask's classes."""
+    present = np.flatnonzero(np.bincount(mask.ravel())[:IGNORED])
+    chosen = np.flatnonzero(mask == (random.choice(present) if len(present) else IGNORED))
+    pixel = np.array(divmod(random.choice(chosen), len(mask)))
+    return np.asarray((pixel - random.integers(size, size=2)).clip(0, len(mask) - size))

@@ -1,0 +1,121 @@
+"""The segmenters as PyTorch modules: the pixel head on a frozen encoder, and DeepLabV3+."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
+from leafcoop.encoders.pytorch import Network, load_backbone, load_some
+from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
+from leafcoop.errors import LeafcoopError
+from leafcoop.shade.removal import NORMALISER, Light
+from leafcoop.sums import Array, Arrays, under
+from leafcoop.tasks.segmentation.pixel_head import PixelHead
+from leafcoop.tasks.segmentation.tiling import SUMMARY, Painter, side_for
+
+
+class Segmenter(nn.Module):
+    centre: Tensor
+    reach: Tensor
+
+    def __init__(self, encoder: Encoder, classes: int, arrays: Arrays, device: Device | None = None) -> None:
+        """Without `device`, the best one at hand."""
+        super().__init__()
+        self._size, self._device = encoder.preprocessing.size, device or choose_device()
+        self.light = Light.trained(encoder.unshade is not None, under(NORMALISER, arrays))
+        self.deeplab = self.network = self.head = None
+        if trained := under("deeplab", arrays):
+            self.deeplab = DeepLab(encoder, classes, self._device)
+            load_some(self.deeplab, trained)
+        else:
+            self.network = (
+                Network(encoder.plain(), device) if device else load_backbone(encoder.plain()).network
+            )
+            self.head = PixelHead.from_arrays(arrays)
+        for name in ("centre", "reach"):
+            self.register_buffer(name, torch.tensor(arrays[name], dtype=torch.float32))
+        self.eval().to(self._device.name)
+        keep_freed_memory()
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (photo, class, row, column), and each photo's strangeness: above 1, it is unfamiliar."""
+        pixels = pixels.to(self._device.name)
+        pixels = self.light(pixels)[0] if self.light else pixels.float()
+        if self.deeplab:
+            logits, _, patches = self.deeplab(pixels)
+        else:
+            assert self.network and self.head
+            patches = patches_of(self.network, pixels, self._size)
+            logits = self.head(pixels, patches)
+        return logits, (summary_of(patches) - self.centre).square().sum(dim=1) / self.reach
+
+    def run(self, pixels: Array) -> tuple[Array, float]:
+        """For one picture, as `painting` asks."""
+        with torch.inference_mode():
+            logits, strangeness = self(torch.tensor(pixels)[None])
+        return logits[0].cpu().numpy(), float(strangeness)
+
+
+def painter_for(encoder: Encoder, classes: int, arrays: Arrays) -> Painter:
+    width, height = arrays["tile"].tolist()
+    return Painter(
+        Segmenter(encoder, classes, arrays).run, side_for(encoder.preprocessing.size), (width, height)
+    )
+
+
+def patches_of(network: Network, pixels: Tensor, size: int) -> Tensor:
+    """The encoder sees the picture at its own size. Each patch has length 1."""
+    small = functional.interpolate(pixels.permute(0, 3, 1, 2).float(), size, mode="bilinear")
+    return functional.normalize(network.read(small.permute(0, 2, 3, 1))[1].float(), dim=1)
+
+
+def summary_of(patches: Tensor) -> Tensor:
+    """A unit vector of one length for every encoder, by which a photo of something else is told."""
+    mean = patches.float().mean(dim=(2, 3))[:, :SUMMARY]
+    return functional.normalize(functional.pad(mean, (0, SUMMARY - mean.shape[1])), dim=1)
+
+
+DECODER_FEATURES = 256
+
+
+class DeepLab(nn.Module):
+    def __init__(self, encoder: Encoder, classes: int, device: Device) -> None:
+        super().__init__()
+        from segmentation_models_pytorch import DeepLabV3Plus
+
+        self._device = device
+        self._mean = torch.tensor(encoder.preprocessing.mean, device=device.name) * 255
+        self._std = torch.tensor(encoder.preprocessing.std, device=device.name) * 255
+        folder = None if encoder.name.startswith(UNTRAINED) else encoder.folder()
+        name = f"local-dir:{folder}" if folder else encoder.name.removeprefix(UNTRAINED)
+        try:
+            if (folder and not is_timm(folder)) or not (folder or name.isidentifier()):
+                raise ValueError("it is not a timm network")
+            # The decoder's atrous rates are for pictures of 513 pixels, and must shrink with the tiles.
+            rate = max(round(encoder.preprocessing.size / 85), 1)
+            model = DeepLabV3Plus(
+                f"tu-{name}",
+                encoder_weights=True if folder else None,
+                classes=classes,
+                decoder_channels=DECODER_FEATURES,
+                decoder_atrous_rates=(rate, 2 * rate, 3 * rate),
+            )
+        except Exception as error:  # each kind of network fails in its own way on what it was not made for
+            cause = str(error).strip().partition("\n")[0]
+            raise LeafcoopError(
+                f"With masks, --train blocks and --train all train DeepLabV3+, and {encoder.name} cannot be "
+                f"its encoder ({cause}). Give --encoder a convolutional timm model, such as resnet50."
+            ) from error
+        self.body, self.decoder, self.output = model.encoder, model.decoder, model.segmentation_head[0]
+        self.eval().to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits at the picture's size, the decoder's features, and the encoder's last patches."""
+        device = self._device
+        scaled = ((pixels.to(device.name) - self._mean) / self._std).permute(0, 3, 1, 2)
+        with torch.autocast(device.name, device.reduced, enabled=device.reduced is not None):
+            stages = self.body(scaled)
+            decoded = self.decoder(stages)
+            logits = self.output(decoded)
+        logits = nn.functional.interpolate(logits.float(), scaled.shape[2:], mode="bilinear")
+        return logits, decoded, stages[-1]

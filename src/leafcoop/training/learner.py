@@ -1,0 +1,154 @@
+"""What a round-based method trains, as a module and as the flat vectors that go over the wire."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from leafcoop.data.examples import Examples
+from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
+from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.round import Plan
+from leafcoop.shade.removal import NORMALISER, Light
+from leafcoop.sums import Array, Arrays, Shapes, named, under
+from leafcoop.training.batches import Batch
+
+_BODY = "network.body."
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    """Photo, class, and then as the batch's targets."""
+    representation: Tensor
+    """What the last layer reads, with its channels second."""
+    patches: Tensor | None = None
+    """The encoder's last layer: photo, channel, row, column."""
+    shade: Tensor | None = None
+
+
+class Learner(nn.Module, ABC):
+    light: Light | None
+
+    def __init__(self, plan: Plan, encoder: Encoder) -> None:
+        super().__init__()
+        self.plan, self.encoder, recipe = plan, encoder, plan.recipe
+        self.device = Device("cpu", None) if recipe.train == "head" else choose_device()
+        self.minds_shade = plan.method == "privagrivolt" and (recipe.normaliser or recipe.consistency > 0)
+        keep_freed_memory()
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(plan.seed)
+            self._build()
+            lit = recipe.train != "head" and (self.minds_shade or encoder.unshade)
+            self.light = Light(bool(encoder.unshade), self.minds_shade and recipe.normaliser) if lit else None
+        self.to(self.device.name)
+
+        tensors = {
+            n: t for n, t in self.state_dict(keep_vars=True).items() if not n.startswith("light.detector")
+        }
+        first = _start_of_last_blocks(list(tensors), recipe.blocks) if recipe.train == "blocks" else 0
+        self._trained = dict(list(tensors.items())[first:])
+        for name, weight in self.named_parameters():
+            weight.requires_grad_(name in self._trained)
+        owners = {name: self.get_submodule(name.rpartition(".")[0]) for name in tensors}
+        self._frozen = {
+            owner for name, owner in owners.items() if name not in self._trained and not [*owner.children()]
+        }
+        self._vectors: dict[str, dict[str, Tensor]] = {"parameters": {}, "buffers": {}, "norms": {}}
+        for name, tensor in self._trained.items():
+            local = plan.method == "fedbn" and isinstance(owners[name], _BatchNorm)
+            self._vectors["norms" if local else "parameters" if tensor.requires_grad else "buffers"][name] = (
+                tensor
+            )
+        if plan.method == "fedbn" and not self._vectors["norms"]:
+            raise LeafcoopError(
+                "--method fedbn needs BatchNorm, and what is trained has none. Add --hidden 128."
+            )
+        self.start = self.vectors()
+
+    @staticmethod
+    @abstractmethod
+    def fixed_shapes(plan: Plan) -> Shapes:
+        """The arrays that it reads from the hub and does not train."""
+
+    @abstractmethod
+    def _build(self) -> None:
+        """Make the layers. An encoder that is trained goes first, as `network.body`."""
+
+    @abstractmethod
+    def _fix(self, arrays: Arrays) -> None: ...
+
+    @abstractmethod
+    def batch(
+        self, examples: Examples, rows: Array, weights: Array, random: np.random.Generator, training: bool
+    ) -> Batch: ...
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Output: ...
+
+    @property
+    def shared_parameters(self) -> list[Tensor]:
+        return list(self._vectors["parameters"].values())
+
+    def whole_numbers(self) -> Array:
+        """Which values of the `buffers` vector are integers, such as BatchNorm's count of batches."""
+        kinds = [np.full(t.numel(), not t.is_floating_point()) for t in self._vectors["buffers"].values()]
+        return np.concatenate([np.zeros(0, bool), *kinds])
+
+    def vectors(self) -> dict[str, Array]:
+        return {
+            kind: np.concatenate(
+                [np.zeros(0, np.float32), *(t.detach().float().cpu().numpy().ravel() for t in each.values())]
+            )
+            for kind, each in self._vectors.items()
+        }
+
+    @torch.no_grad()
+    def load(self, arrays: Arrays) -> None:
+        for kind, tensors in self._vectors.items():
+            parts = (
+                torch.tensor(arrays[kind]).split([tensor.numel() for tensor in tensors.values()])
+                if tensors
+                else ()
+            )
+            for (name, tensor), part in zip(tensors.items(), parts, strict=True):
+                tensor.copy_((part if tensor.is_floating_point() else part.round()).view(tensor.shape))
+                if name.endswith("running_var"):
+                    tensor.clamp_(min=0)  # noise can take it below
+        self._fix(arrays)
+
+    def training_mode(self, batch: int) -> None:
+        """Frozen layers keep their statistics, and so does BatchNorm when one photo is all there is."""
+        for module in self.modules():
+            module.training = module not in self._frozen and (batch > 1 or not isinstance(module, _BatchNorm))
+
+    def trained(self, module: str) -> dict[str, Array]:
+        """One module's trained tensors, by their own names."""
+        return under(module, {n: as_array(t) for n, t in self._trained.items() if n.startswith(module)})
+
+    def normaliser_tensors(self) -> dict[str, Array]:
+        return named(NORMALISER, self.trained("light.normaliser"))
+
+    def _lit(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """The pixels for the network to read, and the shade's mask."""
+        return self.light(batch.inputs, batch.known) if self.light else (batch.inputs, None)
+
+
+def as_array(tensor: Tensor) -> Array:
+    return np.array(tensor.detach().cpu().numpy(), order="C")
+
+
+def _start_of_last_blocks(names: Sequence[str], count: int) -> int:
+    """A block is what networks number, such as `encoder.layer.11` or `layer4.1`."""
+    starts: dict[str, int] = {}
+    for at, name in enumerate(names):
+        if name.startswith(_BODY) and (block := re.match(r".*?(\.\d+)+(?=\.)", name)):
+            starts.setdefault(block[0], at)
+    if len(starts) < count:
+        raise LeafcoopError(f"--blocks {count}: the encoder has {len(starts)}. Use fewer, or --train all.")
+    return list(starts.values())[-count]

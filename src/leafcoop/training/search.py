@@ -1,0 +1,125 @@
+"""A Bayesian search for the learning rate and ADSNN-BO's settings, scored on the farms' validation photos."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Protocol
+
+import optuna
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+
+from leafcoop.config import DEFAULT_ROUNDS
+from leafcoop.data.dataset import Gathered
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.adsnn import DEFAULTS
+from leafcoop.encoders.spec import Encoder, find_encoder
+from leafcoop.errors import LeafcoopError
+from leafcoop.options import Options
+from leafcoop.progress import show_progress, track
+from leafcoop.report.findings import Findings
+
+_ADSNN = "untrained:adsnn-bo"
+_SETTINGS: dict[str, BaseDistribution] = {
+    "width": FloatDistribution(0.25, 1, step=0.25),
+    "depth": IntDistribution(1, 5),
+    "attention": FloatDistribution(0.125, 0.5, step=0.125),
+    "heads": IntDistribution(2, 8, step=2),
+}
+_MOST_ROUNDS = 20
+
+
+class _Outcome(Protocol):
+    @property
+    def findings(self) -> Findings: ...
+
+
+class _Train(Protocol):
+    def __call__(
+        self, gathered: Gathered, labels: Labels, encoder: Encoder, options: Options, /, *, compare: bool
+    ) -> _Outcome: ...
+
+
+def search(
+    gathered: Gathered, labels: Labels, encoder: Encoder, options: Options, trials: int, *, train: _Train
+) -> tuple[Encoder, Options]:
+    """The best of `trials` short runs, proposed by a tree-structured Parzen estimator (Bergstra et al. 2011).
+
+    A trial has a third of the rounds, 20 at most, and is scored on fold 0. So later scores on that fold are
+    a little optimistic. The first trial is of the defaults. A rate or a setting that was given stays as it
+    is, and the network's settings are searched only where it is trained whole from scratch: otherwise the
+    gathered features belong to the settings that it has.
+    """
+    space = _space(encoder, options)
+    if trials < 1:
+        raise LeafcoopError(f"--search {trials}: it needs at least 1 trial.")
+    if options.noise:
+        raise LeafcoopError("--search reads exact scores, which ε does not cover, so it refuses --epsilon.")
+    if options.method == "oneshot" or (options.is_baseline and not options.rounds):
+        raise LeafcoopError("--search needs a round-based --method, such as fedavg.")
+    if not space:
+        raise LeafcoopError("--search has nothing to choose, since --lr is given. Leave out one of them.")
+    rounds = min(-(-(options.rounds or DEFAULT_ROUNDS) // 3), _MOST_ROUNDS)
+    failures = []
+    with _quietly():
+        sampler = optuna.samplers.TPESampler(n_startup_trials=max(3, trials // 4), seed=options.seed % 2**32)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        defaults = DEFAULTS | {"lr": options.recipe.rate}
+        study.enqueue_trial({name: defaults[name] for name in space})
+        for _ in track(range(trials), "Searching", trials):
+            trial = study.ask(space)
+            network, tried = _with(trial.params, encoder, options)
+            try:
+                with show_progress(False):
+                    found = train(
+                        gathered, labels, network, _shortened(tried, rounds), compare=False
+                    ).findings
+            except LeafcoopError as error:  # too high a rate diverges, and the sampler should learn that
+                failures.append(error)
+                study.tell(trial, -1)
+                continue
+            scores = found.shared or found.alone
+            if scores is None:
+                raise LeafcoopError(
+                    "--search has no validation photos to score. Add photos, or leave it out."
+                )
+            study.tell(trial, scores.photograph_accuracy)
+    if len(failures) == trials:
+        raise failures[0]
+    return _with(study.best_params, encoder, options)
+
+
+def _space(encoder: Encoder, options: Options) -> dict[str, BaseDistribution]:
+    recipe, (network, *settings) = options.recipe, encoder.name.split(",")
+    space: dict[str, BaseDistribution] = {}
+    if recipe.lr is None:
+        # A head on frozen features bears a higher rate than a network does.
+        highest = recipe.rate * (100 if recipe.train == "head" else 30)
+        space["lr"] = FloatDistribution(recipe.rate / 3, highest, log=True)
+    if network == _ADSNN and (recipe.train, recipe.start) == ("all", "scratch"):
+        given = {each.partition("=")[0] for each in settings}
+        space |= {name: values for name, values in _SETTINGS.items() if name not in given}
+    return space
+
+
+def _with(chosen: Mapping[str, float], encoder: Encoder, options: Options) -> tuple[Encoder, Options]:
+    if settings := [f"{name}={chosen[name]:g}" for name in _SETTINGS if name in chosen]:
+        encoder = find_encoder(",".join([encoder.name, *settings]), size=encoder.preprocessing.size)
+    recipe = options.recipe.model_copy(update={"lr": chosen.get("lr", options.recipe.lr)})
+    return encoder, options.model_copy(update={"recipe": recipe})
+
+
+def _shortened(options: Options, rounds: int) -> Options:
+    recipe = options.recipe
+    if recipe.pool_rounds:
+        pool_rounds = max(1, recipe.pool_rounds * rounds // (options.rounds or DEFAULT_ROUNDS))
+        recipe = recipe.model_copy(update={"pool_rounds": pool_rounds})
+    return options.model_copy(update={"rounds": rounds, "recipe": recipe})
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)

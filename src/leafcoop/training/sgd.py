@@ -1,0 +1,107 @@
+"""A farm's SGD within one round."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count, islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leafcoop.config import Recipe
+from leafcoop.data.examples import Examples
+from leafcoop.sums import Array
+from leafcoop.training.batches import Batch
+from leafcoop.training.learner import Learner, Output
+
+Penalty = Callable[[Batch, Output], Tensor]
+"""A further loss."""
+
+
+def one_of_each(examples: Examples, random: np.random.Generator) -> tuple[Array, Array]:
+    """A random file of each photograph, and the photograph's weight at this farm."""
+    order = random.permutation(len(examples))
+    _, first, photograph = np.unique(examples.photographs[order], return_index=True, return_inverse=True)
+    return order[first], np.bincount(photograph, examples.weights[order]).astype(np.float32)
+
+
+def batches(examples: Examples, recipe: Recipe, random: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+    """Rows and their weights. An epoch sees each photograph once, or draws as many, evenly by class."""
+
+    def epoch() -> Iterator[tuple[Array, Array]]:
+        rows, weights = one_of_each(examples, random)
+        if recipe.balanced:
+            chances = weights / np.bincount(examples.labels[rows], weights)[examples.labels[rows]]
+            order, weights = (
+                random.choice(len(rows), len(rows), p=chances / chances.sum()),
+                np.ones_like(weights),
+            )
+        else:
+            order = random.permutation(len(rows))
+        # A last batch of one photo joins the one before, as BatchNorm needs two.
+        for part in np.split(order, range(recipe.batch, len(order) - 1, recipe.batch)):
+            yield rows[part], weights[part]
+
+    epochs = (count() if recipe.local_steps else range(recipe.local_epochs)) if len(examples) else ()
+    return islice((batch for _ in epochs for batch in epoch()), recipe.local_steps)
+
+
+def train(
+    learner: Learner,
+    examples: Examples,
+    recipe: Recipe,
+    rate: float,
+    penalty: Penalty | None,
+    random: np.random.Generator,
+) -> float:
+    """Returns the mean loss on the way. Momentum starts afresh each round."""
+    weights = [weight for weight in learner.parameters() if weight.requires_grad]
+    optimiser = torch.optim.SGD(weights, rate, momentum=recipe.momentum, foreach=True)
+    total, seen = 0.0, 0.0
+    for rows, shares in batches(examples, recipe, random):
+        learner.training_mode(len(rows))
+        batch = learner.batch(examples, rows, shares, random, training=True)
+        output = learner(batch)
+        loss = _loss(output, batch) / shares.sum().item()
+        optimiser.zero_grad()
+        (loss + penalty(batch, output) if penalty else loss).backward()
+        optimiser.step()
+        total, seen = total + loss.item() * shares.sum().item(), seen + shares.sum().item()
+    return total / seen if seen else 0.0
+
+
+@torch.no_grad()
+def assess(learner: Learner, examples: Examples) -> tuple[float, float, float]:
+    """Summed over one file of each photograph: the loss, those diagnosed rightly, and their weight."""
+    learner.eval()
+    random = np.random.default_rng(0)
+    rows, weights = one_of_each(examples, random)
+    loss, right, step = 0.0, 0.0, 4096 if _on_features(learner) else 16
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        batch = learner.batch(examples, rows[part], weights[part], random, training=False)
+        output = learner(batch)
+        loss += _loss(output, batch).item()
+        right += (batch.weights * (output.logits.argmax(dim=1) == batch.targets)).sum().item()
+    return loss, right, float(weights.sum())
+
+
+@contextmanager
+def repeatable(learner: Learner, seed: int, number: int) -> Iterator[np.random.Generator]:
+    """Randomness from the seed and the round alone, so that neither a resume nor the farms' order matters."""
+    random, threads = np.random.default_rng([seed, number]), torch.get_num_threads()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(int(random.integers(2**63)))
+        torch.set_num_threads(1 if _on_features(learner) else threads)  # a head is too small to share out
+        try:
+            yield random
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _on_features(learner: Learner) -> bool:
+    return learner.plan.task == "classes" and learner.plan.recipe.train == "head"
+
+
+def _loss(output: Output, batch: Batch) -> Tensor:
+    return (nn.functional.cross_entropy(output.logits, batch.targets, reduction="none") * batch.weights).sum()
