@@ -7,36 +7,36 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
-from leafcoop.data.dataset import keeping
+from leafcoop.data.dataset import subset
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.round import HEAD
-from leafcoop.federation.run import train_gathered
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
-from leafcoop.model.scores import score, tally
-from leafcoop.options import Options
-from leafcoop.sums import total, under
+from leafcoop.federation.run import train_dataset
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
+from leafcoop.model.scores import confusion_counts, score
+from leafcoop.options import TrainConfig
+from leafcoop.sums import strip_prefix, total
 from leafcoop.tasks.classification import personal
 from leafcoop.tasks.classification.head import Head
 
 
 def rice(data: Path, repeats: int) -> dict[str, object]:
     """Nested cross-validation: every setting is chosen without the fold that is scored."""
-    gathered, labels = photo_sets.rice(data)
+    dataset, labels = photo_sets.rice(data)
     other, other_labels, other_test = photo_sets.plantdoc(data)
     corn = [at for at, name in enumerate(other_labels.names) if "corn" in name.lower()]
     foreign = np.concatenate([e.features[~np.isin(e.labels, corn)] for e in (other.everyone, other_test)])
     encoder = find_encoder()
     figures, foreign_unsure, known = defaultdict(list), [], []
     for seed in range(repeats):
-        folds, tallies = photo_sets.outer_folds(gathered.everyone, seed), defaultdict(list)
+        folds, confusions = photo_sets.outer_folds(dataset.everyone, seed), defaultdict(list)
         for fold in range(5):
-            training = keeping(gathered, folds != fold)
-            model = train_gathered(training, labels, encoder, Options()).model
+            training = subset(dataset, folds != fold)
+            model = train_dataset(training, labels, encoder, TrainConfig()).model
             assert model.statistics and model.card.settings
-            foreign_unsure.append(model.head().judge(foreign).unsure.mean())
-            for name, held in keeping(gathered, folds == fold).farms.items():
-                own = training.farms[name].on_their_own()
+            foreign_unsure.append(model.head().predict(foreign).unsure.mean())
+            for name, held in subset(dataset, folds == fold).farms.items():
+                own = training.farms[name].reweighted()
                 heads = {
                     "shared": model.head(),
                     "alone": personal.alone(own, len(labels.names), model.card.settings).head,
@@ -44,15 +44,15 @@ def rice(data: Path, repeats: int) -> dict[str, object]:
                 }
                 known.append(int(heads["personal"].known.sum()))
                 for kind, head in heads.items():
-                    counted = tally(held, head.judge(held.features))
-                    tallies[kind, "all"].append(counted)
-                    tallies[kind, name].append(counted)
-        for (kind, farm), parts in tallies.items():
+                    counted = confusion_counts(held, head.predict(held.features))
+                    confusions[kind, "all"].append(counted)
+                    confusions[kind, name].append(counted)
+        for (kind, farm), parts in confusions.items():
             scores = score(total(parts, {name: a.shape for name, a in parts[0].items()}), labels.names)
             extras = ["photograph_accuracy", "calibration_error", "unsure"] if farm == "all" else []
             for measure in ["accuracy", *extras]:
                 figures[f"{kind} {farm} {measure}"].append(getattr(scores, measure))
-    findings = train_gathered(gathered, labels, encoder, Options(masking=False)).findings
+    findings = train_dataset(dataset, labels, encoder, TrainConfig(masking=False)).findings
     return {
         "mean, least, most": {
             name: " ".join(f"{summary(values):.3f}" for summary in (np.mean, min, max))
@@ -66,18 +66,18 @@ def rice(data: Path, repeats: int) -> dict[str, object]:
 
 
 def plantdoc(data: Path) -> dict[str, object]:
-    gathered, labels, test = photo_sets.plantdoc(data)
-    model = train_gathered(gathered, labels, find_encoder(), Options()).model
-    verdicts = model.head().judge(test.features)
-    scores = score(tally(test, verdicts), labels.names)
-    options = Options(masking=False)
-    plan = options.plan(len(labels.names), test.features.shape[1])
+    dataset, labels, test = photo_sets.plantdoc(data)
+    model = train_dataset(dataset, labels, find_encoder(), TrainConfig()).model
+    predictions = model.head().predict(test.features)
+    scores = score(confusion_counts(test, predictions), labels.names)
+    config = TrainConfig(masking=False)
+    plan = config.plan(len(labels.names), test.features.shape[1])
     differing = {}
     for farms in (10, 1000):
-        course = course_for(plan, options.terms(farms, one_computer=True))
-        state = InProcess(course, photo_sets.spread(gathered, farms, seed=0).farms).run()
-        diagnoses = Head.from_arrays(under(HEAD, state)).judge(test.features).labels
-        differing[farms] = int((diagnoses != verdicts.labels).sum())
+        schedule = build_schedule(plan, config.privacy(farms, one_computer=True))
+        state = InProcessAggregator(schedule, photo_sets.spread(dataset, farms, seed=0).farms).run()
+        diagnoses = Head.from_arrays(strip_prefix(HEAD, state)).predict(test.features).labels
+        differing[farms] = int((diagnoses != predictions.labels).sum())
     return {
         **scores.model_dump(include={"photos", "accuracy", "macro_f1", "calibration_error", "unsure"}),
         "interval": scores.intervals["accuracy"],

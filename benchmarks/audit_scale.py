@@ -18,7 +18,7 @@ from copies import photos
 from PIL import Image
 
 from leafcoop.auditing.edited_copies import candidates, join_edited
-from leafcoop.auditing.thumbnails import SIDE, Looks
+from leafcoop.auditing.thumbnails import SIDE, Thumbnails
 from leafcoop.data.copies import fingerprint, group_copies
 
 
@@ -57,7 +57,7 @@ def measure(data: Path, count: int, overlays: bool, scratch: Path) -> dict[str, 
     start = time.process_time()
     groups = group_copies(fingerprints)
     if overlays:
-        looks = Looks(np.full((count, 2), SIDE), [], np.zeros((count, 0)), greys)
+        looks = Thumbnails(np.full((count, 2), SIDE), [], np.zeros((count, 0)), greys)
         figures = {"photographs": int(join_edited(paths, features, looks, groups).photographs.max()) + 1}
     else:
         firsts = np.unique(groups, return_index=True)[1]

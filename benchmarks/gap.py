@@ -9,20 +9,20 @@ import photo_sets
 from scipy.stats import spearmanr
 
 import leafcoop
-from leafcoop.data.dataset import gather_for_scoring, keeping, without_ignored
+from leafcoop.data.dataset import load_for_scoring, subset, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import read_labels
 from leafcoop.domain_gap import distance as equations
 from leafcoop.domain_gap.federated import DISTANCE, at_test_site
 from leafcoop.domain_gap.findings import Gap
-from leafcoop.domain_gap.run import apart, unsplit
+from leafcoop.domain_gap.run import training_and_test, unsplit
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.loop import steps
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.network.hub.gap import start_of
-from leafcoop.options import Options, noise_from
+from leafcoop.options import TrainConfig, noise_from
 from leafcoop.studies.ddd.presets import PRESETS
 from leafcoop.sums import Array
 
@@ -79,11 +79,11 @@ def forecast(data: Path, study: Path) -> None:
 
 
 def from_sums(farms: dict[str, Examples], classes: int, epsilon: float | None) -> Array:
-    options = Options(noise=noise_from(epsilon), masking=True)
-    plan = options.plan(classes, farms["site"].features.shape[1])
+    config = TrainConfig(noise=noise_from(epsilon), masking=True)
+    plan = config.plan(classes, farms["site"].features.shape[1])
     plan = plan.model_copy(update={"method": "gap", "test_site": "site"})
-    course = course_for(plan, options.terms(len(farms), one_computer=True))
-    *_, last = steps(course, InProcess(course, farms), start_of(course, len(farms)))
+    schedule = build_schedule(plan, config.privacy(len(farms), one_computer=True))
+    *_, last = steps(schedule, InProcessAggregator(schedule, farms), start_of(schedule, len(farms)))
     return last.state[DISTANCE]
 
 
@@ -92,9 +92,9 @@ def federated(data: Path, runs: int) -> None:
     labels = read_labels(data / LABELS)
     both = read_farms([data / "plantvillage", data / "plantdoc"])
     both = [unsplit(without_ignored(farm, labels)) for farm in both]
-    gathered, classes = gather_for_scoring(both, labels, labels.names, find_encoder()), len(labels.names)
-    training, test = apart(gathered, "plantdoc")
-    laboratory = keeping(gathered, np.arange(len(gathered.everyone)) < len(training))
+    dataset, classes = load_for_scoring(both, labels, labels.names, find_encoder()), len(labels.names)
+    training, test = training_and_test(dataset, "plantdoc")
+    laboratory = subset(dataset, np.arange(len(dataset.everyone)) < len(training))
     farms = {**photo_sets.spread(laboratory, 5, 0).farms, "site": at_test_site(test, classes)}
 
     def similarity(distances: Array) -> Array:

@@ -130,9 +130,9 @@ def _rice_farms(data: Path) -> dict[str, Path]:
 
 
 def _plantdoc_farms(data: Path, count: int, scratch: Path) -> tuple[dict[str, Path], Path]:
-    gathered, labels, _ = photo_sets.plantdoc(data.resolve())
+    dataset, labels, _ = photo_sets.plantdoc(data.resolve())
     farms = {}
-    for name, examples in photo_sets.spread(gathered, count, seed=0).farms.items():
+    for name, examples in photo_sets.spread(dataset, count, seed=0).farms.items():
         farms[name] = scratch / f"{name}.csv"
         with farms[name].open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows(

@@ -39,14 +39,14 @@ _ADVICE = "class,local name,Advice\nsynthetic brown spot,,Your co-operative writ
 
 
 @contextmanager
-def opened(export: Path, **options: object) -> Iterator[Page]:
+def opened(export: Path, **config: object) -> Iterator[Page]:
     """As in the field: visited once, then reloaded with the server gone."""
     program = os.environ.get("LEAFCOOP_BROWSER") or shutil.which("chromium")
     flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu", "--no-proxy-server"]
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as profile:
         # A profile on disk, as a phone has: a private one keeps its caches in memory.
         context = playwright.chromium.launch_persistent_context(
-            profile, executable_path=program, args=flags, viewport={"width": 390, "height": 844}, **options
+            profile, executable_path=program, args=flags, viewport={"width": 390, "height": 844}, **config
         )
         context.set_default_timeout(300_000)
         tab = context.pages[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leafcoop.data.dataset import Gathered, gather_for_scoring, gather_for_training, training_labels
+from leafcoop.data.dataset import Dataset, load_for_scoring, load_for_training, training_labels
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels, read_labels
@@ -21,15 +21,15 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def rice(data: Path, blind: bool = False) -> tuple[Gathered, Labels]:
-    return _gather(sorted(data.glob("rice/farm*")), read_labels(data / "rice-labels.toml"), blind)
+def rice(data: Path, blind: bool = False) -> tuple[Dataset, Labels]:
+    return _load(sorted(data.glob("rice/farm*")), read_labels(data / "rice-labels.toml"), blind)
 
 
-def plantdoc(data: Path) -> tuple[Gathered, Labels, Examples]:
+def plantdoc(data: Path) -> tuple[Dataset, Labels, Examples]:
     """The train part, without copies of test photos, and the test part."""
-    gathered, labels = _gather([data / "plantdoc"], Labels())
-    test = gather_for_scoring(read_farms([data / "plantdoc"]), labels, labels.names, find_encoder())
-    return gathered, labels, test.everyone
+    dataset, labels = _load([data / "plantdoc"], Labels())
+    test = load_for_scoring(read_farms([data / "plantdoc"]), labels, labels.names, find_encoder())
+    return dataset, labels, test.everyone
 
 
 def outer_folds(examples: Examples, seed: int) -> Array:
@@ -37,9 +37,9 @@ def outer_folds(examples: Examples, seed: int) -> Array:
     return np.random.default_rng(seed).permutation(examples.photographs.max() + 1)[examples.photographs] % 5
 
 
-def spread(gathered: Gathered, farms: int, seed: int) -> Gathered:
+def spread(dataset: Dataset, farms: int, seed: int) -> Dataset:
     """The same files at `farms` farms that favour different classes (Dirichlet 0.5). None is empty."""
-    random, everyone = np.random.default_rng(seed), gathered.everyone
+    random, everyone = np.random.default_rng(seed), dataset.everyone
     owners = np.zeros(everyone.photographs.max() + 1, int)
     for label in np.unique(everyone.labels):
         held = np.unique(everyone.photographs[everyone.labels == label])
@@ -48,10 +48,10 @@ def spread(gathered: Gathered, farms: int, seed: int) -> Gathered:
     order = np.argsort(owners[everyone.photographs], kind="stable")
     edges = np.searchsorted(owners[everyone.photographs][order], np.arange(farms + 1)).tolist()
     rows = {f"farm{number}": slice(*ends) for number, ends in enumerate(pairwise(edges))}
-    return replace(gathered, everyone=everyone[order], rows=rows)
+    return replace(dataset, everyone=everyone[order], rows=rows)
 
 
-def _gather(folders: list[Path], labels: Labels, blind: bool = False) -> tuple[Gathered, Labels]:
+def _load(folders: list[Path], labels: Labels, blind: bool = False) -> tuple[Dataset, Labels]:
     farms, encoder = read_farms(folders), find_encoder()
     labels = labels.covering(name for names in training_labels(farms).values() for name in names)
-    return gather_for_training(farms, labels, labels.names, encoder, seed=0, blind=blind), labels
+    return load_for_training(farms, labels, labels.names, encoder, seed=0, blind=blind), labels

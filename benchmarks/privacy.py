@@ -9,38 +9,38 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
-from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.dataset import Dataset, subset
 from leafcoop.data.examples import Examples
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import find_encoder
-from leafcoop.federation.run import train_gathered
-from leafcoop.options import Options, noise_from
+from leafcoop.federation.run import train_dataset
+from leafcoop.options import TrainConfig, noise_from
 
 EPSILONS = (1, 2, 4, 8)
 
 
-def curve(splits: list[tuple[Gathered, Examples]], labels: Labels, unit: str) -> dict[int, str]:
+def curve(splits: list[tuple[Dataset, Examples]], labels: Labels, unit: str) -> dict[int, str]:
     """The mean and standard deviation of accuracy by file, over one run on each split."""
     encoder, points = find_encoder(), {}
     for epsilon in EPSILONS:
-        options, accuracies = Options(noise=noise_from(epsilon, unit=unit), masking=False), []
+        config, accuracies = TrainConfig(noise=noise_from(epsilon, unit=unit), masking=False), []
         for training, test in splits:
-            head = train_gathered(training, labels, encoder, options).model.head()
-            accuracies.append((head.judge(test.features).labels == test.labels).mean())
+            head = train_dataset(training, labels, encoder, config).model.head()
+            accuracies.append((head.predict(test.features).labels == test.labels).mean())
         points[epsilon] = f"{np.mean(accuracies):.3f} ± {np.std(accuracies, ddof=1):.3f}"
     return points
 
 
-def rice_splits(data: Path, runs: int) -> tuple[list[tuple[Gathered, Examples]], Labels]:
+def rice_splits(data: Path, runs: int) -> tuple[list[tuple[Dataset, Examples]], Labels]:
     """Farms train blind to each other's copies, but a test photograph is held out at all of them."""
     (joint, labels), (blind, _) = photo_sets.rice(data), photo_sets.rice(data, blind=True)
     held = [photo_sets.outer_folds(joint.everyone, run // 5) == run % 5 for run in range(runs)]
-    return [(keeping(blind, ~rows), joint.everyone[rows]) for rows in held], labels
+    return [(subset(blind, ~rows), joint.everyone[rows]) for rows in held], labels
 
 
 def main(data: Path, runs: int) -> None:
-    gathered, labels, test = photo_sets.plantdoc(data)
-    ten, hundred = ([(photo_sets.spread(gathered, n, run), test) for run in range(runs)] for n in (10, 100))
+    dataset, labels, test = photo_sets.plantdoc(data)
+    ten, hundred = ([(photo_sets.spread(dataset, n, run), test) for run in range(runs)] for n in (10, 100))
     rice, rice_labels = rice_splits(data, runs)
     for name, splits, names, unit in [
         ("PlantDoc, 10 farms", ten, labels, "photo"),

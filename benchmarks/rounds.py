@@ -20,7 +20,7 @@ import photo_sets
 import speed
 
 from leafcoop.config import Recipe
-from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.dataset import Dataset, subset
 from leafcoop.data.examples import Examples
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.cache import cache_folder
@@ -28,41 +28,42 @@ from leafcoop.encoders.embedding import count_features, embed
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import steps
-from leafcoop.federation.run import train_gathered
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
-from leafcoop.options import Options
+from leafcoop.federation.run import train_dataset
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
+from leafcoop.options import TrainConfig
 
 
 def head(data: Path, scratch: Path) -> dict[str, object]:
-    gathered, labels = photo_sets.rice(data)
-    runs = {"oneshot": Options(masking=False)} | {
-        method: Options.model_validate({"method": method, "masking": False}) for method in ("fedavg", "moon")
+    dataset, labels = photo_sets.rice(data)
+    runs = {"oneshot": TrainConfig(masking=False)} | {
+        method: TrainConfig.model_validate({"method": method, "masking": False})
+        for method in ("fedavg", "moon")
     }
-    return {name: _held_out(gathered, labels, options, 5) for name, options in runs.items()}
+    return {name: _held_out(dataset, labels, config, 5) for name, config in runs.items()}
 
 
 def blocks(data: Path, scratch: Path) -> dict[str, object]:
-    gathered, labels = photo_sets.rice(data)
-    kept = np.zeros(len(gathered.everyone), bool)
-    kept[gathered.rows["farm3"]] = True
+    dataset, labels = photo_sets.rice(data)
+    kept = np.zeros(len(dataset.everyone), bool)
+    kept[dataset.rows["farm3"]] = True
     recipe = Recipe(train="blocks", augment=True, cosine=True, momentum=0.9, lr=0.001)
-    runs = {"oneshot": Options(), "blocks": Options(method="fedavg", rounds=3, recipe=recipe)}
-    return {name: _held_out(keeping(gathered, kept), labels, options, 1) for name, options in runs.items()}
+    runs = {"oneshot": TrainConfig(), "blocks": TrainConfig(method="fedavg", rounds=3, recipe=recipe)}
+    return {name: _held_out(subset(dataset, kept), labels, config, 1) for name, config in runs.items()}
 
 
-def _held_out(gathered: Gathered, labels: Labels, options: Options, folds: int) -> dict[str, float]:
-    everyone, outer = gathered.everyone, photo_sets.outer_folds(gathered.everyone, 0)
+def _held_out(dataset: Dataset, labels: Labels, config: TrainConfig, folds: int) -> dict[str, float]:
+    everyone, outer = dataset.everyone, photo_sets.outer_folds(dataset.everyone, 0)
     right, scored = np.zeros(len(everyone), bool), outer < folds
     for fold in range(folds):
-        model = train_gathered(
-            keeping(gathered, outer != fold), labels, find_encoder(), options, compare=False
+        model = train_dataset(
+            subset(dataset, outer != fold), labels, find_encoder(), config, compare=False
         ).model
         test = everyone[outer == fold]
         right[outer == fold] = (
-            model.head().judge(embed(list(test.paths), model.card.encoder).features).labels == test.labels
+            model.head().predict(embed(list(test.paths), model.card.encoder).features).labels == test.labels
         )
-    farms = {name: right[rows][scored[rows]].mean() for name, rows in gathered.rows.items()}
+    farms = {name: right[rows][scored[rows]].mean() for name, rows in dataset.rows.items()}
     figures = {
         "files": right[scored].mean(),
         "photographs": np.average(right[scored], weights=everyone.weights[scored]),
@@ -98,12 +99,14 @@ def network(data: Path, scratch: Path, files: int = 256, size: int = 224) -> dic
         np.ones(files),
         np.ones(files, int),
     )
-    options = Options(method="fedavg", rounds=9, recipe=Recipe(train="all", start="scratch"))
-    course = course_for(
-        options.plan(len(folder.classes), features), options.terms(4, one_computer=True), encoder
+    config = TrainConfig(method="fedavg", rounds=9, recipe=Recipe(train="all", start="scratch"))
+    schedule = build_schedule(
+        config.plan(len(folder.classes), features), config.privacy(4, one_computer=True), encoder
     )
     ours = steps(
-        course, InProcess(course, {f"farm{n}": everyone[numbers % 4 == n] for n in range(4)}), Checkpoint()
+        schedule,
+        InProcessAggregator(schedule, {f"farm{n}": everyone[numbers % 4 == n] for n in range(4)}),
+        Checkpoint(),
     )
     next(ours)
     times = [time.perf_counter()]
@@ -120,9 +123,9 @@ def network(data: Path, scratch: Path, files: int = 256, size: int = 224) -> dic
 
 
 def long(data: Path, scratch: Path) -> dict[str, object]:
-    gathered, _ = photo_sets.rice(data.resolve())  # this fills the cache
+    dataset, _ = photo_sets.rice(data.resolve())  # this fills the cache
     lists = []
-    for name, own in photo_sets.spread(gathered, 40, 0).farms.items():
+    for name, own in photo_sets.spread(dataset, 40, 0).farms.items():
         lists.append(scratch / f"{name}.csv")
         with lists[-1].open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("file", "label"), *((path, path.parent.name) for path in own.paths)])

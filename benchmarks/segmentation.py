@@ -15,51 +15,51 @@ import numpy as np
 import photo_sets
 
 from leafcoop.config import Recipe
-from leafcoop.data.dataset import Gathered, gather_for_training, keeping
+from leafcoop.data.dataset import Dataset, load_for_training, subset
 from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
 from leafcoop.data.masks import mask_labels
-from leafcoop.federation.run import train_gathered
+from leafcoop.federation.run import train_dataset
 from leafcoop.model.mask_scores import MaskScores
-from leafcoop.options import Options
+from leafcoop.options import TrainConfig
 from leafcoop.tasks.segmentation.evaluation import evaluate_masks
 
 Figures = Iterator[dict[str, object]]
 
 
 def coffee(data: Path) -> Figures:
-    return _on_coffee(data, {"oneshot": Options(), "fedavg": Options(method="fedavg", rounds=10)})
+    return _on_coffee(data, {"oneshot": TrainConfig(), "fedavg": TrainConfig(method="fedavg", rounds=10)})
 
 
 def shade(data: Path) -> Figures:
-    return _on_coffee(data, {"oneshot --shade": Options(shade=True)})
+    return _on_coffee(data, {"oneshot --shade": TrainConfig(shade=True)})
 
 
-def _on_coffee(data: Path, runs: dict[str, Options]) -> Figures:
-    farm, labels, gathered = _spread(data / "coffee", 5)
-    for name, options in runs.items():
-        model = train_gathered(gathered, labels, options.encoder(None, None, "masks"), options).model
+def _on_coffee(data: Path, runs: dict[str, TrainConfig]) -> Figures:
+    farm, labels, dataset = _spread(data / "coffee", 5)
+    for name, config in runs.items():
+        model = train_dataset(dataset, labels, config.encoder(None, None, "masks"), config).model
         scores = evaluate_masks(model, [farm], labels, None)
         yield {"run": name, "photos": scores.photos, **scores.iou, "severity error": scores.severity_error}
 
 
 def cwfid(data: Path, folds: int = 3) -> Figures:
-    farm, labels, gathered = _spread(data / "cwfid", 3)
-    outer = np.arange(len(gathered.everyone)) % folds
+    farm, labels, dataset = _spread(data / "cwfid", 3)
+    outer = np.arange(len(dataset.everyone)) % folds
     recipe = Recipe(train="all", local_epochs=4, batch=5, augment=True, cosine=True)
     runs = {
-        "oneshot": (Options(), None, None),
+        "oneshot": (TrainConfig(), None, None),
         "DeepLabV3+": (
-            Options(method="fedavg", rounds=10, recipe=recipe, masking=False),
+            TrainConfig(method="fedavg", rounds=10, recipe=recipe, masking=False),
             "resnet18.a1_in1k",
             128,
         ),
     }
-    for name, (options, encoder, size) in runs.items():
-        found, scores = options.encoder(encoder, size, "masks"), []
+    for name, (config, encoder, size) in runs.items():
+        found, scores = config.encoder(encoder, size, "masks"), []
         for fold in range(folds):
-            model = train_gathered(keeping(gathered, outer != fold), labels, found, options).model
-            held = set(gathered.everyone.paths[outer == fold])
+            model = train_dataset(subset(dataset, outer != fold), labels, found, config).model
+            held = set(dataset.everyone.paths[outer == fold])
             test = replace(farm, photos=tuple(photo for photo in farm.photos if photo.path in held))
             scores.append(evaluate_masks(model, [test], labels, None))
         yield {"run": name, "photos": len(outer), **_joined_iou(scores, labels.names)}
@@ -76,14 +76,14 @@ def _joined_iou(scores: list[MaskScores], classes: tuple[str, ...]) -> dict[str,
     return dict(zip(classes, iou.tolist(), strict=True))
 
 
-def _spread(folder: Path, count: int) -> tuple[Farm, Labels, Gathered]:
+def _spread(folder: Path, count: int) -> tuple[Farm, Labels, Dataset]:
     """Each farm gets a run of consecutive files."""
     farm = read_farm(folder)
     labels = mask_labels([farm], Labels())
-    gathered = gather_for_training([farm], labels, labels.names, Options().encoder(None, None, "masks"), 0)
-    edges = np.linspace(0, len(gathered.everyone), count + 1).round().astype(int).tolist()
+    dataset = load_for_training([farm], labels, labels.names, TrainConfig().encoder(None, None, "masks"), 0)
+    edges = np.linspace(0, len(dataset.everyone), count + 1).round().astype(int).tolist()
     rows = {f"farm{number}": slice(*ends) for number, ends in enumerate(pairwise(edges))}
-    return farm, labels, replace(gathered, rows=rows)
+    return farm, labels, replace(dataset, rows=rows)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from PIL import Image
 
 import leafcoop
 from leafcoop.data.folders import find_photos
-from leafcoop.data.stores import Pixels
+from leafcoop.data.stores import PixelStore
 from leafcoop.shade import renderer
 from leafcoop.shade.detector import Unshade
 from leafcoop.shade.estimator import fuse
@@ -129,7 +129,7 @@ def timing(data: Path, scratch: Path) -> dict[str, object]:
 
 
 def _pixels(folder: Path) -> Array:
-    return Pixels().of(find_photos([folder]), SIDE)
+    return PixelStore().of(find_photos([folder]), SIDE)
 
 
 @torch.no_grad()

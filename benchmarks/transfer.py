@@ -8,24 +8,22 @@ from pathlib import Path
 
 import photo_sets
 
-from leafcoop.data.dataset import gather_for_scoring, gather_for_training, training_labels
+from leafcoop.data.dataset import load_for_scoring, load_for_training, training_labels
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import QUALITIES, find_encoder
-from leafcoop.federation.run import train_gathered
-from leafcoop.model.scores import score, tally
-from leafcoop.options import Options
+from leafcoop.federation.run import train_dataset
+from leafcoop.model.scores import confusion_counts, score
+from leafcoop.options import TrainConfig
 
 
 def plantdoc(data: Path, quality: str) -> dict[str, object]:
     farms, encoder = read_farms([data / "plantdoc"]), find_encoder(quality=quality)
     labels = Labels().covering(training_labels(farms)["plantdoc"])
-    gathered = photo_sets.spread(
-        gather_for_training(farms, labels, labels.names, encoder, seed=0), 10, seed=0
-    )
-    trained = train_gathered(gathered, labels, encoder, Options(masking=False), compare=False)
-    test = gather_for_scoring(farms, labels, labels.names, encoder).everyone
-    scores = score(tally(test, trained.model.head().judge(test.features)), labels.names)
+    dataset = photo_sets.spread(load_for_training(farms, labels, labels.names, encoder, seed=0), 10, seed=0)
+    trained = train_dataset(dataset, labels, encoder, TrainConfig(masking=False), compare=False)
+    test = load_for_scoring(farms, labels, labels.names, encoder).everyone
+    scores = score(confusion_counts(test, trained.model.head().predict(test.features)), labels.names)
     assert trained.findings.shared
     return {
         "encoder": encoder.name,

@@ -8,10 +8,10 @@ from leafcoop.data.labels import Labels
 from leafcoop.network import link
 from leafcoop.network.farm.agent import FarmAgent
 from leafcoop.network.farm.home import FarmHome
-from leafcoop.network.hub.connections import Calls
+from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.messages import Question, unpack
-from leafcoop.privacy.config import Limits
+from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.ledger import Ledger
 
 CLASSES = "[labels]\nrust = []\nhealthy = []\nmildew = []\n"
@@ -36,7 +36,7 @@ class Cooperative:
     def in_place_of_the_link(self, monkeypatch):
         monkeypatch.setattr(link, "online", self.online)
         monkeypatch.setattr(link, "connect", contextmanager(lambda hub: iter([self])))
-        monkeypatch.setattr(Calls, "pause", lambda self, waited: time.sleep(0.01))
+        monkeypatch.setattr(FarmConnections, "pause", lambda self, waited: time.sleep(0.01))
         return self
 
     def policy(self, name, text=""):
@@ -77,4 +77,6 @@ class Cooperative:
         setattr(self, "after" if after else "before", hook)
 
     def releases(self):
-        return [Ledger(home.path / "ledger.sqlite", Limits()).releases() for home in self.homes.values()]
+        return [
+            Ledger(home.path / "ledger.sqlite", PrivacyLimits()).releases() for home in self.homes.values()
+        ]

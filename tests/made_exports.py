@@ -58,16 +58,16 @@ def segmenter(folder):
     return _write(folder, _SEGMENTER, 1, dict(zip(made_masks.CLASSES, colours, strict=True)), masks)
 
 
-def photo(colour, seed=0, size=(160, 120), kind="JPEG", **options):
+def photo(colour, seed=0, size=(160, 120), kind="JPEG", **config):
     """A file's bytes: in focus, and about this colour all over."""
     noise = np.random.default_rng(seed).integers(-30, 31, (size[1] // 2, size[0] // 2, 1))
     picture = Image.fromarray((np.array(colour) + noise).clip(0, 255).astype(np.uint8))
-    return encoded(picture.resize(size, Image.Resampling.NEAREST), kind, **options)
+    return encoded(picture.resize(size, Image.Resampling.NEAREST), kind, **config)
 
 
-def encoded(picture, kind="JPEG", **options):
+def encoded(picture, kind="JPEG", **config):
     file = io.BytesIO()
-    picture.save(file, kind, **options)
+    picture.save(file, kind, **config)
     return file.getvalue()
 
 

@@ -33,8 +33,8 @@ class Host:
 
 
 class Phone:
-    def __init__(self, browser, **options):
-        self.context = browser.new_context(viewport={"width": 360, "height": 740}, **options)
+    def __init__(self, browser, **config):
+        self.context = browser.new_context(viewport={"width": 360, "height": 740}, **config)
         self.context.set_default_timeout(60_000)
         self.requests, self.errors = [], []
         self.context.on("request", lambda request: self.requests.append(request))

@@ -16,7 +16,7 @@ from leafcoop.federation import run
 from leafcoop.federation.results import known_classes, save_with_report
 from leafcoop.model import diagnose, diagnosis, storage
 from leafcoop.model.scores import Scores
-from leafcoop.options import noise_from, options_from
+from leafcoop.options import make_config, noise_from
 from leafcoop.report.findings import Findings
 from leafcoop.tasks.classification import adaptation, diagnoser, evaluation
 from leafcoop.tasks.segmentation.evaluation import MaskEvaluation, evaluate_masks
@@ -171,7 +171,7 @@ def train(
     The arguments are the flags of `leafcoop train`; `recipe` holds those of docs/rounds.md.
     """
     noise = noise_from(epsilon, delta=delta, unit=unit, schedule=schedule, clip=clip)
-    options = options_from(
+    config = make_config(
         method,
         recipe=recipe or {},
         hand_over_photos=hand_over_photos,
@@ -188,8 +188,8 @@ def train(
         storage.check_destination(Path(out))
     read, spellings = read_farms(_paths(farms)), _labels(labels)
     checkpoints = None if out is None else Path(out, ".checkpoints")
-    found = options.encoder(encoder, size, task_of(read))
-    trained = run.train(read, spellings, found, options, blind, checkpoints, search)
+    found = config.encoder(encoder, size, task_of(read))
+    trained = run.train(read, spellings, found, config, blind, checkpoints, search)
     report = None if out is None else save_with_report(trained.model, trained.findings, Path(out))
     if checkpoints:
         shutil.rmtree(checkpoints, ignore_errors=True)

@@ -13,7 +13,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.federation.round import MAX_ROUNDS, Plan
 from leafcoop.federation.schedule import check_fit, sample_size
 from leafcoop.model.storage import Task
-from leafcoop.privacy.config import MIN_COHORT, Noise, Terms
+from leafcoop.privacy.config import MIN_COHORT, Noise, PrivacyConfig
 from leafcoop.privacy.secure_aggregation import MAX_COHORT
 
 
@@ -53,7 +53,7 @@ def noise_from(epsilon: float | None, **others: object) -> Noise | None:
         return Noise.model_validate({"epsilon": epsilon, **given})
 
 
-class Options(BaseModel):
+class TrainConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     method: Method | Literal["pooled", "alone"] = "oneshot"
@@ -113,7 +113,7 @@ class Options(BaseModel):
         with checking_flags():
             return Plan.model_validate(fields | {"rounds": self.rounds, "seed": self.seed, "recipe": recipe})
 
-    def terms(self, farms: int, *, one_computer: bool) -> Terms:
+    def privacy(self, farms: int, *, one_computer: bool) -> PrivacyConfig:
         if self.masking is not None:
             masked = self.masking
         else:
@@ -127,7 +127,7 @@ class Options(BaseModel):
         if quorum > farms:
             raise LeafcoopError(f"--quorum {quorum} is more than the {farms} farms in a round.")
         with checking_flags():
-            return Terms(
+            return PrivacyConfig(
                 masked=masked,
                 quorum=quorum,
                 colluders=self.colluders,
@@ -136,10 +136,10 @@ class Options(BaseModel):
             )
 
 
-def options_from(method: str, noise: Noise | None = None, **others: object) -> Options:
+def make_config(method: str, noise: Noise | None = None, **others: object) -> TrainConfig:
     if noise and method.lower() == "privagrivolt":  # its own mechanism, unless told otherwise
         noise = Noise.model_validate(
             {"unit": "farm", "schedule": "decaying"} | noise.model_dump(exclude_unset=True)
         )
     with checking_flags():
-        return Options.model_validate({"method": method.lower(), "noise": noise, **others})
+        return TrainConfig.model_validate({"method": method.lower(), "noise": noise, **others})

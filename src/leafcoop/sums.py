@@ -37,10 +37,10 @@ def size_in_bytes(arrays: Arrays) -> int:
     return sum(array.nbytes for array in arrays.values())
 
 
-def named(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
+def add_prefix(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
-def under(prefix: str, arrays: Arrays) -> dict[str, Array]:
+def strip_prefix(prefix: str, arrays: Arrays) -> dict[str, Array]:
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}

@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 
 from leafcoop.auditing import alignment, neighbours
 from leafcoop.auditing.edited_copies import join_edited
-from leafcoop.auditing.thumbnails import look_at
+from leafcoop.auditing.thumbnails import thumbnails_of
 
 
 def field(seed):
@@ -28,7 +28,7 @@ def join(folder, pictures, features):
     paths = [folder / f"{number}.jpg" for number in range(len(pictures))]
     for path, picture in zip(paths, pictures, strict=True):
         picture.save(path, quality=80)
-    looks = look_at(paths, [hashlib.sha256(path.read_bytes()).digest() for path in paths])
+    looks = thumbnails_of(paths, [hashlib.sha256(path.read_bytes()).digest() for path in paths])
     return join_edited(paths, np.asarray(features, np.float32), looks, np.arange(len(paths)))
 
 

@@ -109,7 +109,7 @@ def test_neither_copies_nor_order_nor_scale_change_s(seed):
 
     def changed(examples):
         rows = np.concatenate([random.permutation(len(examples)), random.integers(len(examples), size=20)])
-        copied = examples[rows].on_their_own()
+        copied = examples[rows].reweighted()
         copied.features[:] *= 8
         return copied
 

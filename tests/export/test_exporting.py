@@ -25,7 +25,7 @@ from leafcoop.export.runtime import ExportedModel
 from leafcoop.model import storage
 from leafcoop.tasks.classification.diagnoser import diagnoser_of
 from leafcoop.tasks.classification.head import Head, Hidden
-from leafcoop.tasks.classification.module import Judge
+from leafcoop.tasks.classification.module import HeadModule
 
 ONE_ROUND = {"method": "fedavg", "rounds": 1}
 
@@ -113,7 +113,7 @@ def test_shade_handling_is_exported(real_data, home, tiny_encoder, tmp_path):
 
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.integers(0, 10**6), st.integers(1, 5), st.booleans(), st.sampled_from([0.0, 1.5, 4.0]))
-def test_the_graphs_head_is_the_saved_head(seed, classes, hidden, reach):
+def test_the_graphs_head_is_the_saved_head(seed, classes, hidden, ood_threshold):
     normal = np.random.default_rng(seed).normal
     head = Head(
         normal(size=(classes + 1, 6)),
@@ -121,11 +121,14 @@ def test_the_graphs_head_is_the_saved_head(seed, classes, hidden, reach):
         normal(size=(classes + 1, 6)) / 3,
     )
     layer = Hidden(normal(size=(4, 6)), normal(size=4), normal(size=(classes + 1, 4))) if hidden else None
-    head, features = replace(head, temperature=2.0, reach=reach, hidden=layer), normal(size=(1, 6)) / 3
-    expected, given_ = head.judge(features), torch.tensor(features, dtype=torch.float32, requires_grad=True)
-    shares, strangeness, unsure, slopes = Judge(head)(given_)
+    head, features = (
+        replace(head, temperature=2.0, ood_threshold=ood_threshold, hidden=layer),
+        normal(size=(1, 6)) / 3,
+    )
+    expected, given_ = head.predict(features), torch.tensor(features, dtype=torch.float32, requires_grad=True)
+    shares, ood_score, unsure, slopes = HeadModule(head)(given_)
     assert shares.detach().numpy() == pytest.approx(expected.probabilities[:, 1:], abs=1e-5)
-    assert (bool(strangeness > 1), bool(unsure)) == (expected.unfamiliar[0], expected.unsure[0])
+    assert (bool(ood_score > 1), bool(unsure)) == (expected.unfamiliar[0], expected.unsure[0])
     (shares[0, 0].log() - shares.log().mean()).backward()
     assert slopes[0].numpy() == pytest.approx(given_.grad[0].numpy(), abs=1e-4)
 

@@ -47,8 +47,8 @@ def client(export):
         yield client
 
 
-def get(url, **options):
-    return httpx.get(url, trust_env=False, **options)
+def get(url, **config):
+    return httpx.get(url, trust_env=False, **config)
 
 
 def plant(*photos):

@@ -10,14 +10,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from leafcoop import LeafcoopError
 from leafcoop.federation.aggregation import Release, collect, write_request
-from leafcoop.federation.client import Member, Networked
+from leafcoop.federation.client import FarmClient, NetworkContext
 from leafcoop.federation.round import Plan
-from leafcoop.federation.schedule import course_for
+from leafcoop.federation.schedule import build_schedule
 from leafcoop.privacy.accounting import epsilon_of
-from leafcoop.privacy.config import Limits, Noise, Terms
+from leafcoop.privacy.config import Noise, PrivacyConfig, PrivacyLimits
 from leafcoop.privacy.ledger import Entry, Ledger, Superseded
 from leafcoop.privacy.secure_aggregation import STAGES, Aborted, Refused
-from leafcoop.privacy.statement import state_terms
+from leafcoop.privacy.statement import privacy_statement
 
 EVERYONE = made.examples(80)
 FARMS = made.dealt(EVERYONE, 4)
@@ -26,19 +26,20 @@ FARMS = made.dealt(EVERYONE, 4)
 class Cooperative:
     """Each sum starts its members afresh, as after a crash: only the ledgers remain."""
 
-    def __init__(self, folder, noise=None, terms=None, **limits):
-        self.course = course_for(
-            Plan(method="oneshot", classes=3, features=12), terms or Terms(masked=True, quorum=3, noise=noise)
+    def __init__(self, folder, noise=None, privacy=None, **limits):
+        self.schedule = build_schedule(
+            Plan(method="oneshot", classes=3, features=12),
+            privacy or PrivacyConfig(masked=True, quorum=3, noise=noise),
         )
         self.told = {}
         self.keys = {name: Ed25519PrivateKey.from_private_bytes(name.encode().ljust(32)) for name in FARMS}
-        self.ledgers = {name: Ledger(folder / f"{name}.sqlite", Limits(**limits)) for name in FARMS}
+        self.ledgers = {name: Ledger(folder / f"{name}.sqlite", PrivacyLimits(**limits)) for name in FARMS}
         for ledger in self.ledgers.values():
             ledger.create()
 
     def member(self, name, run="run"):
-        networked = Networked(self.ledgers[name], run, self.release().cohort)
-        return Member(name, FARMS[name], self.told.get(name, self.course), self.keys[name], networked)
+        networked = NetworkContext(self.ledgers[name], run, self.release().cohort)
+        return FarmClient(name, FARMS[name], self.told.get(name, self.schedule), self.keys[name], networked)
 
     def release(self, invited=FARMS, run="run", **fields):
         cohort = {name: self.keys[name].public_key().public_bytes_raw() for name in invited}
@@ -50,7 +51,7 @@ class Cooperative:
             silent or {},
             [],
         )
-        return collect(self.course, self.release(**fields), {}, self)
+        return collect(self.schedule, self.release(**fields), {}, self)
 
     def ask(self, stage, messages):
         for name, message in messages.items():
@@ -60,7 +61,7 @@ class Cooperative:
                 except Refused as cause:
                     self.refusals.append(cause)
 
-    def turn_away(self, farm, cause):
+    def reject(self, farm, cause):
         raise cause
 
     def charges(self):
@@ -72,7 +73,7 @@ def test_a_dropout_leaves_the_survivors_exact_sum(stage, tmp_path):
     cooperative = Cooperative(tmp_path)
     result = cooperative.sum({"farm1": stage})
     assert ("farm1" in result.farms) == (stage in ("confirm", "unmask"))
-    step = cooperative.course.rounds[0].farm_step
+    step = cooperative.schedule.rounds[0].farm_step
     for name, total in result.total.items():
         assert total == pytest.approx(
             sum(step(FARMS[f], {})[name].astype(float) for f in result.farms), abs=1e-7
@@ -87,7 +88,7 @@ def test_a_retry_after_a_crash_is_charged_once_and_draws_no_new_noise(stage, tmp
     first, again = cooperative.sum(), cooperative.sum()
     assert (first.total["sum"] == again.total["sum"]).all()
     assert cooperative.charges() == [1, 1, 1, 1]
-    assert cooperative.ledgers["farm2"].epsilon("photo") == epsilon_of(cooperative.course.cost(0), 1e-5)
+    assert cooperative.ledgers["farm2"].epsilon("photo") == epsilon_of(cooperative.schedule.cost(0), 1e-5)
 
 
 def test_with_noise_another_cohort_is_a_new_charged_release(tmp_path):
@@ -134,7 +135,7 @@ def test_a_cohort_is_not_fixed_until_a_farm_helps_to_unmask(tmp_path):
 def test_without_noise_one_cohort_holds_for_all_rounds(tmp_path):
     cooperative = Cooperative(tmp_path)
     cooperative.sum()
-    sent = {name: np.zeros(shape) for name, shape in cooperative.course.rounds[2].reads.items()}
+    sent = {name: np.zeros(shape) for name, shape in cooperative.schedule.rounds[2].reads.items()}
     request = write_request(cooperative.release(["farm0", "farm1", "farm2"], round=2), sent)
     with pytest.raises(Refused, match="allow_changed_cohort"):
         cooperative.member("farm0").answer("keys", request)
@@ -154,13 +155,13 @@ def test_a_hub_cannot_repeat_releases_far_past_the_runs_epsilon(tmp_path):
         for generation in range(40):
             cooperative.sum(generation=generation)
     cost = cooperative.ledgers["farm0"].run_cost("run")
-    assert 1.4 < cost / cooperative.course.total_cost <= 1.5
-    assert state_terms(cooperative.course.terms, 4, cost).epsilon == pytest.approx(1.24, abs=0.03)
+    assert 1.4 < cost / cooperative.schedule.total_cost <= 1.5
+    assert privacy_statement(cooperative.schedule.privacy, 4, cost).epsilon == pytest.approx(1.24, abs=0.03)
 
 
 def test_farms_that_were_told_other_terms_are_not_summed_together(tmp_path):
     cooperative = Cooperative(tmp_path, Noise(epsilon=8))
-    cooperative.told["farm0"] = Cooperative(tmp_path, Noise(epsilon=1)).course
+    cooperative.told["farm0"] = Cooperative(tmp_path, Noise(epsilon=1)).schedule
     with pytest.raises(Refused, match="farm0"):
         cooperative.sum()
 
@@ -185,8 +186,8 @@ def test_a_farm_stops_at_its_lifetime_budget_across_runs(tmp_path):
 
 def test_a_run_is_refused_whole_if_it_would_pass_the_budget(tmp_path):
     cooperative = Cooperative(tmp_path, Noise(epsilon=4), budget=4)
-    course, ledger = cooperative.course, cooperative.ledgers["farm0"]
-    costs = {each.name: course.cost(number) for number, each in enumerate(course.rounds)}
+    schedule, ledger = cooperative.schedule, cooperative.ledgers["farm0"]
+    costs = {each.name: schedule.cost(number) for number, each in enumerate(schedule.rounds)}
     ledger.check_run("run", "photo", costs)
     cooperative.sum()
     ledger.check_run("run", "photo", costs)
@@ -221,22 +222,22 @@ def test_nothing_is_released_without_a_sound_ledger(fate, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("terms", "cause"),
+    ("privacy", "cause"),
     [
-        (Terms(masked=True, quorum=2), "min_cohort is 3"),
-        (Terms(masked=False, quorum=3), "allow_unmasked"),
-        (Terms(masked=True, quorum=3, one_computer=True), "one computer"),
+        (PrivacyConfig(masked=True, quorum=2), "min_cohort is 3"),
+        (PrivacyConfig(masked=False, quorum=3), "allow_unmasked"),
+        (PrivacyConfig(masked=True, quorum=3, one_computer=True), "one computer"),
     ],
 )
-def test_a_farm_refuses_terms_below_its_limits(terms, cause, tmp_path):
+def test_a_farm_refuses_terms_below_its_limits(privacy, cause, tmp_path):
     with pytest.raises(Refused, match=cause):
-        Cooperative(tmp_path, terms=terms).member("farm0")
+        Cooperative(tmp_path, privacy=privacy).member("farm0")
 
 
 def test_a_smaller_cohort_is_the_farms_own_choice(tmp_path):
     with pytest.raises(Aborted):
         Cooperative(tmp_path).sum({"farm0": "upload", "farm1": "upload"})
-    choosing = Cooperative(tmp_path, terms=Terms(masked=True, quorum=2), min_cohort=2)
+    choosing = Cooperative(tmp_path, privacy=PrivacyConfig(masked=True, quorum=2), min_cohort=2)
     assert len(choosing.sum(invited=["farm0", "farm1"]).farms) == 2
 
 

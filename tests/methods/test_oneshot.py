@@ -5,22 +5,22 @@ import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from leafcoop.federation.round import HEAD, TALLY, Plan, settings_in
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
-from leafcoop.model.scores import score, tally
-from leafcoop.privacy.config import Terms
-from leafcoop.sums import total, under
+from leafcoop.federation.round import CONFUSION, HEAD, Plan, settings_in
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
+from leafcoop.model.scores import confusion_counts, score
+from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.sums import strip_prefix, total
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Statistics
 
-PLAIN = Terms(masked=False, quorum=1)
+PLAIN = PrivacyConfig(masked=False, quorum=1)
 
 
 def trained(farms, classes=3, features=12):
-    course = course_for(Plan(method="oneshot", classes=classes, features=features), PLAIN)
-    state = InProcess(course, farms).run()
-    return Head.from_arrays(under(HEAD, state)), state
+    schedule = build_schedule(Plan(method="oneshot", classes=classes, features=features), PLAIN)
+    state = InProcessAggregator(schedule, farms).run()
+    return Head.from_arrays(strip_prefix(HEAD, state)), state
 
 
 @pytest.mark.parametrize(("farms", "seed"), [(2, 0), (10, 1), (10, 2), (1000, 3)])
@@ -28,10 +28,10 @@ def test_any_spread_over_farms_gives_the_same_model(farms, seed):
     everyone, new = made.examples(1200, seed=seed, spread=2), made.examples(500, seed=50, spread=2)
     (pooled, first), (spread, second) = trained({"all": everyone}), trained(made.dealt(everyone, farms, seed))
     assert settings_in(first) == settings_in(second)
-    ours, theirs = pooled.judge(new.features), spread.judge(new.features)
+    ours, theirs = pooled.predict(new.features), spread.predict(new.features)
     assert (ours.labels == theirs.labels).all()
     assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-4)
-    assert (under(TALLY, first)["files"] == under(TALLY, second)["files"]).all()
+    assert (strip_prefix(CONFUSION, first)["files"] == strip_prefix(CONFUSION, second)["files"]).all()
 
 
 def test_the_head_is_linear_discriminant_analysis():
@@ -39,7 +39,7 @@ def test_the_head_is_linear_discriminant_analysis():
     examples = examples[(examples.labels > 0) | (examples.folds == 0)]
     oracle = LinearDiscriminantAnalysis(solver="lsqr").fit(examples.features, examples.labels)
     head = Statistics.of(examples, 3).gaussians().head(shrinkage=0)
-    assert head.judge(examples.features).probabilities == pytest.approx(
+    assert head.predict(examples.features).probabilities == pytest.approx(
         oracle.predict_proba(examples.features), abs=1e-3
     )
 
@@ -55,39 +55,39 @@ def test_leaving_a_fold_out_of_the_sums_equals_never_seeing_it():
 def test_scores_on_random_labels_are_at_chance():
     noise = made.examples(150, features=200, spread=1000)
     head, state = trained({"a": noise}, features=200)
-    assert (head.judge(noise.features).labels == noise.labels).mean() > 0.8
-    assert score(under(TALLY, state), "abc").accuracy < 0.45
+    assert (head.predict(noise.features).labels == noise.labels).mean() > 0.8
+    assert score(strip_prefix(CONFUSION, state), "abc").accuracy < 0.45
 
 
 def test_confidence_is_calibrated_and_foreign_photos_are_unsure():
     head, _ = trained({"a": made.examples(600, features=100, spread=4)}, features=100)
     new = made.examples(4000, features=100, spread=4, seed=1)
-    scores = score(tally(new, head.judge(new.features)), "abc")
+    scores = score(confusion_counts(new, head.predict(new.features)), "abc")
     assert 0.7 < scores.accuracy < 0.97
     assert scores.calibration_error < 0.04
-    assert head.judge(new.features).unfamiliar.mean() < 0.04
+    assert head.predict(new.features).unfamiliar.mean() < 0.04
     head, _ = trained({"a": made.examples(300, features=100)}, features=100)
-    assert head.judge(made.examples(100, features=100, spread=1000).features).unsure.all()
+    assert head.predict(made.examples(100, features=100, spread=1000).features).unsure.all()
 
 
 def test_a_close_call_is_unsure():
     head = Head(np.eye(2), np.zeros(2), np.eye(2))
-    assert head.judge(np.array([[0.7, 0.71], [1, 0]])).unsure.tolist() == [True, False]
+    assert head.predict(np.array([[0.7, 0.71], [1, 0]])).unsure.tolist() == [True, False]
 
 
 @pytest.mark.parametrize("folds", [[0, 1, 2], [3, 3, 3]])
 def test_one_photo_a_class_trains_and_claims_nothing(folds):
     examples = replace(made.examples(3), folds=np.array(folds))
     head, state = trained({"a": examples}, classes=4)
-    assert (head.judge(examples.features).labels == examples.labels).all()
+    assert (head.predict(examples.features).labels == examples.labels).all()
     assert head.known.tolist() == [True, True, True, False]
-    assert head.judge(made.examples(9, seed=1).features).unsure.all()
-    assert score(under(TALLY, state), "abcd").accuracy == 0
+    assert head.predict(made.examples(9, seed=1).features).unsure.all()
+    assert score(strip_prefix(CONFUSION, state), "abcd").accuracy == 0
 
 
 def test_a_farm_uploads_under_ten_megabytes_with_the_default_encoder():
-    course = course_for(Plan(method="oneshot", classes=27, features=768), PLAIN)
-    transport = InProcess(course, {"a": made.examples(60, classes=27, features=768)})
+    schedule = build_schedule(Plan(method="oneshot", classes=27, features=768), PLAIN)
+    transport = InProcessAggregator(schedule, {"a": made.examples(60, classes=27, features=768)})
     transport.run()
     assert 5e6 < transport.bytes_sent["a"] < 10e6
 

@@ -10,10 +10,10 @@ import leafcoop
 from leafcoop.config import Recipe
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.round import Plan
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.methods import privagrivolt
-from leafcoop.privacy.config import Terms
+from leafcoop.privacy.config import PrivacyConfig
 
 SITE = """
 latitude = 44.5
@@ -55,9 +55,11 @@ def test_prototypes_by_hand_outlast_a_round_without_their_class():
 def trained(method, **recipe):
     recipe = Recipe(start="scratch", hidden=8, lr=0.1, **recipe)
     plan = Plan(method=method, classes=3, features=12, rounds=3, recipe=recipe)
-    course = course_for(plan, Terms(masked=True, quorum=3), find_encoder("untrained:unused"))
+    schedule = build_schedule(plan, PrivacyConfig(masked=True, quorum=3), find_encoder("untrained:unused"))
     examples = made.examples(90, spread=2)
-    return InProcess(course, {f"farm{at}": examples[examples.labels != at] for at in range(3)}).run()
+    return InProcessAggregator(
+        schedule, {f"farm{at}": examples[examples.labels != at] for at in range(3)}
+    ).run()
 
 
 def test_with_every_part_off_it_is_fedavg_and_farms_may_lack_classes():

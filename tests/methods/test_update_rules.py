@@ -8,13 +8,13 @@ import torch
 from leafcoop.config import Recipe
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.checkpoints import Checkpoints
-from leafcoop.federation.compression import Packing
+from leafcoop.federation.compression import Compressor
 from leafcoop.federation.round import Plan
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.methods.moon import contrast
-from leafcoop.privacy.config import Terms
-from leafcoop.sums import under
+from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.sums import strip_prefix
 from leafcoop.tasks.classification.head import Head
 from leafcoop.training.batches import Batch
 from leafcoop.training.sgd import batches
@@ -23,7 +23,7 @@ FARMS = made.dealt(made.examples(150, spread=2), 3)
 FARMS["farm0"] = FARMS["farm0"][:20]
 
 
-def course(method, rounds=3, classes=3, features=12, masked=False, **recipe):
+def schedule(method, rounds=3, classes=3, features=12, masked=False, **recipe):
     plan = Plan(
         method=method,
         classes=classes,
@@ -31,16 +31,16 @@ def course(method, rounds=3, classes=3, features=12, masked=False, **recipe):
         rounds=rounds,
         recipe=Recipe(**{"start": "scratch", **recipe}),
     )
-    return course_for(plan, Terms(masked=masked, quorum=1), find_encoder("untrained:unused"))
+    return build_schedule(plan, PrivacyConfig(masked=masked, quorum=1), find_encoder("untrained:unused"))
 
 
 def trained(method, farms=FARMS, **flags):
-    return InProcess(course(method, **flags), farms).run()
+    return InProcessAggregator(schedule(method, **flags), farms).run()
 
 
 def by_hand(method, labels, **recipe):
     """One update from zero, with a farm for each list of labels. Features are 0, so only biases move."""
-    rounds = course(method, classes=2, features=2, lr=1, **recipe)
+    rounds = schedule(method, classes=2, features=2, lr=1, **recipe)
     current = next(each for each in rounds.rounds if each.kind == "update")
     state = {name: np.zeros(shape, np.float32) for name, shape in current.reads.items()}
     uploads = []
@@ -81,7 +81,7 @@ def test_moons_contrast_by_hand():
 
 
 def test_fedbn_keeps_each_farms_norms_and_averages_them_only_at_the_end():
-    transport = InProcess(course("fedbn", hidden=4), FARMS)
+    transport = InProcessAggregator(schedule("fedbn", hidden=4), FARMS)
     state = transport.run()
     own = [member.memory.before(99)["norms"] for member in transport.members.values()]
     sizes = [(farm.folds != 0).sum() for farm in FARMS.values()]
@@ -118,20 +118,20 @@ def test_at_zero_each_variant_is_fedavg_and_otherwise_it_is_not(method, flag):
 def test_training_starts_exactly_at_oneshot():
     new, solved = (
         made.examples(200, seed=5, spread=2).features,
-        course_for(Plan(method="oneshot", classes=3, features=12), Terms(masked=False, quorum=1)),
+        build_schedule(Plan(method="oneshot", classes=3, features=12), PrivacyConfig(masked=False, quorum=1)),
     )
-    expected = Head.from_arrays(under("head", InProcess(solved, FARMS).run()))
-    head = Head.from_arrays(under("head", trained("fedbn", start="oneshot", lr=1e-12)))
+    expected = Head.from_arrays(strip_prefix("head", InProcessAggregator(solved, FARMS).run()))
+    head = Head.from_arrays(strip_prefix("head", trained("fedbn", start="oneshot", lr=1e-12)))
     assert head.logits(new) == pytest.approx(expected.logits(new) / expected.temperature, abs=1e-3)
 
 
 def test_the_saved_head_computes_what_was_trained():
-    taught = course("fedavg", hidden=8, lr=0.1)
-    state, learner = InProcess(taught, FARMS).run(), taught.trainee.learner
+    taught = schedule("fedavg", hidden=8, lr=0.1)
+    state, learner = InProcessAggregator(taught, FARMS).run(), taught.context.learner
     learner.load(state)
     features = FARMS["farm1"].features
     expected = learner.eval()(Batch(torch.from_numpy(features), None, None)).logits.detach().numpy()
-    assert Head.from_arrays(under("head", state)).logits(features) == pytest.approx(expected, abs=1e-5)
+    assert Head.from_arrays(strip_prefix("head", state)).logits(features) == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_validation_fold_is_never_trained_on():
@@ -149,19 +149,19 @@ def test_balanced_batches_draw_classes_equally_and_copies_count_once():
         [r for r, _ in batches(examples, Recipe(balanced=True, local_epochs=9), np.random.default_rng(0))]
     )
     assert np.bincount(examples.labels[rows]) / len(rows) == pytest.approx([1 / 3] * 3, abs=0.03)
-    copied = made.examples(33)[np.repeat(np.arange(33), 4)].on_their_own()
+    copied = made.examples(33)[np.repeat(np.arange(33), 4)].reweighted()
     ((rows, weights),) = batches(copied, Recipe(), np.random.default_rng(0))
     assert (sorted(copied.photographs[rows]), weights.tolist()) == (list(range(33)), [1] * 33)
 
 
-class Backwards(InProcess):
+class Backwards(InProcessAggregator):
     def ask(self, stage, messages):
         return super().ask(stage, dict(reversed(messages.items())))
 
 
 @pytest.mark.parametrize("masked", [False, True])
 def test_neither_the_order_of_replies_nor_masks_change_a_bit(masked):
-    state = Backwards(course("moon", masked=masked, cosine=True), FARMS).run()
+    state = Backwards(schedule("moon", masked=masked, cosine=True), FARMS).run()
     assert (state["parameters"] == trained("moon", cosine=True)["parameters"]).all()
 
 
@@ -177,9 +177,9 @@ def test_a_killed_run_resumes_to_the_same_weights(flags, tmp_path):
             super().save(checkpoint)
 
     with pytest.raises(KeyboardInterrupt):
-        InProcess(course(rounds=6, **flags), FARMS).run(Dying(tmp_path))
+        InProcessAggregator(schedule(rounds=6, **flags), FARMS).run(Dying(tmp_path))
     assert Checkpoints(tmp_path).load().finished == 5
-    resumed, unbroken = (InProcess(course(rounds=6, **flags), FARMS) for _ in "ab")
+    resumed, unbroken = (InProcessAggregator(schedule(rounds=6, **flags), FARMS) for _ in "ab")
     ours, theirs = resumed.run(Checkpoints(tmp_path)), unbroken.run()
     assert all((ours[name] == theirs[name]).all() for name in theirs)
     assert resumed.bytes_sent == unbroken.bytes_sent
@@ -187,8 +187,8 @@ def test_a_killed_run_resumes_to_the_same_weights(flags, tmp_path):
 
 def test_packing_by_hand():
     change = np.array([0.5, -127, 3.2, 60])
-    assert Packing(4, None).unpack(Packing(4, None).pack(change)).tolist() == [0, -127, 3, 60]
-    assert Packing(4, 2).unpack(Packing(4, 2).pack(change)).tolist() == [0, -127, 0, 60]
+    assert Compressor(4, None).unpack(Compressor(4, None).pack(change)).tolist() == [0, -127, 3, 60]
+    assert Compressor(4, 2).unpack(Compressor(4, 2).pack(change)).tolist() == [0, -127, 0, 60]
 
 
 @pytest.mark.parametrize(("compress", "share"), [("8bit", 0.26), ("topk", 0.11)])
@@ -198,8 +198,8 @@ def test_error_feedback_loses_nothing_and_the_bytes_are_fewer(compress, share):
         {"features": 400, "rounds": 4, "lr": 1e-5, "batch": 99},
     )
     packed, plain = (
-        InProcess(course("fedavg", compress=compress, **flags), farm),
-        InProcess(course("fedavg", **flags), farm),
+        InProcessAggregator(schedule("fedavg", compress=compress, **flags), farm),
+        InProcessAggregator(schedule("fedavg", **flags), farm),
     )
     sent, whole = packed.run()["parameters"], plain.run()["parameters"]
     unsent = packed.members["a"].memory.before(99)["unsent"] / (farm["a"].folds != 0).sum()

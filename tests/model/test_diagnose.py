@@ -12,7 +12,7 @@ import leafcoop
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.diagnose import Request, diagnose
 from leafcoop.model.diagnosis import Segmenting, combined, of_mask, of_photo
-from leafcoop.tasks.segmentation.tiling import Painter
+from leafcoop.tasks.segmentation.tiling import TiledPredictor
 
 
 def nearest_colour(pixels):
@@ -22,7 +22,7 @@ def nearest_colour(pixels):
 
 def segmenter(classes=made_masks.CLASSES):
     colours = tuple(map(tuple, made_masks.MASK_COLOURS.tolist()))
-    return Segmenting(classes, colours, Painter(nearest_colour, 128, (64, 48)))
+    return Segmenting(classes, colours, TiledPredictor(nearest_colour, 128, (64, 48)))
 
 
 def leaf_at(path, seed, **saving):

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import accuracy_score, confusion_matrix, jaccard_score
 
 from leafcoop.data.masks import IGNORED, Mask
-from leafcoop.model.mask_scores import overlap_scores, overlap_shapes, overlap_tally, severity
+from leafcoop.model.mask_scores import mask_scores, pixel_confusion, pixel_confusion_shapes, severity
 from leafcoop.sums import total
 
 CLASSES = ("leaf", "background", "rust", "miner", "mould")
@@ -11,8 +11,8 @@ CLASSES = ("leaf", "background", "rust", "miner", "mould")
 
 def scores(cases, classes=CLASSES, weights=None):
     weighed = zip(cases, weights or [1] * len(cases), strict=True)
-    tallies = (overlap_tally(truth, said, classes, weight) for (truth, said), weight in weighed)
-    return overlap_scores(total(tallies, overlap_shapes(len(classes))), classes)
+    confusions = (pixel_confusion(truth, said, classes, weight) for (truth, said), weight in weighed)
+    return mask_scores(total(confusions, pixel_confusion_shapes(len(classes))), classes)
 
 
 def case(truth, said):
@@ -93,11 +93,11 @@ def test_severity_is_stress_over_the_leaf_with_its_stress(classes, expected):
 
 
 def test_noise_and_emptiness_leave_scores_in_range():
-    shapes = overlap_shapes(len(CLASSES))
-    assert overlap_scores(total([], shapes), CLASSES).iou == {}
+    shapes = pixel_confusion_shapes(len(CLASSES))
+    assert mask_scores(total([], shapes), CLASSES).iou == {}
     for seed in range(20):
         random = np.random.default_rng(seed)
-        found = overlap_scores({name: random.normal(size=shape) for name, shape in shapes.items()}, CLASSES)
+        found = mask_scores({name: random.normal(size=shape) for name, shape in shapes.items()}, CLASSES)
         shares = [found.miou, found.pixel_accuracy, found.severity_error or 0, *found.iou.values()]
         assert all(0 <= share <= 1 for share in shares)
 
@@ -105,4 +105,4 @@ def test_noise_and_emptiness_leave_scores_in_range():
 @pytest.mark.parametrize("said", [[0], [0, 5]])
 def test_a_prediction_of_another_size_or_class_is_a_fault(said):
     with pytest.raises(ValueError, match="positions in 5 classes"):
-        overlap_tally(*case([0, 1], said), CLASSES)
+        pixel_confusion(*case([0, 1], said), CLASSES)

@@ -6,13 +6,13 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_fscore_support
 
-from leafcoop.model.scores import score, tally
-from leafcoop.tasks.classification.head import Verdicts
+from leafcoop.model.scores import confusion_counts, score
+from leafcoop.tasks.classification.head import Predictions
 
 
 def scored(examples, diagnoses, confidence=0.9):
     shares = np.where(np.eye(5)[diagnoses], confidence, (1 - confidence) / 4)
-    return score(tally(examples, Verdicts(shares, np.zeros(len(shares), bool))), "abcde")
+    return score(confusion_counts(examples, Predictions(shares, np.zeros(len(shares), bool))), "abcde")
 
 
 def guesses(examples, seed):
@@ -43,7 +43,7 @@ def test_scores_agree_with_scikit_learn_and_scipy(seed):
 def test_copies_do_not_narrow_an_interval():
     examples = made.examples(60)
     diagnoses, tenfold = guesses(examples, 0), np.repeat(np.arange(60), 10)
-    once, copied = scored(examples, diagnoses), scored(examples[tenfold].on_their_own(), diagnoses[tenfold])
+    once, copied = scored(examples, diagnoses), scored(examples[tenfold].reweighted(), diagnoses[tenfold])
     assert (copied.photos, copied.photographs) == (600, 60)
     for name, interval in once.intervals.items():
         assert copied.intervals[name] == pytest.approx(interval, abs=0.01)
@@ -51,7 +51,7 @@ def test_copies_do_not_narrow_an_interval():
 
 def test_accuracy_counts_files_and_photograph_accuracy_counts_photographs():
     examples = replace(made.examples(4), labels=np.zeros(4, int), photographs=np.array([0, 0, 0, 1]))
-    scores = scored(examples.on_their_own(), np.array([0, 0, 0, 1]))
+    scores = scored(examples.reweighted(), np.array([0, 0, 0, 1]))
     assert (scores.accuracy, scores.photograph_accuracy) == pytest.approx((0.75, 0.5))
     assert scores.confusion == {"a": {"a": 3, "b": 1}}
 

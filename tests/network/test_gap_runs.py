@@ -12,7 +12,7 @@ import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.network.farm.home import sent_messages
 from leafcoop.network.hub import gap as hub_gap
-from leafcoop.network.hub.connections import Calls
+from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Run
 from leafcoop.network.hub.training import deliver
@@ -109,8 +109,8 @@ def test_an_earlier_test_site_hides_nobody(site):
 def test_farms_refuse_a_run_that_could_go_on_without_one_of_them(site, monkeypatch):
     def lax(*arguments, real=hub_gap.open_run):
         run = real(*arguments)
-        terms = run.record.offer.terms.model_copy(update={"quorum": 3})
-        run.note(offer=run.record.offer.model_copy(update={"terms": terms}))
+        privacy = run.record.offer.privacy.model_copy(update={"quorum": 3})
+        run.note(offer=run.record.offer.model_copy(update={"privacy": privacy}))
         return run
 
     monkeypatch.setattr(hub_gap, "open_run", lax)
@@ -120,9 +120,9 @@ def test_farms_refuse_a_run_that_could_go_on_without_one_of_them(site, monkeypat
 
 
 def test_the_test_site_stops_a_sum_of_distances_to_other_points(site, monkeypatch):
-    def moved(course, transport, start, real=gap.steps):
-        first = next(real(course, transport, start))
-        return real(course, transport, type(first)(1, {**first.state, "means": first.state["means"] / 2}))
+    def moved(schedule, transport, start, real=gap.steps):
+        first = next(real(schedule, transport, start))
+        return real(schedule, transport, type(first)(1, {**first.state, "means": first.state["means"] / 2}))
 
     monkeypatch.setattr(hub_gap, "steps", moved)
     with pytest.raises(LeafcoopError, match="was not measured"):
@@ -150,8 +150,8 @@ def test_the_last_model_stays_and_still_reaches_a_farm_that_was_away(site):
     assert {path: path.read_bytes() for path in before} == before
     assert site.hub.status() == status
     hub = HubFolder.open(site.folder / "hub")
-    with Calls(hub, Run.latest_trained(hub.path), 1, print) as calls:
-        assert deliver(calls)
+    with FarmConnections(hub, Run.latest_trained(hub.path), 1, print) as connections:
+        assert deliver(connections)
     assert same_diagnoses(leafcoop.load(site.homes["west"].path / "model"), site.photos.values(), site)
 
 

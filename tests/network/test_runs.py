@@ -12,7 +12,7 @@ import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.network import link
 from leafcoop.network.farm.home import sent_messages
-from leafcoop.network.hub.connections import Calls
+from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Run
 from leafcoop.network.hub.training import deliver
@@ -107,8 +107,8 @@ def test_a_farm_that_is_gone_before_the_first_sum_is_left_out_and_gets_the_model
     with pytest.raises(LeafcoopError, match="--only"):
         coop.train()
     hub = HubFolder.open(coop.folder / "hub")
-    with Calls(hub, Run.latest_trained(hub.path), 1, print) as calls:
-        assert deliver(calls)
+    with FarmConnections(hub, Run.latest_trained(hub.path), 1, print) as connections:
+        assert deliver(connections)
     assert leafcoop.load(coop.homes["west"].path / "personal").evaluate(coop.photos["west"]).accuracy == 1
     assert coop.train(only=["north", "south", "east"]).findings.photos == 72
 
@@ -213,9 +213,9 @@ def test_embedding_for_longer_than_the_deadline_does_not_time_the_farm_out(coop,
 
 def test_a_farm_refuses_a_hub_that_swaps_a_known_farms_key(coop):
     coop.train()
-    seats = json.loads((coop.folder / "hub/farms.json").read_bytes())
-    seats["farms"]["west"]["signing_key"] = "ab" * 32
-    (coop.folder / "hub/farms.json").write_text(json.dumps(seats))
+    farm_records = json.loads((coop.folder / "hub/farms.json").read_bytes())
+    farm_records["farms"]["west"]["signing_key"] = "ab" * 32
+    (coop.folder / "hub/farms.json").write_text(json.dumps(farm_records))
     with pytest.raises(LeafcoopError, match="The hub gives west the key"):
         coop.train()
 

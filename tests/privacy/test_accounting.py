@@ -7,9 +7,9 @@ from scipy.stats import norm
 
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.round import Plan
-from leafcoop.federation.schedule import course_for
+from leafcoop.federation.schedule import build_schedule
 from leafcoop.privacy import accounting
-from leafcoop.privacy.config import Noise, Terms
+from leafcoop.privacy.config import Noise, PrivacyConfig
 
 
 def closed_form_delta(epsilon, multipliers):
@@ -39,35 +39,35 @@ def test_noise_for_an_epsilon_gives_that_epsilon_back(command):
 @pytest.mark.parametrize("schedule", ["constant", "decaying"])
 @pytest.mark.parametrize(("method", "unit"), [("oneshot", "photo"), ("fedavg", "photo"), ("fedavg", "farm")])
 def test_all_the_rounds_of_a_run_together_cost_its_epsilon(method, unit, schedule):
-    terms = Terms(masked=True, quorum=3, noise=Noise(epsilon=2, unit=unit, schedule=schedule))
-    course = course_for(
-        Plan(method=method, classes=3, features=8, rounds=5), terms, find_encoder("untrained:none")
+    privacy = PrivacyConfig(masked=True, quorum=3, noise=Noise(epsilon=2, unit=unit, schedule=schedule))
+    schedule = build_schedule(
+        Plan(method=method, classes=3, features=8, rounds=5), privacy, find_encoder("untrained:none")
     )
-    assert len(course.multipliers) == len(course.rounds)
-    assert 0.999e-5 < closed_form_delta(2, course.multipliers) <= 1e-5
+    assert len(schedule.multipliers) == len(schedule.rounds)
+    assert 0.999e-5 < closed_form_delta(2, schedule.multipliers) <= 1e-5
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
-    for multiplier in course.multipliers:
+    for multiplier in schedule.multipliers:
         accountant.compose(dp_accounting.GaussianDpEvent(multiplier))
     assert accountant.get_epsilon(1e-5) == pytest.approx(2, rel=0.01)
     repeated = "update" if unit == "farm" else "gradient"
     first, *_, last = (
-        m for m, each in zip(course.multipliers, course.rounds, strict=True) if each.kind == repeated
+        m for m, each in zip(schedule.multipliers, schedule.rounds, strict=True) if each.kind == repeated
     )
     assert first / last == pytest.approx(1 if schedule == "constant" else (1.2 - 0.6 / 25) / 0.6)
 
 
 @pytest.mark.parametrize(
-    ("terms", "invited", "honest"),
+    ("privacy", "invited", "honest"),
     [
-        (Terms(masked=True, quorum=3), 4, 3),
-        (Terms(masked=True, quorum=3), 10, 6),
-        (Terms(masked=True, quorum=3, colluders=2), 10, 5),
-        (Terms(masked=False, quorum=3), 10, 1),
-        (Terms(masked=False, quorum=10, one_computer=True), 10, 10),
+        (PrivacyConfig(masked=True, quorum=3), 4, 3),
+        (PrivacyConfig(masked=True, quorum=3), 10, 6),
+        (PrivacyConfig(masked=True, quorum=3, colluders=2), 10, 5),
+        (PrivacyConfig(masked=False, quorum=3), 10, 1),
+        (PrivacyConfig(masked=False, quorum=10, one_computer=True), 10, 10),
     ],
 )
-def test_noise_is_shared_among_the_fewest_honest_survivors(terms, invited, honest):
-    assert terms.honest(invited) == honest
+def test_noise_is_shared_among_the_fewest_honest_survivors(privacy, invited, honest):
+    assert privacy.honest(invited) == honest
 
 
 def test_a_warning_names_an_epsilon_that_silences_it(command):

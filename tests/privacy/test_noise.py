@@ -4,7 +4,7 @@ from scipy import stats
 
 from leafcoop import LeafcoopError
 from leafcoop.privacy import noise
-from leafcoop.privacy.fixed_point import Grid, noisy_grid
+from leafcoop.privacy.fixed_point import FixedPointCodec, noisy_codec
 
 
 @pytest.mark.parametrize("scale", [1, 3])
@@ -27,19 +27,19 @@ def test_uniform_draws_have_no_bias_towards_small_values(seeded_noise):
 
 @pytest.mark.parametrize(("multiplier", "honest"), [(0.05, 1), (1.2, 10), (3000, 3)])
 def test_the_honest_farms_shares_add_up_to_the_multiplier(multiplier, honest, seeded_noise):
-    grid = noisy_grid(multiplier, 20_000, honest)
-    total = grid.decode(sum(grid.encode(np.full(20_000, 0.25), honest) for _ in range(honest)))
-    assert (total - 0.25 * honest).std() == pytest.approx(grid.deviation(honest), rel=0.02)
-    assert multiplier * (1 + 20_000**0.5 / grid.scale) <= grid.deviation(honest) < 1.02 * multiplier
+    codec = noisy_codec(multiplier, 20_000, honest)
+    total = codec.decode(sum(codec.encode(np.full(20_000, 0.25), honest) for _ in range(honest)))
+    assert (total - 0.25 * honest).std() == pytest.approx(codec.deviation(honest), rel=0.02)
+    assert multiplier * (1 + 20_000**0.5 / codec.scale) <= codec.deviation(honest) < 1.02 * multiplier
 
 
 @pytest.mark.parametrize("farms", [1, 3, 50])
 def test_the_largest_values_that_are_accepted_sum_without_wrapping(farms):
-    grid, largest = Grid(), 2.0**34 / farms * (1 - 1e-12)
+    codec, largest = FixedPointCodec(), 2.0**34 / farms * (1 - 1e-12)
     values = np.array([largest, -largest, 1e-6])
-    assert grid.decode(sum(grid.encode(values, farms) for _ in range(farms))) == pytest.approx(
+    assert codec.decode(sum(codec.encode(values, farms) for _ in range(farms))) == pytest.approx(
         farms * values, rel=0.01
     )
     for value, cause in [(1.01 * largest, "overflow"), (-1e300, "overflow"), (np.nan, "not numbers")]:
         with pytest.raises(LeafcoopError, match=cause):
-            grid.encode(np.array([0, value]), farms)
+            codec.encode(np.array([0, value]), farms)

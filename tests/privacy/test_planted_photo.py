@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import beta
 
 from leafcoop.federation.round import Plan
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
-from leafcoop.privacy.config import Noise, Terms
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
+from leafcoop.privacy.config import Noise, PrivacyConfig
 
 EPSILON, DELTA, RUNS = 2, 1e-5, 200
 
@@ -21,11 +21,13 @@ def proven_epsilon():
     features[:, 0], features[0] = 0, np.eye(12)[0]  # the planted photo alone points along the first feature
     farms = made.dealt(replace(everyone, features=features), 2)
     without = {name: farm[farm.photographs != 0] for name, farm in farms.items()}
-    terms = Terms(masked=False, one_computer=True, quorum=2, noise=Noise(epsilon=EPSILON, delta=DELTA))
-    course = course_for(Plan(method="oneshot", classes=2, features=12, rounds=1), terms)
+    privacy = PrivacyConfig(
+        masked=False, one_computer=True, quorum=2, noise=Noise(epsilon=EPSILON, delta=DELTA)
+    )
+    schedule = build_schedule(Plan(method="oneshot", classes=2, features=12, rounds=1), privacy)
 
     def evidence(holders):
-        weights = InProcess(course, holders).run()["head.weights"][:, 0]
+        weights = InProcessAggregator(schedule, holders).run()["head.weights"][:, 0]
         return weights[everyone.labels[0]] - weights[1 - everyone.labels[0]]
 
     with_it, without_it = (np.array([evidence(each) for _ in range(RUNS)]) for each in (farms, without))

@@ -8,14 +8,14 @@ import made_masks
 import numpy as np
 import pytest
 
-from leafcoop.data.dataset import gather_for_training
+from leafcoop.data.dataset import load_for_training
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import read_labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.clipping import CLIP, clipped
 from leafcoop.federation.round import Plan, Round
-from leafcoop.federation.schedule import course_for
-from leafcoop.privacy.config import Noise, Terms
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.privacy.config import Noise, PrivacyConfig
 
 
 def flatten(upload, shapes):
@@ -23,9 +23,9 @@ def flatten(upload, shapes):
 
 
 def rounds_for(method, **noise):
-    terms = Terms(masked=True, quorum=3, noise=Noise(epsilon=1, **noise))
-    return course_for(
-        Plan(method=method, classes=3, features=12, rounds=2), terms, find_encoder("untrained:none")
+    privacy = PrivacyConfig(masked=True, quorum=3, noise=Noise(epsilon=1, **noise))
+    return build_schedule(
+        Plan(method=method, classes=3, features=12, rounds=2), privacy, find_encoder("untrained:none")
     ).rounds
 
 
@@ -34,7 +34,7 @@ def awkward_farm(random):
     examples = made.examples(40, seed=random.integers(1000), spread=3)
     lengths = random.choice([0, 1, 1, 1, 50], size=(40, 1)).astype(np.float32)
     photographs = random.integers(20, size=40)
-    return replace(examples, features=examples.features * lengths, photographs=photographs).on_their_own()
+    return replace(examples, features=examples.features * lengths, photographs=photographs).reweighted()
 
 
 def anything(current, random):
@@ -51,7 +51,7 @@ def test_removing_any_photograph(method):
             farm, sent = awkward_farm(random), anything(current, random)
             whole = flatten(current.farm_step(farm, sent), current.shapes)
             for photograph in np.unique(farm.photographs):
-                rest = farm[farm.photographs != photograph].on_their_own()
+                rest = farm[farm.photographs != photograph].reweighted()
                 moves.append(np.linalg.norm(whole - flatten(current.farm_step(rest, sent), current.shapes)))
         assert np.isfinite(moves).all()
         assert 0.8 < max(moves) <= 1 + 1e-9, current.name
@@ -63,15 +63,17 @@ def test_removing_any_photo_with_all_the_pixels_of_its_mask(tiny_encoder, tmp_pa
     for kind, name in [("images", "{}.png"), ("masks", "{}_mask.png")]:
         shutil.copy(folder / kind / name.format(0), folder / kind / name.format("copy"))
     labels = read_labels(folder / "labels.toml")
-    farm = gather_for_training([read_farm(folder)], labels, labels.names, encoder, 0, private=True).everyone
+    farm = load_for_training([read_farm(folder)], labels, labels.names, encoder, 0, private=True).everyone
     assert (len(farm), farm.photograph_count) == (5, 4)
     plan = Plan(method="oneshot", task="masks", classes=3, features=32, rounds=1)
-    for current in course_for(plan, Terms(masked=True, quorum=3, noise=Noise(epsilon=1)), encoder).rounds:
+    for current in build_schedule(
+        plan, PrivacyConfig(masked=True, quorum=3, noise=Noise(epsilon=1)), encoder
+    ).rounds:
         moves = []
         for sent in [anything(current, random) for _ in range(5)]:
             whole = flatten(current.farm_step(farm, sent), current.shapes)
             for photograph in np.unique(farm.photographs):
-                rest = farm[farm.photographs != photograph].on_their_own()
+                rest = farm[farm.photographs != photograph].reweighted()
                 moves.append(np.linalg.norm(whole - flatten(current.farm_step(rest, sent), current.shapes)))
         assert np.isfinite(moves).all()
         assert 0.8 < max(moves) <= 1 + 1e-9, current.name
@@ -130,8 +132,8 @@ def test_the_adapted_norm_settles_at_the_farms_median():
 
 
 def test_huge_tied_weights_do_not_let_one_photograph_flip_the_others():
-    terms = Terms(masked=True, quorum=3, noise=Noise(epsilon=1))
-    current = course_for(Plan(method="oneshot", classes=27, features=768), terms).rounds[-1]
+    privacy = PrivacyConfig(masked=True, quorum=3, noise=Noise(epsilon=1))
+    current = build_schedule(Plan(method="oneshot", classes=27, features=768), privacy).rounds[-1]
     farm, random = made.examples(70, classes=27, features=768), np.random.default_rng(0)
     sent = {name: np.zeros(shape) for name, shape in current.reads.items()}
     sent |= {

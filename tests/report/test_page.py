@@ -7,8 +7,8 @@ import pytest
 
 from leafcoop.errors import Problem
 from leafcoop.model.scores import score
-from leafcoop.privacy.config import Terms
-from leafcoop.privacy.statement import state_terms
+from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.privacy.statement import privacy_statement
 from leafcoop.report.findings import FarmFindings, Findings
 from leafcoop.report.page import render
 
@@ -58,7 +58,7 @@ def two_farms(classes=CLASSES):
     return Findings(
         method="oneshot",
         encoder="tiny",
-        privacy=state_terms(Terms(masked=False, quorum=2, one_computer=True), 2),
+        privacy=privacy_statement(PrivacyConfig(masked=False, quorum=2, one_computer=True), 2),
         classes=classes,
         photos=500,
         photographs=243,

@@ -8,7 +8,7 @@ import torch
 from made_shade import foliage, iou
 
 from leafcoop.data.folders import find_photos
-from leafcoop.data.stores import Pixels
+from leafcoop.data.stores import PixelStore
 from leafcoop.shade.detector import Unshade
 from leafcoop.shade.edges import alternating
 from leafcoop.shade.renderer import GROUND, render
@@ -110,9 +110,9 @@ def test_onnx_runtime_gives_the_same(tmp_path):
 
 
 def test_real_leaves(real_data):
-    clear = Pixels().of(find_photos([real_data / "plantdoc/test"])[::12], 224)
+    clear = PixelStore().of(find_photos([real_data / "plantdoc/test"])[::12], 224)
     shaded = [render(photo, np.random.default_rng(seed)) for seed, photo in enumerate(clear)]
     masks = unshade(*(each.pixels for each in shaded))[1]
     assert np.mean([iou(mask, each.mask) for mask, each in zip(masks, shaded, strict=True)]) >= 0.8
-    coffee = Pixels().of(find_photos([real_data / "coffee/val/images"])[::3], 224)
+    coffee = PixelStore().of(find_photos([real_data / "coffee/val/images"])[::3], 224)
     assert np.array_equal(unshade(*coffee)[0], coffee)

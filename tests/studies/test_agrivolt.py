@@ -17,12 +17,12 @@ def finished(tmp_path_factory):
     made_masks.farm(data / "cwfid", 20)
     trained = []
 
-    def transport(course, holders, real=measuring.InProcess):
+    def transport(schedule, holders, real=measuring.InProcessAggregator):
         trained.append({path for own in holders.values() for path in own.paths})
-        return real(course, holders)
+        return real(schedule, holders)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measuring, "InProcess", transport)
+        patch.setattr(measuring, "InProcessAggregator", transport)
         return study_agrivolt(data, preset="quick", out=out), data, out, trained
 
 

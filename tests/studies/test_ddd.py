@@ -34,12 +34,12 @@ def flags(tiny_encoder):
 def finished(data, flags, tmp_path_factory):
     out, runs = tmp_path_factory.mktemp("study"), []
 
-    def train(gathered, *arguments, real=measuring.train_gathered, **others):
-        runs.append({f"{path.parts[-3]}/{path.parts[-2]}" for path in gathered.everyone.paths})
-        return real(gathered, *arguments, **others)
+    def train(dataset, *arguments, real=measuring.train_dataset, **others):
+        runs.append({f"{path.parts[-3]}/{path.parts[-2]}" for path in dataset.everyone.paths})
+        return real(dataset, *arguments, **others)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measuring, "train_gathered", train)
+        patch.setattr(measuring, "train_dataset", train)
         return study_ddd(data, out=out, **flags), out, runs
 
 

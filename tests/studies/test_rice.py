@@ -26,12 +26,12 @@ def data(tmp_path_factory):
 def finished(data, tiny_encoder, tmp_path_factory):
     out, runs = tmp_path_factory.mktemp("study"), []
 
-    def train(gathered, labels, encoder, options, compare, real=measuring.train_gathered):
-        runs.append((gathered.everyone, options))
-        return real(gathered, labels, encoder, options, compare=compare)
+    def train(dataset, labels, encoder, config, compare, real=measuring.train_dataset):
+        runs.append((dataset.everyone, config))
+        return real(dataset, labels, encoder, config, compare=compare)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measuring, "train_gathered", train)
+        patch.setattr(measuring, "train_dataset", train)
         return study_rice(data, preset="quick", out=out, encoder=tiny_encoder), out, runs
 
 
@@ -94,11 +94,11 @@ def test_continuing_runs_only_what_is_missing(finished, data, tiny_encoder, tmp_
     next(out.glob("cells/frozen.moon.by-file.*")).unlink()
     methods = []
 
-    def train(*arguments, compare, real=measuring.train_gathered):
+    def train(*arguments, compare, real=measuring.train_dataset):
         methods.append(arguments[3].method)
         return real(*arguments, compare=compare)
 
-    monkeypatch.setattr(measuring, "train_gathered", train)
+    monkeypatch.setattr(measuring, "train_dataset", train)
     flags = ["--data", moved / "rice", "--preset", "quick", "--out", out, "--encoder", tiny_encoder]
     assert "cells left: 1." in command("study", "rice", *flags, "--minutes", 0)[1]
     code, printed, _ = command("study", "rice", *flags, "--json")

@@ -5,17 +5,17 @@ import made
 import pytest
 
 from leafcoop.config import Recipe
-from leafcoop.data.dataset import Gathered
+from leafcoop.data.dataset import Dataset
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.run import train_gathered
-from leafcoop.options import Options, noise_from
+from leafcoop.federation.run import train_dataset
+from leafcoop.options import TrainConfig, noise_from
 from leafcoop.training.search import search
 
 
 def fedavg(seed=0, **recipe):
-    return Options(
+    return TrainConfig(
         method="fedavg", rounds=9, seed=seed, masking=False, recipe=Recipe(start="scratch", **recipe)
     )
 
@@ -26,11 +26,11 @@ class Peaked:
     def __init__(self):
         self.tried = []
 
-    def __call__(self, gathered, labels, encoder, options, compare):
-        self.tried.append((encoder, options))
-        if options.recipe.rate > 0.3:
+    def __call__(self, dataset, labels, encoder, config, compare):
+        self.tried.append((encoder, config))
+        if config.recipe.rate > 0.3:
             raise LeafcoopError("Diverged.")
-        accuracy = 1 / (1 + abs(log10(options.recipe.rate / 0.05)))
+        accuracy = 1 / (1 + abs(log10(config.recipe.rate / 0.05)))
         return SimpleNamespace(findings=SimpleNamespace(shared=SimpleNamespace(photograph_accuracy=accuracy)))
 
 
@@ -42,8 +42,8 @@ def encoder(tiny_encoder):
 def test_trials_close_in_on_the_best_rate_and_outlive_divergence(encoder):
     train = Peaked()
     same, best = search(None, None, encoder, fedavg(), 40, train=train)
-    rates = [options.recipe.lr for _, options in train.tried]
-    assert (same, best.rounds, {options.rounds for _, options in train.tried}) == (encoder, 9, {3})
+    rates = [config.recipe.lr for _, config in train.tried]
+    assert (same, best.rounds, {config.rounds for _, config in train.tried}) == (encoder, 9, {3})
     assert rates[0] == 0.01
     assert max(rates) > 0.3
     assert best.recipe.lr == min(rates, key=lambda rate: abs(log10(rate / 0.05)))
@@ -61,9 +61,9 @@ def test_what_was_given_is_not_searched():
     train, given = Peaked(), find_encoder("untrained:adsnn-bo,width=0.25", size=32)
     search(None, None, given, fedavg(train="all", lr=0.02), 4, train=train)
     assert len({network.name for network, _ in train.tried}) == 4
-    for network, options in train.tried:
+    for network, config in train.tried:
         assert "width=0.25" in network.name
-        assert (network.preprocessing.size, options.recipe.lr) == (32, 0.02)
+        assert (network.preprocessing.size, config.recipe.lr) == (32, 0.02)
 
 
 def test_a_network_whose_features_are_used_keeps_its_settings():
@@ -72,15 +72,15 @@ def test_a_network_whose_features_are_used_keeps_its_settings():
 
 
 def test_the_choice_scores_best_in_real_training(encoder):
-    gathered = Gathered(made.examples(200, spread=1.5), {"a": slice(0, 90), "b": slice(90, 200)}, [], False)
+    dataset = Dataset(made.examples(200, spread=1.5), {"a": slice(0, 90), "b": slice(90, 200)}, [], False)
     labels, scores = Labels().covering(["x", "y", "z"]), {}
 
     def train(*arguments, compare):
-        trained = train_gathered(*arguments, compare=compare)
+        trained = train_dataset(*arguments, compare=compare)
         scores[arguments[3].recipe.lr] = trained.findings.shared.photograph_accuracy
         return trained
 
-    _, best = search(gathered, labels, encoder, fedavg(), 4, train=train)
+    _, best = search(dataset, labels, encoder, fedavg(), 4, train=train)
     assert scores[best.recipe.lr] == max(scores.values()) > 0.6
 
 
@@ -93,14 +93,14 @@ def test_a_fault_in_every_trial_is_reported(encoder):
 
 
 @pytest.mark.parametrize(
-    ("options", "trials", "message"),
+    ("config", "trials", "message"),
     [
         (fedavg(), 0, "at least 1"),
         (fedavg(lr=0.1), 3, "nothing to choose"),
-        (Options(), 3, "round-based"),
-        (Options(method="fedavg", noise=noise_from(1.0)), 3, "refuses --epsilon"),
+        (TrainConfig(), 3, "round-based"),
+        (TrainConfig(method="fedavg", noise=noise_from(1.0)), 3, "refuses --epsilon"),
     ],
 )
-def test_a_search_that_cannot_work_is_refused(encoder, options, trials, message):
+def test_a_search_that_cannot_work_is_refused(encoder, config, trials, message):
     with pytest.raises(LeafcoopError, match=message):
-        search(None, None, encoder, options, trials, train=Peaked())
+        search(None, None, encoder, config, trials, train=Peaked())

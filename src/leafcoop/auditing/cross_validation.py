@@ -10,7 +10,7 @@ from leafcoop.auditing.inventory import Inventory
 from leafcoop.auditing.results import Background, Suspect
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.sums import Array
-from leafcoop.tasks.classification.calibration import choose_settings, gather_evidence
+from leafcoop.tasks.classification.calibration import calibration_sums, choose_settings
 from leafcoop.tasks.classification.lda import Statistics
 
 _SHRINKAGES = (0.1, 0.5)
@@ -87,7 +87,7 @@ def _held_out(inventory: Inventory, rows: list[int], features: Array, labels: Ar
     statistics = Statistics.of(examples, classes)
     heads = [list(map(statistics.gaussians(without=fold).head, _SHRINKAGES)) for fold in range(FOLDS)]
     probabilities = np.zeros((len(rows), classes))
-    if settings := choose_settings(gather_evidence(examples, heads), _SHRINKAGES):
+    if settings := choose_settings(calibration_sums(examples, heads), _SHRINKAGES):
         for fold, candidates in enumerate(heads):
             head = candidates[_SHRINKAGES.index(settings.shrinkage)]
             if head.known.any():

@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from leafcoop.auditing import alignment
 from leafcoop.auditing.alignment import Overlay
 from leafcoop.auditing.neighbours import nearest_photographs
-from leafcoop.auditing.thumbnails import Looks, reopen
+from leafcoop.auditing.thumbnails import Thumbnails, reopen
 from leafcoop.data.stores import squash
 from leafcoop.progress import track
 from leafcoop.sums import Array
@@ -58,7 +58,7 @@ class _Picture:
     """Height over width, before it was squashed."""
 
 
-def join_edited(paths: Sequence[Path], features: Array, looks: Looks, groups: Array) -> Joined:
+def join_edited(paths: Sequence[Path], features: Array, looks: Thumbnails, groups: Array) -> Joined:
     """Join the `groups` of plain copies of which one is an edit of another."""
     by_size = np.argsort(-looks.sizes.prod(axis=1), kind="stable")
     rows = by_size[np.unique(groups[by_size], return_index=True)[1]].tolist()  # each group's largest file

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from leafcoop.auditing.edited_copies import join_edited
-from leafcoop.auditing.thumbnails import Looks, look_at
+from leafcoop.auditing.thumbnails import Thumbnails, thumbnails_of
 from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import assign_folds
 from leafcoop.data.folders import Farm, Photo
@@ -29,7 +29,7 @@ class Inventory:
     labels: list[str]
     """The class, or "" for a photo without one."""
     features: Array
-    looks: Looks
+    looks: Thumbnails
     photographs: Array
     folds: Array
     cropped: Array
@@ -98,7 +98,7 @@ def take_inventory(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> I
     photos = [listed[index][1] for index in embedded.readable]
     paths = [photo.path for photo in photos]
     labels = labels.covering(photo.label for photo in photos if photo.label)
-    looks = look_at(paths, embedded.digests)
+    looks = thumbnails_of(paths, embedded.digests)
     joined = join_edited(paths, embedded.features, looks, group_copies(embedded.fingerprints))
     return Inventory(
         photos=photos,

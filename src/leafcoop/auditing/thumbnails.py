@@ -29,7 +29,7 @@ _AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class Looks:
+class Thumbnails:
     """One row for each file."""
 
     sizes: Array
@@ -41,7 +41,7 @@ class Looks:
     """Squashed to `SIDE` by `SIDE`."""
 
 
-def look_at(paths: Sequence[Path], digests: Sequence[bytes]) -> Looks:
+def thumbnails_of(paths: Sequence[Path], digests: Sequence[bytes]) -> Thumbnails:
     distinct = dict(zip(digests, paths, strict=True))
     with open_cache(_RECIPE) as cache, ThreadPoolExecutor(_WORKERS) as pool:
         entries = {digest: entry for digest in distinct if (entry := cache.get(digest))}
@@ -52,7 +52,7 @@ def look_at(paths: Sequence[Path], digests: Sequence[bytes]) -> Looks:
             cache.put(new.items())
             entries |= new
     measures = np.stack([entries[digest].features for digest in digests])
-    return Looks(
+    return Thumbnails(
         sizes=measures[:, :2].astype(np.int64),
         qualities=[quality.Quality(*pair) for pair in measures[:, 2:4].tolist()],
         corners=measures[:, 4:],

@@ -14,7 +14,7 @@ from leafcoop.data.folders import Farm, Photo
 from leafcoop.data.labels import Labels, printable
 from leafcoop.data.lists import counted
 from leafcoop.data.site import Site, read_site
-from leafcoop.data.stores import Outlines
+from leafcoop.data.stores import MaskStore
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
@@ -27,7 +27,7 @@ class NoPhotos(LeafcoopError):
 
 
 @dataclass(frozen=True)
-class Gathered:
+class Dataset:
     everyone: Examples
     """Ordered by farm."""
     rows: dict[str, slice]
@@ -57,7 +57,7 @@ def training_labels(farms: Iterable[Farm]) -> dict[str, set[str]]:
     }
 
 
-def under_panels(gathered: Gathered, farms: Sequence[Farm]) -> Gathered:
+def with_sites(dataset: Dataset, farms: Sequence[Farm]) -> Dataset:
     """With the panels that the farms' site files describe, and a note of the photos that lack a prior."""
     from leafcoop.shade.geometry import conditions_of  # SciPy's import would slow every other run
 
@@ -66,7 +66,7 @@ def under_panels(gathered: Gathered, farms: Sequence[Farm]) -> Gathered:
         if site := read_site(farm.folder):
             sites |= dict.fromkeys((photo.path for photo in farm.photos), site)
     lacking = defaultdict(list)
-    for path in gathered.everyone.paths:
+    for path in dataset.everyone.paths:
         if cause := conditions_of(path, sites.get(path), 8).fallback:
             lacking[cause].append(path)
     problems = [
@@ -74,11 +74,11 @@ def under_panels(gathered: Gathered, farms: Sequence[Farm]) -> Gathered:
         for cause, paths in lacking.items()
         for problem in counted("no_shade_prior", f"Shade is found by the detector alone ({cause})", paths)
     ]
-    everyone = replace(gathered.everyone, sites=sites)
-    return replace(gathered, everyone=everyone, problems=gathered.problems + problems)
+    everyone = replace(dataset.everyone, sites=sites)
+    return replace(dataset, everyone=everyone, problems=dataset.problems + problems)
 
 
-def gather_for_training(
+def load_for_training(
     farms: Sequence[Farm],
     labels: Labels,
     classes: Sequence[str],
@@ -87,22 +87,22 @@ def gather_for_training(
     *,
     blind: bool = False,
     private: bool = False,
-) -> Gathered:
+) -> Dataset:
     """The photos to train on. A photograph that any farm holds out is trained on nowhere.
 
     If `blind`, no farm's photos are compared with another's, as when they are on separate computers. If
     `private`, no photograph bears on what becomes of another: farms are blind, both val and test are held
     out, and a farm with nothing left stays a member.
     """
-    gathered, photos = _gather(farms, labels, classes, encoder, seed, blind or private)
+    dataset, photos = _load(farms, labels, classes, encoder, seed, blind or private)
     splits = {
         farm.name: {p.split for p in farm.photos} - {"train"} if private else {held_out_split(farm)} - {None}
         for farm in farms
     }
     held_out = np.array(
-        [p.split in splits[name] for name, rows in gathered.rows.items() for p in photos[rows]]
+        [p.split in splits[name] for name, rows in dataset.rows.items() for p in photos[rows]]
     )
-    everyone = gathered.everyone
+    everyone = dataset.everyone
     leaks = ~held_out & np.isin(everyone.photographs, everyone.photographs[held_out])
     problems = [
         Problem("held_out", f"{name}: its {split} split is kept for `evaluate`, and not trained on.")
@@ -117,15 +117,15 @@ def gather_for_training(
         problems.append(
             Problem("unknown_labels", f"Left out, as the labels file lacks them: {', '.join(unlisted)}.")
         )
-    result = keeping(gathered, ~held_out & ~leaks, problems)
+    result = subset(dataset, ~held_out & ~leaks, problems)
     if private:
         result = replace(result, rows={name: result.rows.get(name, slice(0, 0)) for name in splits})
     return replace(result, problems=result.problems + _under_two_labels(result.everyone, classes))
 
 
-def gather_for_scoring(
+def load_for_scoring(
     farms: Sequence[Farm], labels: Labels, classes: Sequence[str | None], encoder: Encoder
-) -> Gathered:
+) -> Dataset:
     """The held-out split of each farm that has one, and all photos of the others."""
     problems, scored = [], []
     for farm in farms:
@@ -133,25 +133,25 @@ def gather_for_scoring(
             problems.append(Problem("held_out", f"{farm.name}: only its {split} split is scored."))
             farm = replace(farm, photos=tuple(photo for photo in farm.photos if photo.split == split))
         scored.append(farm)
-    gathered, _ = _gather(scored, labels, classes, encoder, seed=0, blind=False)
-    result = keeping(gathered, np.ones(len(gathered.everyone), bool), problems)
+    dataset, _ = _load(scored, labels, classes, encoder, seed=0, blind=False)
+    result = subset(dataset, np.ones(len(dataset.everyone), bool), problems)
     return replace(result, problems=result.problems + _under_two_labels(result.everyone, classes))
 
 
-def _gather(
+def _load(
     farms: Sequence[Farm],
     labels: Labels,
     classes: Sequence[str | None],
     encoder: Encoder,
     seed: int,
     blind: bool,
-) -> tuple[Gathered, list[Photo]]:
+) -> tuple[Dataset, list[Photo]]:
     """Every readable photo. One whose label is not among `classes` gets the label -1."""
     listed = [(farm.name, photo) for farm in farms for photo in farm.photos]
-    outlines = None
+    masks = None
     if task_of(farms) == "masks":
-        outlines = Outlines({photo.path: photo for _, photo in listed}, labels, [str(c) for c in classes])
-        embedded = survey_masks([photo for _, photo in listed], outlines)
+        masks = MaskStore({photo.path: photo for _, photo in listed}, labels, [str(c) for c in classes])
+        embedded = survey_masks([photo for _, photo in listed], masks)
     else:
         embedded = embed([photo.path for _, photo in listed], encoder)
     problems = [problem for farm in farms for problem in farm.problems] + embedded.problems
@@ -169,7 +169,7 @@ def _gather(
             part.start + numbers.setdefault(each, len(numbers)) for each in embedded.digests[part]
         ]
         photographs[part] = part.start + group_copies(embedded.fingerprints[part])
-    if outlines:
+    if masks:
         numbered = np.where(embedded.features > 0, embedded.features, np.inf).argmin(axis=1)
     else:
         numbered = np.array([position.get(labels.resolve(photo.label), -1) for photo in photos])
@@ -181,24 +181,24 @@ def _gather(
         contents=contents,
         weights=weigh(photographs, contents),
         folds=assign_folds(photographs, embedded.digests, seed),
-        outlines=outlines,
+        masks=masks,
     )
-    return Gathered(everyone, rows, problems, blind), photos
+    return Dataset(everyone, rows, problems, blind), photos
 
 
-def keeping(gathered: Gathered, kept: Array, noted: Iterable[Problem] = ()) -> Gathered:
+def subset(dataset: Dataset, kept: Array, noted: Iterable[Problem] = ()) -> Dataset:
     """Only the `kept` rows, weighed afresh."""
-    problems = [*gathered.problems, *noted]
-    kept = kept & (gathered.everyone.labels >= 0)
+    problems = [*dataset.problems, *noted]
+    kept = kept & (dataset.everyone.labels >= 0)
     before = np.concatenate([[0], np.cumsum(kept)]).tolist()
-    rows = {name: slice(before[old.start], before[old.stop]) for name, old in gathered.rows.items()}
+    rows = {name: slice(before[old.start], before[old.stop]) for name, old in dataset.rows.items()}
     if not kept.any():
         raise _nothing_left(list(rows), problems)
     for name in [name for name, new in rows.items() if new.start == new.stop]:
         problems.append(Problem("empty_farm", f"{name} adds nothing: it has no photo that can be used."))
         del rows[name]
-    everyone = gathered.everyone if kept.all() else gathered.everyone[kept].on_their_own()
-    return Gathered(everyone, rows, problems, gathered.blind)
+    everyone = dataset.everyone if kept.all() else dataset.everyone[kept].reweighted()
+    return Dataset(everyone, rows, problems, dataset.blind)
 
 
 def _nothing_left(names: list[str], problems: list[Problem]) -> NoPhotos:
@@ -211,7 +211,7 @@ def _under_two_labels(examples: Examples, classes: Sequence[str | None]) -> list
     disputed = np.flatnonzero(np.bincount(pairs[0]) > 1)
     rows = np.flatnonzero(np.isin(examples.photographs, disputed))
     rows = rows[np.argsort(examples.photographs[rows], kind="stable")]
-    if not len(rows) or examples.outlines:
+    if not len(rows) or examples.masks:
         return []
     first = examples[rows[examples.photographs[rows] == disputed[0]]]
     _, two = np.unique(first.labels, return_index=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leafcoop.data.site import Site
-from leafcoop.data.stores import Outlines, Pixels
+from leafcoop.data.stores import MaskStore, PixelStore
 from leafcoop.sums import Array
 
 _COLUMNS = ("paths", "features", "labels", "photographs", "contents", "weights", "folds")
@@ -30,9 +30,9 @@ class Examples:
     weights: Array
     """Adding up to 1 for each photograph, over all the farms that are known to hold it."""
     folds: Array
-    pixels: Pixels = field(default_factory=Pixels)
+    pixels: PixelStore = field(default_factory=PixelStore)
     """Shared with every subset, so that a photo is decoded once."""
-    outlines: Outlines | None = None
+    masks: MaskStore | None = None
     """Where photos have masks. Then `features` are the classes' shares, and a label is the smallest class."""
     sites: Mapping[Path, Site] = field(default_factory=dict)
     """The panels above each photo, where a site file describes them."""
@@ -62,11 +62,11 @@ class Examples:
 
     def by_class(self, classes: int) -> Array:
         """How many photographs show each class."""
-        if self.outlines:
+        if self.masks:
             return np.asarray(self.weights @ (self.features > 0))
         return np.bincount(self.labels, self.weights, classes)
 
-    def on_their_own(self) -> "Examples":
+    def reweighted(self) -> "Examples":
         """Weighed as if nobody else held any of these photographs."""
         return replace(self, weights=weigh(self.photographs, self.contents))
 

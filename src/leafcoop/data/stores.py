@@ -25,7 +25,7 @@ def squash(picture: Image.Image, size: int) -> Image.Image:
     return picture.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
 
 
-class Pixels:
+class PixelStore:
     def __init__(self) -> None:
         self._places: dict[Hashable, tuple[int, tuple[int, ...], np.dtype]] = {}
 
@@ -64,11 +64,11 @@ def _read(path: Path, size: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Outlines:
+class MaskStore:
     photos: Mapping[Path, Photo]
     labels: Labels
     classes: Sequence[str]
-    _squashed: Pixels = field(default_factory=Pixels)
+    _squashed: PixelStore = field(default_factory=PixelStore)
 
     def whole(self, path: Path) -> Mask:
         try:

@@ -36,12 +36,12 @@ def at_test_site(examples: Examples, classes: int) -> Examples:
 
 
 def rounds(plan: Plan) -> list[Round]:
-    if plan.test_site is None or plan.bounded == "farm":
+    if plan.test_site is None or plan.privacy_unit == "farm":
         raise LeafcoopError("`gap` needs a test site, and its noise can protect only a photograph.")
     count, name = (plan.classes,), MEANS_OF + plan.test_site
     means = {"means": (plan.classes, plan.features)}
     first, second = {"sums": means["means"], "counts": count}, {"sums": count * 2, "counts": count}
-    if not plan.bounded:
+    if not plan.privacy_unit:
         return [
             Round(name, {}, partial(_sum_features, plan.classes), first, _means),
             Round("distances", means, _sum_distances, second, _distance),

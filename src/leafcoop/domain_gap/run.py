@@ -9,7 +9,7 @@ import numpy as np
 
 from leafcoop.atomic import PARTIAL_PREFIX, write_atomically
 from leafcoop.config import DEFAULT_ENCODER
-from leafcoop.data.dataset import Gathered, gather_for_scoring, held_out_split, keeping, without_ignored
+from leafcoop.data.dataset import Dataset, held_out_split, load_for_scoring, subset, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, read_farms
 from leafcoop.data.labels import Labels, likely_same, printable, read_labels
@@ -49,36 +49,36 @@ def gap(
     check_flags(alpha, out)
     places = [training] if isinstance(training, str | os.PathLike) else list(training)
     farms, problems = _sides([Path(place) for place in places], Path(test))
-    judge = None if classifier is None else storage.load(Path(classifier))
-    lender = storage.load(Path(encoder)) if Path(encoder, storage.CARD).is_file() else None
+    model = None if classifier is None else storage.load(Path(classifier))
+    encoder_model = storage.load(Path(encoder)) if Path(encoder, storage.CARD).is_file() else None
     spellings = Labels() if labels is None else read_labels(Path(labels))
-    spellings = judge.card.labels.merged(spellings) if judge else spellings
+    spellings = model.card.labels.merged(spellings) if model else spellings
     farms = [without_ignored(farm, spellings) for farm in farms]
     found = {farm.name: {photo.label for photo in farm.photos} for farm in farms}
     spellings = spellings.covering(name for names in found.values() for name in names)
     resolved = {farm: {spellings.resolve(name) or name for name in names} for farm, names in found.items()}
     classes = [name for name in spellings.names if any(name in names for names in resolved.values())]
     check_class_count(Labels(classes=dict.fromkeys(classes, ())))
-    if judge:
-        _check_knows(judge, set[str]().union(*list(resolved.values())[:-1]))
-    features = lender.card.encoder if lender else find_encoder(os.fspath(encoder))
+    if model:
+        _check_knows(model, set[str]().union(*list(resolved.values())[:-1]))
+    features = encoder_model.card.encoder if encoder_model else find_encoder(os.fspath(encoder))
 
-    gathered, site, count = (
-        gather_for_scoring(farms, spellings, classes, features),
+    dataset, site, count = (
+        load_for_scoring(farms, spellings, classes, features),
         farms[-1].name,
         len(classes),
     )
-    ours, theirs = apart(gathered, site)
-    problems += gathered.problems + likely_same(resolved)
+    ours, theirs = training_and_test(dataset, site)
+    problems += dataset.problems + likely_same(resolved)
     distances = equations.distance(ours, theirs, count)
     counts = equations.class_counts(ours, count), equations.class_counts(theirs, count)
     shared = theirs[np.isin(theirs.photographs, ours.photographs)]
     problems += _cautions(classes, counts, shared, theirs)
     chosen = alpha or equations.choose_alpha(equations.distance(ours, ours, count))
-    names, each = tuple(gathered.rows), [own.on_their_own() for own in gathered.farms.values()]
-    judged = None
-    if judge:
-        judged, remarks = _judged(judge, lender, features, classes, theirs, distances, chosen)
+    names, each = tuple(dataset.rows), [own.reweighted() for own in dataset.farms.values()]
+    agreed = None
+    if model:
+        agreed, remarks = _agreement(model, encoder_model, features, classes, theirs, distances, chosen)
         problems += remarks
     findings = describe(
         classes,
@@ -89,9 +89,9 @@ def gap(
         alpha_from="given" if alpha else "training photos",
         training=names[:-1],
         test=site,
-        encoder=printable(os.fspath(encoder) if lender else features.name),
+        encoder=printable(os.fspath(encoder) if encoder_model else features.name),
         shared_photographs=shared.photograph_count,
-        classifier=judged,
+        classifier=agreed,
         farms=FarmGaps(names=names, distance=as_matrix(equations.between_farms(each, count)))
         if len(names) > 2
         else None,
@@ -122,18 +122,18 @@ def unsplit(farm: Farm) -> Farm:
     return replace(farm, photos=tuple(replace(photo, split="train") for photo in farm.photos))
 
 
-def apart(gathered: Gathered, site: str) -> tuple[Examples, Examples]:
+def training_and_test(dataset: Dataset, site: str) -> tuple[Examples, Examples]:
     """The training side and the test side, each weighed as if the other did not exist."""
-    if site not in gathered.rows or len(gathered.rows) < 2:
-        side = site if site not in gathered.rows else "the training farms"
-        causes = [problem.message for problem in gathered.problems if problem.kind != "empty_farm"]
+    if site not in dataset.rows or len(dataset.rows) < 2:
+        side = site if site not in dataset.rows else "the training farms"
+        causes = [problem.message for problem in dataset.problems if problem.kind != "empty_farm"]
         raise LeafcoopError("\n".join([f"No photo of {side} can be used. Check it and --labels.", *causes]))
-    tested = np.zeros(len(gathered.everyone), bool)
-    tested[gathered.rows[site]] = True
-    return keeping(gathered, ~tested).everyone, keeping(gathered, tested).everyone
+    tested = np.zeros(len(dataset.everyone), bool)
+    tested[dataset.rows[site]] = True
+    return subset(dataset, ~tested).everyone, subset(dataset, tested).everyone
 
 
-def seen_by(encoder: Encoder, examples: Examples) -> Examples:
+def embedded_by(encoder: Encoder, examples: Examples) -> Examples:
     embedded = embed(list(examples.paths), encoder)
     if embedded.problems:
         raise LeafcoopError(f"Photos have changed meanwhile. {embedded.problems[0].message} Try again.")
@@ -196,42 +196,46 @@ def _learnt(model: storage.SavedModel) -> list[str]:
     return [name for name, yes in zip(model.card.classes, known, strict=True) if yes]
 
 
-def _check_knows(judge: storage.SavedModel, trained: set[str]) -> None:
-    if judge.card.task == "masks":
+def _check_knows(model: storage.SavedModel, trained: set[str]) -> None:
+    if model.card.task == "masks":
         raise LeafcoopError("--classifier was trained on masks. Give a model trained on folders of classes.")
-    if len(judge.heads) > 1:
+    if len(model.heads) > 1:
         raise LeafcoopError("--classifier has a diagnoser for each farm. Give a model that has one.")
-    if trained.isdisjoint(known := _learnt(judge)):
+    if trained.isdisjoint(known := _learnt(model)):
         raise LeafcoopError(
             f"--classifier knows none of the training classes. It knows {', '.join(known)}. Give a model "
             "trained on these farms, or join the spellings by --labels."
         )
 
 
-def _judged(
-    judge: storage.SavedModel,
-    lender: storage.SavedModel | None,
+def _agreement(
+    model: storage.SavedModel,
+    encoder_model: storage.SavedModel | None,
     encoder: Encoder,
     classes: Sequence[str],
     test: Examples,
     distances: Array,
     alpha: float,
 ) -> tuple[Agreement, list[Problem]]:
-    known, problems = _learnt(judge), []
+    known, problems = _learnt(model), []
     trained = [name for name, yes in zip(classes, equations.held(distances)[0], strict=True) if yes]
-    _check_knows(judge, set(trained))
+    _check_knows(model, set(trained))
     if odd := sorted(set(known) ^ set(trained)):
         message = f"The classifier chose only among classes that it and training share, not {', '.join(odd)}."
         problems.append(Problem("classifier_classes", message))
-    same = judge.card.encoder.identity == encoder.identity
-    logits = judge.head().logits((test if same else seen_by(judge.card.encoder, test)).features)
-    columns = [judge.card.classes.index(name) if name in known else 0 for name in classes]
+    same = model.card.encoder.identity == encoder.identity
+    logits = model.head().logits((test if same else embedded_by(model.card.encoder, test)).features)
+    columns = [model.card.classes.index(name) if name in known else 0 for name in classes]
     among = np.array([name in known and name in trained for name in classes])
     cause = "The classifier reads the very features that the distance is measured in" if same else None
-    if lender and encoder.tuned and not same:
+    if encoder_model and encoder.tuned and not same:
         # A model does not list its photos, so classes in common are the only sign of photos in common.
-        spellings = [s for name in _learnt(lender) for s in (name, *lender.card.labels.classes.get(name, ()))]
-        if common := sorted({judge.card.labels.resolve(each) or "" for each in spellings} & set(known)):
+        spellings = [
+            s
+            for name in _learnt(encoder_model)
+            for s in (name, *encoder_model.card.labels.classes.get(name, ()))
+        ]
+        if common := sorted({model.card.labels.resolve(each) or "" for each in spellings} & set(known)):
             cause = (
                 f"The encoder and the classifier both learnt {', '.join(common)}, likely from shared photos"
             )

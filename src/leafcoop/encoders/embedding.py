@@ -51,7 +51,7 @@ def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
         return _collect(cache, paths, digests, faults)
 
 
-def survey(paths: Sequence[Path]) -> Embedded:
+def fingerprint_files(paths: Sequence[Path]) -> Embedded:
     """Like `embed`, with no encoder and so no features."""
     digests = [_digest(path) for path in paths]
     distinct = {d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
 from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
 from leafcoop.errors import LeafcoopError
-from leafcoop.shade.removal import NORMALISER, Light
-from leafcoop.sums import Array, Arrays, under
+from leafcoop.shade.removal import NORMALISER, ShadeRemoval
+from leafcoop.sums import Array, Arrays, strip_prefix
 
 
 class Network(nn.Module):
@@ -30,7 +30,7 @@ class Network(nn.Module):
         try:
             self.body: Any = _body(encoder, folder, device)
             load_some(self.body, {name: tuned[name] for name in tuned if not name.startswith(NORMALISER)})
-            self.light = Light.trained(encoder.unshade is not None, under(NORMALISER, tuned))
+            self.light = ShadeRemoval.trained(encoder.unshade is not None, strip_prefix(NORMALISER, tuned))
             self.eval().to(device.name)
             for weight in self.parameters():
                 if weight.ndim == 4:

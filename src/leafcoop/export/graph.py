@@ -64,14 +64,14 @@ def graph_of(model: SavedModel, farm: str | None, contract: Contract) -> onnx.Mo
     module: Classifier | Segmenter
     if contract.masks:
         module = Segmenter(card.encoder, len(card.classes), model.segmenter(farm), EXACT)
-        scores, strangeness = module.run(probe)
-        expected, strange = torch.tensor(scores).softmax(dim=0).numpy(), strangeness > 1
+        scores, ood_score = module.run(probe)
+        expected, strange = torch.tensor(scores).softmax(dim=0).numpy(), ood_score > 1
     else:
         head = model.head(farm)
         module = Classifier(card.encoder, head)
         with torch.inference_mode():
-            verdicts = head.judge(module.network(torch.tensor(probe)[None]).numpy())
-        expected, strange = verdicts.probabilities[0, head.known], bool(verdicts.unfamiliar[0])
+            predictions = head.predict(module.network(torch.tensor(probe)[None]).numpy())
+        expected, strange = predictions.probabilities[0, head.known], bool(predictions.unfamiliar[0])
     cure = "Train with another --encoder, or give `leafcoop diagnose` the model's folder."
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _MOST_BYTES:
         raise LeafcoopError(f"The encoder {card.encoder.name} is over the 2 GB that ONNX can hold. {cure}")

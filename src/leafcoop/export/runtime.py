@@ -15,7 +15,7 @@ from leafcoop.export.contract import FORMAT, KEY, Contract
 from leafcoop.model.diagnose import Request, diagnose
 from leafcoop.model.diagnosis import Classifying, Diagnoser, Diagnoses, Seen, Segmenting
 from leafcoop.sums import Array
-from leafcoop.tasks.segmentation.tiling import Painter
+from leafcoop.tasks.segmentation.tiling import TiledPredictor
 
 OUTPUTS = {
     "classes": ["probabilities", "strangeness", "unsure", "evidence"],
@@ -33,8 +33,8 @@ class ExportedModel:
         self.contract = contract = _contract(self._session, name)
         self.diagnoser: Diagnoser = Classifying(contract.classes, contract.side, self._classify)
         if masks := contract.masks:
-            painter = Painter(self._segment, contract.side, masks.tile)
-            self.diagnoser = Segmenting(contract.classes, masks.colours, painter)
+            predictor = TiledPredictor(self._segment, contract.side, masks.tile)
+            self.diagnoser = Segmenting(contract.classes, masks.colours, predictor)
 
     @property
     def classes(self) -> tuple[str, ...]:

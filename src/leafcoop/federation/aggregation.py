@@ -11,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.compression import packing_for
-from leafcoop.federation.schedule import Course
+from leafcoop.federation.compression import compressor_for
+from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.privacy.fixed_point import length_of, unflatten
 from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session
-from leafcoop.sums import Array, Arrays, check_shapes, named, under
+from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 
 PLAIN = "plain"
 """The only stage of a sum without masks."""
@@ -37,16 +37,16 @@ class Release(BaseModel):
 
 def write_request(release: Release, sent: Arrays) -> bytes:
     header = np.frombuffer(release.model_dump_json().encode(), np.uint8)
-    arrays = {name: np.ascontiguousarray(array) for name, array in named("sent", sent).items()}
+    arrays = {name: np.ascontiguousarray(array) for name, array in add_prefix("sent", sent).items()}
     return safetensors.numpy.save({"release": header, **arrays})
 
 
-def read_request(course: Course, request: bytes) -> tuple[Release, Arrays]:
+def read_request(schedule: RoundSchedule, request: bytes) -> tuple[Release, Arrays]:
     """Every check is independent of the farm's photos, so that a refusal says nothing about them."""
     try:
         arrays = safetensors.numpy.load(request)
-        release, sent = Release.model_validate_json(arrays["release"].tobytes()), under("sent", arrays)
-        check_shapes(sent, course.rounds[release.round].reads)
+        release, sent = Release.model_validate_json(arrays["release"].tobytes()), strip_prefix("sent", arrays)
+        check_shapes(sent, schedule.rounds[release.round].reads)
     except (SafetensorError, ValueError, LookupError, TypeError) as error:
         raise Refused(f"The hub's request does not fit the run: {str(error)[:300]}") from None
     for name, array in sent.items():
@@ -58,22 +58,27 @@ def read_request(course: Course, request: bytes) -> tuple[Release, Arrays]:
     return release, sent
 
 
-def identity_of(course: Course, offer: bytes, request: bytes) -> bytes:
+def identity_of(schedule: RoundSchedule, offer: bytes, request: bytes) -> bytes:
     """Farms that were told different things cannot be in one sum. `offer` is whatever else they were told."""
-    parts = course.plan.model_dump_json().encode(), course.terms.model_dump_json().encode(), offer, request
+    parts = (
+        schedule.plan.model_dump_json().encode(),
+        schedule.privacy.model_dump_json().encode(),
+        offer,
+        request,
+    )
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
-def session_for(course: Course, release: Release, identity: bytes) -> Session:
-    length = length_of(course.rounds[release.round].shapes)
-    return Session(identity, release.cohort, course.terms.threshold(len(release.cohort)), length)
+def session_for(schedule: RoundSchedule, release: Release, identity: bytes) -> Session:
+    length = length_of(schedule.rounds[release.round].shapes)
+    return Session(identity, release.cohort, schedule.privacy.threshold(len(release.cohort)), length)
 
 
 class Exchange(Protocol):
     def ask(self, stage: str, messages: Mapping[str, bytes]) -> Iterable[tuple[str, bytes]]:
         """Send each farm its message, and yield the replies of those that answer."""
 
-    def turn_away(self, farm: str, cause: Refused) -> None:
+    def reject(self, farm: str, cause: Refused) -> None:
         """The farm's reply was refused, and the sum goes on without it."""
 
 
@@ -83,17 +88,19 @@ class Sum:
     farms: frozenset[str]
 
 
-def collect(course: Course, release: Release, sent: Arrays, exchange: Exchange, offer: bytes = b"") -> Sum:
+def collect(
+    schedule: RoundSchedule, release: Release, sent: Arrays, exchange: Exchange, offer: bytes = b""
+) -> Sum:
     """The sum over the farms that stayed, or `Aborted`."""
     request = write_request(release, sent)
     messages = dict.fromkeys(release.cohort, request)
-    if course.terms.masked:
-        hub = HubSide(session_for(course, release, identity_of(course, offer, request)))
+    if schedule.privacy.masked:
+        hub = HubSide(session_for(schedule, release, identity_of(schedule, offer, request)))
         vector, farms = _masked(hub, messages, exchange)
     else:
-        vector, farms = _plain(course, release, messages, exchange)
-    vector = course.grid(release.round, len(release.cohort)).decode(vector)
-    return Sum(unflatten(vector, course.rounds[release.round].shapes), farms)
+        vector, farms = _plain(schedule, release, messages, exchange)
+    vector = schedule.codec(release.round, len(release.cohort)).decode(vector)
+    return Sum(unflatten(vector, schedule.rounds[release.round].shapes), farms)
 
 
 def _masked(hub: HubSide, messages: Mapping[str, bytes], exchange: Exchange) -> tuple[Array, frozenset[str]]:
@@ -102,37 +109,40 @@ def _masked(hub: HubSide, messages: Mapping[str, bytes], exchange: Exchange) -> 
             try:
                 hub.receive(farm, reply)
             except Refused as cause:
-                exchange.turn_away(farm, cause)
+                exchange.reject(farm, cause)
         messages = hub.advance()
     assert hub.total is not None
     return hub.total, hub.survivors
 
 
 def _plain(
-    course: Course, release: Release, messages: Mapping[str, bytes], exchange: Exchange
+    schedule: RoundSchedule, release: Release, messages: Mapping[str, bytes], exchange: Exchange
 ) -> tuple[Array, frozenset[str]]:
     """Summed in fixed point like a masked sum, so that the order of the replies changes no bit."""
-    total, farms = np.zeros(length_of(course.rounds[release.round].shapes), np.uint64), set()
+    total, farms = np.zeros(length_of(schedule.rounds[release.round].shapes), np.uint64), set()
     for farm, reply in exchange.ask(PLAIN, messages):
         try:
             if farm in farms or farm not in messages:
                 raise Refused("It was not asked, or has already answered.")
-            total += _steps(course, release, reply)
+            total += _steps(schedule, release, reply)
             farms.add(farm)
         except (LeafcoopError, ValueError) as cause:
-            exchange.turn_away(farm, Refused(str(cause)))
-    if len(farms) < course.terms.quorum:
-        raise Aborted(f"Only {len(farms)} farms uploaded, and the quorum is {course.terms.quorum}.")
+            exchange.reject(farm, Refused(str(cause)))
+    if len(farms) < schedule.privacy.quorum:
+        raise Aborted(f"Only {len(farms)} farms uploaded, and the quorum is {schedule.privacy.quorum}.")
     return total, frozenset(farms)
 
 
-def _steps(course: Course, release: Release, reply: bytes) -> Array:
-    length, packing = length_of(course.rounds[release.round].shapes), packing_for(course, release.round)
-    packed, loose = (packing.size, length - packing.length) if packing else (0, length)
-    if len(reply) != (size := packed + loose * (4 if course.sends_floats else 8)):
+def _steps(schedule: RoundSchedule, release: Release, reply: bytes) -> Array:
+    length, compressor = (
+        length_of(schedule.rounds[release.round].shapes),
+        compressor_for(schedule, release.round),
+    )
+    packed, loose = (compressor.size, length - compressor.length) if compressor else (0, length)
+    if len(reply) != (size := packed + loose * (4 if schedule.sends_floats else 8)):
         raise Refused(f"{len(reply)} bytes came, not {size}.")
-    if not course.sends_floats:
+    if not schedule.sends_floats:
         return np.frombuffer(reply, "<u8")
     vector = np.frombuffer(reply, "<f4", offset=packed).astype(float)
-    vector = np.concatenate([packing.unpack(reply[:packed]), vector]) if packing else vector
-    return course.grid(release.round, len(release.cohort)).encode(vector, len(release.cohort))
+    vector = np.concatenate([compressor.unpack(reply[:packed]), vector]) if compressor else vector
+    return schedule.codec(release.round, len(release.cohort)).encode(vector, len(release.cohort))

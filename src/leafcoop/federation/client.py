@@ -10,13 +10,13 @@ from leafcoop.config import HANDING_OVER
 from leafcoop.data.examples import Examples
 from leafcoop.federation.aggregation import PLAIN, Release, identity_of, read_request, session_for
 from leafcoop.federation.checkpoints import Checkpoint, Checkpoints
-from leafcoop.federation.compression import packing_for
+from leafcoop.federation.compression import compressor_for
 from leafcoop.federation.round import OWN
-from leafcoop.federation.schedule import Course
+from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.privacy.fixed_point import flatten
 from leafcoop.privacy.ledger import Entry, Ledger
 from leafcoop.privacy.secure_aggregation import FarmSide, Refused
-from leafcoop.sums import Arrays, named, under
+from leafcoop.sums import Arrays, add_prefix, strip_prefix
 
 
 @dataclass
@@ -34,13 +34,13 @@ class Memory:
 
     def before(self, number: int) -> Arrays:
         is_later = "round" in self.arrays and number > self.arrays["round"][0]
-        return under("after" if is_later else "before", self.arrays)
+        return strip_prefix("after" if is_later else "before", self.arrays)
 
     def keep(self, number: int, changed: Arrays) -> None:
         before = self.before(number)
         # One computer never retries a round.
-        earlier = named("before", before) if self.store else {}
-        self.arrays = {"round": np.array([number]), **earlier, **named("after", {**before, **changed})}
+        earlier = add_prefix("before", before) if self.store else {}
+        self.arrays = {"round": np.array([number]), **earlier, **add_prefix("after", {**before, **changed})}
         if self.store:
             self._saves += 1
             self.store.save(Checkpoint(self._saves, self.arrays))
@@ -54,7 +54,7 @@ class _Attempt:
 
 
 @dataclass(frozen=True)
-class Networked:
+class NetworkContext:
     """What binds a farm whose hub is on another computer."""
 
     ledger: Ledger
@@ -64,26 +64,26 @@ class Networked:
     offer: bytes = b""
 
 
-def check_course(course: Course, networked: Networked) -> None:
+def check_schedule(schedule: RoundSchedule, networked: NetworkContext) -> None:
     """Refuse a run, before any of it, that the farm's limits or its budget do not allow."""
-    networked.ledger.limits.check(course.terms)
-    costs = {each.name: course.cost(number) for number, each in enumerate(course.rounds)}
-    networked.ledger.check_run(networked.run, course.terms.unit, costs)
+    networked.ledger.limits.check(schedule.privacy)
+    costs = {each.name: schedule.cost(number) for number, each in enumerate(schedule.rounds)}
+    networked.ledger.check_run(networked.run, schedule.privacy.unit, costs)
 
 
 @dataclass
-class Member:
+class FarmClient:
     name: str
     examples: Examples
-    course: Course
+    schedule: RoundSchedule
     key: Ed25519PrivateKey
-    networked: Networked | None = None
+    networked: NetworkContext | None = None
     memory: Memory = field(default_factory=Memory)
     _attempt: _Attempt | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.networked:
-            check_course(self.course, self.networked)
+            check_schedule(self.schedule, self.networked)
 
     @property
     def ledger(self) -> Ledger | None:
@@ -91,7 +91,7 @@ class Member:
 
     def answer(self, stage: str, message: bytes) -> bytes:
         attempt, self._attempt = self._attempt, None  # so that a refusal ends the attempt
-        if stage == ("keys" if self.course.terms.masked else PLAIN):
+        if stage == ("keys" if self.schedule.privacy.masked else PLAIN):
             return self._begin(message)
         if attempt is None:
             raise Refused(f"{self.name} is not in a sum that has reached the stage '{stage[:20]}'.")
@@ -102,27 +102,29 @@ class Member:
     def hand_over(self) -> Examples:
         from leafcoop.methods.lf_pt_fedavg import handed_over
 
-        if self.course.plan.method not in HANDING_OVER:
-            raise Refused(f"The method {self.course.plan.method} hands over no photos.")
-        return handed_over(self.examples, self.course.plan, self.name)
+        if self.schedule.plan.method not in HANDING_OVER:
+            raise Refused(f"The method {self.schedule.plan.method} hands over no photos.")
+        return handed_over(self.examples, self.schedule.plan, self.name)
 
     def _begin(self, request: bytes) -> bytes:
-        release, sent = read_request(self.course, request)
-        terms, number, networked = self.course.terms, release.round, self.networked
+        release, sent = read_request(self.schedule, request)
+        privacy, number, networked = self.schedule.privacy, release.round, self.networked
         if networked and (release.run != networked.run or release.cohort.items() - networked.roster.items()):
             raise Refused("The request is for another run, or names a farm or key that was not in the offer.")
-        if self.course.rounds[number].at_hub:
+        if self.schedule.rounds[number].at_hub:
             raise Refused("That round is the hub's own.")
-        if len(release.cohort) < terms.quorum:
-            raise Refused(f"{len(release.cohort)} farms are invited, and the run's quorum is {terms.quorum}.")
-        identity = identity_of(self.course, networked.offer if networked else b"", request)
+        if len(release.cohort) < privacy.quorum:
+            raise Refused(
+                f"{len(release.cohort)} farms are invited, and the run's quorum is {privacy.quorum}."
+            )
+        identity = identity_of(self.schedule, networked.offer if networked else b"", request)
         entry = Entry(
             id=identity,
             run=release.run,
-            round=self.course.rounds[number].name,
-            unit=terms.unit,
-            cost=self.course.cost(number),
-            run_cost=self.course.total_cost,
+            round=self.schedule.rounds[number].name,
+            unit=privacy.unit,
+            cost=self.schedule.cost(number),
+            run_cost=self.schedule.total_cost,
             invited=frozenset(release.cohort),
         )
 
@@ -131,11 +133,11 @@ class Member:
                 return self.ledger.release(entry, lambda: self._encoded(release, sent))
             return self._encoded(release, sent)
 
-        if not terms.masked:
+        if not privacy.masked:
             return upload()
         if self.ledger:
             self.ledger.check(entry)
-        side = FarmSide(session_for(self.course, release, identity), self.name, self.key)
+        side = FarmSide(session_for(self.schedule, release, identity), self.name, self.key)
         self._attempt = _Attempt(side, entry, upload)
         return side.advertise()
 
@@ -159,20 +161,20 @@ class Member:
 
     def _encoded(self, release: Release, sent: Arrays) -> bytes:
         number, invited = release.round, len(release.cohort)
-        current, memory = self.course.rounds[number], self.memory.before(number)
-        result = current.farm_step(self.examples, {**sent, **named(OWN, memory)})
+        current, memory = self.schedule.rounds[number], self.memory.before(number)
+        result = current.farm_step(self.examples, {**sent, **add_prefix(OWN, memory)})
         vector = flatten({name: result[name] for name in current.shapes}, current.shapes)
-        remembered, grid = under(OWN, result), self.course.grid(number, invited)
-        if not self.course.sends_floats:
-            upload = grid.encode(vector, invited).astype("<u8").tobytes()
-        elif packing := packing_for(self.course, number):
-            grid.check(vector, invited)
-            change = vector[: packing.length] + memory.get("unsent", 0)
-            packed = packing.pack(change)
-            remembered["unsent"] = (change - packing.unpack(packed)).astype(np.float32)
-            upload = packed + vector[packing.length :].astype("<f4").tobytes()
+        remembered, codec = strip_prefix(OWN, result), self.schedule.codec(number, invited)
+        if not self.schedule.sends_floats:
+            upload = codec.encode(vector, invited).astype("<u8").tobytes()
+        elif compressor := compressor_for(self.schedule, number):
+            codec.check(vector, invited)
+            change = vector[: compressor.length] + memory.get("unsent", 0)
+            packed = compressor.pack(change)
+            remembered["unsent"] = (change - compressor.unpack(packed)).astype(np.float32)
+            upload = packed + vector[compressor.length :].astype("<f4").tobytes()
         else:
-            grid.check(vector, invited)
+            codec.check(vector, invited)
             upload = vector.astype("<f4").tobytes()
         if remembered:
             self.memory.keep(number, remembered)

@@ -9,7 +9,7 @@ import numpy as np
 
 from leafcoop.data.examples import Examples
 from leafcoop.federation.round import FARMS, OWN, Round
-from leafcoop.sums import Arrays, named, under
+from leafcoop.sums import Arrays, add_prefix, strip_prefix
 
 CLIP = "clip"
 _VOTE = "clip vote"
@@ -37,7 +37,7 @@ def _step(inner: Round, examples: Examples, received: Arrays) -> tuple[Arrays, A
     except Exception as error:  # to stop would tell the hub, free of charge, something of the photos
         logging.getLogger(__name__).warning("Warning: in '%s' a farm adds only noise: %r", inner.name, error)
         result = {name: np.zeros(shape) for name, shape in inner.shapes.items()}
-    return {name: result[name] for name in inner.shapes}, named(OWN, under(OWN, result))
+    return {name: result[name] for name in inner.shapes}, add_prefix(OWN, strip_prefix(OWN, result))
 
 
 def _length(arrays: Arrays) -> float:

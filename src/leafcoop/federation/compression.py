@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafcoop.federation.schedule import Course
+from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.sums import Array
 
 _BLOCK = 1024
 
 
 @dataclass(frozen=True)
-class Packing:
+class Compressor:
     length: int
     """Of the change, which comes first in an upload."""
     kept: int | None
@@ -46,9 +46,9 @@ class Packing:
         return np.asarray(np.repeat(scales, _BLOCK)[: self.length] * steps)
 
 
-def packing_for(course: Course, number: int) -> Packing | None:
-    recipe, current = course.plan.recipe, course.rounds[number]
+def compressor_for(schedule: RoundSchedule, number: int) -> Compressor | None:
+    recipe, current = schedule.plan.recipe, schedule.rounds[number]
     if not recipe.compress or "parameters" not in current.reads or current.kind != "update":
         return None
     (length,) = current.shapes["change"]
-    return Packing(length, math.ceil(recipe.keep * length) if recipe.compress == "topk" else None)
+    return Compressor(length, math.ceil(recipe.keep * length) if recipe.compress == "topk" else None)

@@ -10,12 +10,12 @@ from leafcoop.data.examples import Examples, joined
 from leafcoop.federation.aggregation import Sum
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.round import FARMS, HANDED_OVER
-from leafcoop.federation.schedule import Course
+from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.progress import track
 from leafcoop.sums import Arrays
 
 
-class Transport(Protocol):
+class Aggregator(Protocol):
     def collect(self, number: int, sent: Arrays) -> Sum:
         """Have the farms take the farm step of round `number`, and return the sum of their uploads."""
 
@@ -23,12 +23,12 @@ class Transport(Protocol):
         """Fetch the photos that each farm hands over, for the two methods that take them."""
 
 
-def steps(course: Course, transport: Transport, start: Checkpoint) -> Iterator[Checkpoint]:
+def steps(schedule: RoundSchedule, transport: Aggregator, start: Checkpoint) -> Iterator[Checkpoint]:
     """A checkpoint after each of the rounds that remain."""
-    state, remaining = start.state, range(start.finished, len(course.rounds))
+    state, remaining = start.state, range(start.finished, len(schedule.rounds))
     pool = cache(lambda: joined(list(transport.handed_over().values())))
     for number in track(remaining, "Training", len(remaining)):
-        current = course.rounds[number]
+        current = schedule.rounds[number]
         sent = {name: state[name] for name in current.reads}
         if current.at_hub:
             total, known = current.farm_step(pool(), sent), {HANDED_OVER: np.array([len(pool())])}

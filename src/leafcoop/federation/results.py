@@ -8,6 +8,7 @@ import numpy as np
 from leafcoop.atomic import write_atomically
 from leafcoop.config import HANDING_OVER
 from leafcoop.federation.round import (
+    CONFUSION,
     CURVE,
     ESTIMATE,
     FARMS,
@@ -17,66 +18,67 @@ from leafcoop.federation.round import (
     SETTINGS,
     SIZE,
     STATISTICS,
-    TALLY,
     settings_in,
 )
-from leafcoop.federation.schedule import Course
-from leafcoop.model.scores import score, tally_shapes, wilson
+from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.model.scores import confusion_shapes, score, wilson
 from leafcoop.model.storage import REPORT, Card, SavedModel, save
 from leafcoop.privacy.statement import with_handover
 from leafcoop.report.findings import Estimate, Findings, Point
 from leafcoop.report.page import render
-from leafcoop.sums import Arrays, Shapes, named, under
+from leafcoop.sums import Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.tasks.classification.closed_form import fold_shapes
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Statistics
 from leafcoop.tasks.segmentation.evaluation import scores_in
 
 
-def result_shapes(course: Course) -> Shapes:
+def result_shapes(schedule: RoundSchedule) -> Shapes:
     """The part of the hub's last state from which a farm makes its models and reports."""
-    plan, trainee = course.plan, course.trainee
+    plan, context = schedule.plan, schedule.context
     common = {FARMS: (1,), **({HANDED_OVER: (1,)} if plan.method in HANDING_OVER else {})}
-    curve = {CURVE: (len(_updates(course)), 2)} if trainee and not course.terms.noise else {}
+    curve = {CURVE: (len(_updates(schedule)), 2)} if context and not schedule.privacy.noise else {}
     if plan.task == "masks":
         from leafcoop.tasks.segmentation import rounds  # PyTorch takes seconds to import
 
-        return {**rounds.result_shapes(plan, trainee), **common, **curve}
-    units = plan.hidden_units if trainee else 0
+        return {**rounds.result_shapes(plan, context), **common, **curve}
+    units = plan.hidden_units if context else 0
     shapes = {
-        **named(HEAD, Head.shapes(plan.classes, plan.features, units)),
-        **named(STATISTICS, Statistics.shapes(plan.classes, plan.features)),
-        **(trainee.reads if trainee else {}),
+        **add_prefix(HEAD, Head.shapes(plan.classes, plan.features, units)),
+        **add_prefix(STATISTICS, Statistics.shapes(plan.classes, plan.features)),
+        **(context.reads if context else {}),
         SETTINGS: (3,),
         **common,
     }
-    if course.terms.noise:
+    if schedule.privacy.noise:
         return {**shapes, ESTIMATE: (2,)}
-    shapes |= named(TALLY, tally_shapes(plan.classes))
-    if trainee is None:
+    shapes |= add_prefix(CONFUSION, confusion_shapes(plan.classes))
+    if context is None:
         return {**shapes, **fold_shapes(plan)}
-    held_out = named(HELD_OUT, Head.shapes(plan.classes, plan.features, units))
+    held_out = add_prefix(HELD_OUT, Head.shapes(plan.classes, plan.features, units))
     return {**shapes, **held_out, SIZE: (2,), **curve}
 
 
-def model_from(state: Arrays, course: Course, card: Card) -> SavedModel:
-    recipe = course.plan.recipe.model_dump(exclude_defaults=True) if course.trainee else None
+def model_from(state: Arrays, schedule: RoundSchedule, card: Card) -> SavedModel:
+    recipe = schedule.plan.recipe.model_dump(exclude_defaults=True) if schedule.context else None
     card = card.model_copy(update={"recipe": recipe, "privacy": with_handover(card.privacy, card.method)})
     if card.task == "masks":
         from leafcoop.tasks.segmentation.rounds import segmenter_in
 
-        return SavedModel(card, (), None, (segmenter_in(state, course.trainee),))
+        return SavedModel(card, (), None, (segmenter_in(state, schedule.context),))
     card = card.model_copy(update={"settings": settings_in(state)})
-    if course.trainee:
+    if schedule.context:
         from leafcoop.tasks.classification.sgd_rounds import tuned_encoder
 
-        card = card.model_copy(update={"encoder": tuned_encoder(course.trainee, state)})
+        card = card.model_copy(update={"encoder": tuned_encoder(schedule.context, state)})
     return SavedModel(
-        card, (Head.from_arrays(under(HEAD, state)),), Statistics.from_arrays(under(STATISTICS, state))
+        card,
+        (Head.from_arrays(strip_prefix(HEAD, state)),),
+        Statistics.from_arrays(strip_prefix(STATISTICS, state)),
     )
 
 
-def findings_from(state: Arrays, course: Course, model: SavedModel, *, blind: bool) -> Findings:
+def findings_from(state: Arrays, schedule: RoundSchedule, model: SavedModel, *, blind: bool) -> Findings:
     card = model.card
     findings = Findings(
         method=card.method,
@@ -88,12 +90,12 @@ def findings_from(state: Arrays, course: Course, model: SavedModel, *, blind: bo
         photographs=None,
         photos_handed_over=int(state.get(HANDED_OVER, [0])[0]),
         blind=blind and card.privacy.farms > 1,
-        in_rounds=course.trainee is not None,
+        in_rounds=schedule.context is not None,
     )
-    if course.terms.noise:
-        estimate = _estimate(state, course, card.privacy.farms) if card.task == "classes" else None
+    if schedule.privacy.noise:
+        estimate = _estimate(state, schedule, card.privacy.farms) if card.task == "classes" else None
         return findings.model_copy(update={"estimate": estimate})
-    counted = under(TALLY, state)
+    counted = strip_prefix(CONFUSION, state)
     photos, photographs = (
         state[SIZE] if SIZE in state else (counted[n].sum() for n in ("files", "photographs"))
     )
@@ -102,7 +104,7 @@ def findings_from(state: Arrays, course: Course, model: SavedModel, *, blind: bo
         scores = {"masks": scores_in(state, card.classes)}
     else:
         scores = {"shared": score(counted, card.classes) if counted["files"].sum() > 0.5 else None}
-    points = zip(_updates(course), state[CURVE].tolist(), strict=True) if course.trainee else ()
+    points = zip(_updates(schedule), state[CURVE].tolist(), strict=True) if schedule.context else ()
     return findings.model_copy(
         update={
             "photos": round(photos),
@@ -122,8 +124,8 @@ def known_classes(model: SavedModel) -> tuple[str, ...]:
     return tuple(name for at, name in classes if model.segmenters or any(h.known[at] for h in model.heads))
 
 
-def _updates(course: Course) -> list[str]:
-    return [each.name for each in course.rounds if "progress" in each.shapes]
+def _updates(schedule: RoundSchedule) -> list[str]:
+    return [each.name for each in schedule.rounds if "progress" in each.shapes]
 
 
 def save_with_report(model: SavedModel, findings: Findings, folder: Path) -> Path:
@@ -132,10 +134,10 @@ def save_with_report(model: SavedModel, findings: Findings, folder: Path) -> Pat
     return folder / REPORT
 
 
-def _estimate(state: Arrays, course: Course, invited: int) -> Estimate | None:
+def _estimate(state: Arrays, schedule: RoundSchedule, invited: int) -> Estimate | None:
     """None where the noise leaves nothing to say."""
     lead, count = state[ESTIMATE]
-    noise = course.grid(len(course.rounds) - 1, invited).deviation(int(state[FARMS][0]))
+    noise = schedule.codec(len(schedule.rounds) - 1, invited).deviation(int(state[FARMS][0]))
     if count < 4 * noise:
         return None
     ratio = float(np.clip(lead / count, -1, 1))

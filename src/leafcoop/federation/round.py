@@ -29,7 +29,7 @@ _Size = Annotated[int, Field(ge=0, le=MAX_TRAINED)]
 class Plan(BaseModel):
     """All that the hub and the farms need in order to derive the same rounds."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True, validate_by_name=True)
 
     method: Method | Literal["gap"]
     task: Task = "classes"
@@ -43,7 +43,9 @@ class Plan(BaseModel):
     """Of the trained parameters, the buffers and the layers that farms keep. The hub works them out."""
     test_site: str | None = Field(default=None, max_length=200)
     """Of `gap`, which trains nothing: the farm whose class means are released."""
-    bounded: Literal["photo", "farm"] | None = None
+    privacy_unit: Literal["photo", "farm"] | None = Field(
+        default=None, validation_alias="bounded", serialization_alias="bounded"
+    )
     """Asks for rounds that bear noise: few small sums, on which one such unit has a bounded effect."""
 
     @model_validator(mode="after")
@@ -99,7 +101,7 @@ class Round:
     """The hub takes the farm step itself, on the photos that were handed over."""
 
 
-def then(some: Sequence[Round], further: Callable[[Arrays], Arrays]) -> list[Round]:
+def with_later_step(some: Sequence[Round], further: Callable[[Arrays], Arrays]) -> list[Round]:
     """The same rounds, with a further hub step after the last."""
     *others, last = some
 
@@ -110,7 +112,7 @@ def then(some: Sequence[Round], further: Callable[[Arrays], Arrays]) -> list[Rou
     return [*others, replace(last, hub_step=hub_step)]
 
 
-def sharing(some: Sequence[Round], share: float) -> list[Round]:
+def with_budget_share(some: Sequence[Round], share: float) -> list[Round]:
     """The same rounds, with `share` of the privacy budget between them."""
     whole = sum(each.share for each in some)
     return [replace(each, share=share * (each.share / whole if whole else 1 / len(some))) for each in some]
@@ -122,7 +124,7 @@ START = Round("start", {}, lambda *_: {"nothing": np.zeros(1)}, {"nothing": (1,)
 
 HEAD = "head"
 STATISTICS = "statistics"
-TALLY = "tally"
+CONFUSION = "tally"
 SETTINGS = "settings"
 ESTIMATE = "estimate"
 """Of a bounded method, in place of a tally: right less wrong photographs, and all, on one scale."""

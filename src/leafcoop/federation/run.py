@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.data.dataset import (
-    Gathered,
-    gather_for_training,
+    Dataset,
+    load_for_training,
     training_labels,
-    under_panels,
+    with_sites,
     without_ignored,
 )
 from leafcoop.data.examples import Examples
@@ -21,11 +21,11 @@ from leafcoop.data.masks import MAX_MASK_CLASSES, mask_labels
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.round import MAX_CLASSES, MAX_FEATURES
-from leafcoop.federation.simulation import LocalRun, alone, together
+from leafcoop.federation.simulation import Simulation, alone, together
 from leafcoop.model.storage import Card, SavedModel
-from leafcoop.options import Options
-from leafcoop.privacy.budget import swamping
-from leafcoop.privacy.statement import state_terms, without_sums
+from leafcoop.options import TrainConfig
+from leafcoop.privacy.budget import noise_warnings
+from leafcoop.privacy.statement import privacy_statement, without_sums
 from leafcoop.progress import announce
 from leafcoop.report.findings import Findings
 from leafcoop.tasks.segmentation.task import task_for, task_of
@@ -45,20 +45,20 @@ def train(
     farms: Sequence[Farm],
     labels: Labels,
     encoder: Encoder,
-    options: Options,
+    config: TrainConfig,
     blind: bool,
     checkpoints: Path | None,
     trials: int,
 ) -> Trained:
-    options.terms(len(farms), one_computer=True)  # refuse what cannot work before the long part
+    config.privacy(len(farms), one_computer=True)  # refuse what cannot work before the long part
     farms, task = [without_ignored(farm, labels) for farm in farms], task_of(farms)
-    plan = options.plan(2, 2, task)  # to check the flags, for which any sizes do
+    plan = config.plan(2, 2, task)  # to check the flags, for which any sizes do
     if trials and task == "masks":
         raise LeafcoopError("--search is for folders of classes, and these farms have masks. Leave it out.")
     found = training_labels(farms)
     covering = labels.covering(name for names in found.values() for name in names)
     covering = mask_labels(farms, covering) if task == "masks" else covering
-    if not options.noise:
+    if not config.noise:
         labels = covering
     elif len(labels.names) < 2 or task != task_for(labels):
         table, values = ("[masks]", covering.masks) if task == "masks" else ("[labels]", {})
@@ -68,59 +68,63 @@ def train(
             "would give away a class that has one photo. For example:\n" + "\n".join([table, *lines])
         )
     check_class_count(labels)
-    gathered = gather_for_training(
-        farms, labels, labels.names, encoder, options.seed, blind=blind, private=bool(options.noise)
+    dataset = load_for_training(
+        farms, labels, labels.names, encoder, config.seed, blind=blind, private=bool(config.noise)
     )
     similar = likely_same(
         {farm: {labels.resolve(name) or name for name in names} for farm, names in found.items()}
     )
-    gathered = replace(gathered, problems=gathered.problems + similar)
+    dataset = replace(dataset, problems=dataset.problems + similar)
     if trials:
         from leafcoop.training.search import search
 
-        encoder, options = search(gathered, labels, encoder, options, trials, train=train_gathered)
-        gathered = gather_for_training(farms, labels, labels.names, encoder, options.seed, blind=blind)
+        encoder, config = search(dataset, labels, encoder, config, trials, train=train_dataset)
+        dataset = load_for_training(farms, labels, labels.names, encoder, config.seed, blind=blind)
     if plan.uses_sites:
-        gathered = under_panels(gathered, farms)
-    return train_gathered(gathered, labels, encoder, options, checkpoints)
+        dataset = with_sites(dataset, farms)
+    return train_dataset(dataset, labels, encoder, config, checkpoints)
 
 
 def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def train_gathered(
-    gathered: Gathered,
+def train_dataset(
+    dataset: Dataset,
     labels: Labels,
     encoder: Encoder,
-    options: Options,
+    config: TrainConfig,
     checkpoints: Path | None = None,
     *,
     compare: bool = True,
 ) -> Trained:
     """Without `compare`, farms are scored by the trained model only."""
-    everyone, count = gathered.everyone, len(gathered.rows)
-    problems = gathered.problems + _check_classes(everyone, labels.names, bool(options.noise))
-    terms = options.terms(count, one_computer=True)
+    everyone, count = dataset.everyone, len(dataset.rows)
+    problems = dataset.problems + _check_classes(everyone, labels.names, bool(config.noise))
+    privacy = config.privacy(count, one_computer=True)
     card = Card(
-        method=options.method,
-        task="masks" if everyone.outlines else "classes",
+        method=config.method,
+        task="masks" if everyone.masks else "classes",
         classes=labels.names,
         labels=labels,
         encoder=encoder,
-        seed=options.seed,
-        privacy=without_sums(options.method, count) if options.is_baseline else state_terms(terms, count),
+        seed=config.seed,
+        privacy=without_sums(config.method, count)
+        if config.is_baseline
+        else privacy_statement(privacy, count),
         settings=None,
     )
-    if terms.noise:
+    if privacy.noise:
         problems += announce(
-            swamping(terms.noise, len(card.classes), count, terms.honest(count), everyone.photograph_count)
+            noise_warnings(
+                privacy.noise, len(card.classes), count, privacy.honest(count), everyone.photograph_count
+            )
         )
-    run = LocalRun(gathered, card, _with_large_farms(options, gathered), checkpoints, compare)
-    model, findings = alone(run) if options.method == "alone" else together(run)
+    run = Simulation(dataset, card, _with_large_farms(config, dataset), checkpoints, compare)
+    model, findings = alone(run) if config.method == "alone" else together(run)
     return Trained(
         model,
-        findings if terms.noise else findings.model_copy(update={"problems": tuple(problems)}),
+        findings if privacy.noise else findings.model_copy(update={"problems": tuple(problems)}),
         problems,
     )
 
@@ -133,15 +137,15 @@ def check_class_count(labels: Labels) -> None:
         )
 
 
-def _with_large_farms(options: Options, gathered: Gathered) -> Options:
+def _with_large_farms(config: TrainConfig, dataset: Dataset) -> TrainConfig:
     """Unless they are named, the large farms are the larger half by files."""
-    named, sizes = options.recipe.large_farms, {name: len(own) for name, own in gathered.farms.items()}
+    named, sizes = config.recipe.large_farms, {name: len(own) for name, own in dataset.farms.items()}
     if strangers := set(named) - sizes.keys():
         raise LeafcoopError(f"--large-farms {min(strangers)}: the farms are {', '.join(sizes)}.")
-    if options.method != "lf-fedavg" or named:
-        return options
+    if config.method != "lf-fedavg" or named:
+        return config
     largest = tuple(sorted(sizes, key=lambda name: (-sizes[name], name))[: max(len(sizes) // 2, 1)])
-    return options.model_copy(update={"recipe": options.recipe.model_copy(update={"large_farms": largest})})
+    return config.model_copy(update={"recipe": config.recipe.model_copy(update={"large_farms": largest})})
 
 
 def _check_classes(examples: Examples, classes: Sequence[str], private: bool) -> list[Problem]:
@@ -151,7 +155,7 @@ def _check_classes(examples: Examples, classes: Sequence[str], private: bool) ->
             "Choose another by --encoder."
         )
     counts = examples.by_class(len(classes))
-    if np.count_nonzero(counts) < 2 and not private and examples.outlines:
+    if np.count_nonzero(counts) < 2 and not private and examples.masks:
         raise LeafcoopError(
             f"The masks hold only {classes[int(counts.argmax())]}. Mark at least one more class."
         )

@@ -14,22 +14,22 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.federation.clipping import clipped
 from leafcoop.federation.round import MAX_TRAINED, Plan, Round
 from leafcoop.privacy import accounting
-from leafcoop.privacy.config import Noise, Terms
-from leafcoop.privacy.fixed_point import Grid, length_of, noisy_grid
+from leafcoop.privacy.config import Noise, PrivacyConfig
+from leafcoop.privacy.fixed_point import FixedPointCodec, length_of, noisy_codec
 from leafcoop.tasks.classification import closed_form
 
 if TYPE_CHECKING:
-    from leafcoop.methods.fedavg import Trainee
+    from leafcoop.methods.fedavg import Context
 
 
 @dataclass(frozen=True)
-class Course:
+class RoundSchedule:
     plan: Plan
-    terms: Terms
+    privacy: PrivacyConfig
     rounds: Sequence[Round]
     multipliers: Sequence[float]
     """Each round's noise over its sensitivity. Empty without noise."""
-    trainee: "Trainee | None" = None
+    context: "Context | None" = None
     """What a round-based method trains."""
 
     def sampled(self, number: int, farms: Collection[str]) -> list[str]:
@@ -38,11 +38,11 @@ class Course:
         names = sorted(farms)
         return sorted(names[at] for at in order[: sample_size(self.rounds[number].sample, len(farms))])
 
-    def grid(self, number: int, invited: int) -> Grid:
+    def codec(self, number: int, invited: int) -> FixedPointCodec:
         if not self.multipliers:
-            return Grid()
+            return FixedPointCodec()
         length = length_of(self.rounds[number].shapes)
-        return noisy_grid(self.multipliers[number], length, self.terms.honest(invited))
+        return noisy_codec(self.multipliers[number], length, self.privacy.honest(invited))
 
     def cost(self, number: int) -> float:
         return accounting.cost_of([self.multipliers[number]]) if self.multipliers else float("inf")
@@ -54,41 +54,41 @@ class Course:
     @property
     def sends_floats(self) -> bool:
         """With neither masks nor noise, there is no call for fixed point."""
-        return not (self.terms.masked or self.multipliers)
+        return not (self.privacy.masked or self.multipliers)
 
 
-def course_for(plan: Plan, terms: Terms, encoder: Encoder | None = None) -> Course:
+def build_schedule(plan: Plan, privacy: PrivacyConfig, encoder: Encoder | None = None) -> RoundSchedule:
     """Without the encoder, a round-based method's course can be weighed up but not run."""
-    noise, trainee = terms.noise, None
-    plan = plan.model_copy(update={"bounded": terms.unit})
-    check_fit(plan.method, plan.recipe, noise, terms.masked)
+    noise, context = privacy.noise, None
+    plan = plan.model_copy(update={"privacy_unit": privacy.unit})
+    check_fit(plan.method, plan.recipe, noise, privacy.masked)
     if plan.method == "gap":
         rounds = import_module("leafcoop.domain_gap.federated").rounds(plan)
     elif plan.method == "oneshot":
         rounds = _closed_form(plan, encoder)
-    elif terms.unit == "photo":
+    elif privacy.unit == "photo":
         # One gradient step a round: a second would depend on the first, and have no bound for a photograph.
         rounds = _closed_form(plan.model_copy(update={"rounds": plan.rounds or DEFAULT_ROUNDS}), encoder)
     elif encoder is None and plan.sizes is None:
         raise LeafcoopError("The plan does not say how large the trained network is.")
     else:
-        from leafcoop.methods.fedavg import Trainee  # PyTorch takes seconds to import
+        from leafcoop.methods.fedavg import Context  # PyTorch takes seconds to import
 
-        trainee = Trainee(plan, encoder)
-        sizes = [size for (size,) in trainee.vectors.values()]
+        context = Context(plan, encoder)
+        sizes = [size for (size,) in context.vectors.values()]
         if sum(sizes) > MAX_TRAINED:
             raise LeafcoopError(f"That would train {sum(sizes):,} values, and the limit is {MAX_TRAINED:,}.")
         plan = plan.model_copy(update={"sizes": tuple(sizes)})
         module = "lf_pt_fedavg" if plan.method in HANDING_OVER else plan.method
-        rounds = import_module(f"leafcoop.methods.{module}").rounds(trainee)
+        rounds = import_module(f"leafcoop.methods.{module}").rounds(context)
     if noise is None:
-        return Course(plan, terms, rounds, (), trainee)
+        return RoundSchedule(plan, privacy, rounds, (), context)
     bounded = ("sums", "gradient") if noise.unit == "photo" else ("sums", "gradient", "update")
     if any(each.kind not in bounded for each in rounds):
         raise LeafcoopError(f"--method {plan.method} cannot bound what one {noise.unit} changes.")
     if noise.unit == "farm":
         rounds = clipped(rounds, noise.clip)
-    return Course(plan, terms, rounds, _multipliers(rounds, noise), trainee)
+    return RoundSchedule(plan, privacy, rounds, _multipliers(rounds, noise), context)
 
 
 def _closed_form(plan: Plan, encoder: Encoder | None) -> list[Round]:

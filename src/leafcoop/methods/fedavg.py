@@ -11,7 +11,7 @@ from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.round import CURVE, FARMS, OWN, VALIDATION_FOLD, Plan, Round
-from leafcoop.sums import Array, Arrays, Shapes, named, under
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.tasks.classification.learner import PhotoLearner
 from leafcoop.tasks.segmentation.learners import PixelLearner, TileLearner
 from leafcoop.training import sgd
@@ -33,7 +33,7 @@ class Extra:
 
 @dataclass(frozen=True)
 class Rule:
-    penalty: Callable[["Trainee", Examples, Arrays], Penalty | None] | None = None
+    penalty: Callable[["Context", Examples, Arrays], Penalty | None] | None = None
     """Made once the received weights are loaded. It is given what was received, and the farm's memory."""
     weigh: Callable[[Plan, float, Array, float], tuple[float, float]] | None = None
     """From the loss at the received weights, the change and the rate: the change's factor and divisor."""
@@ -45,7 +45,7 @@ class Rule:
 
 
 @dataclass
-class Trainee:
+class Context:
     """Builds its learner on first use, so that a farm can weigh up a run before it loads anything."""
 
     plan: Plan
@@ -78,37 +78,37 @@ class Trainee:
         return {**self.vectors, **self.kind.fixed_shapes(self.plan)}
 
 
-def update(trainee: Trainee, rule: Rule, name: str, number: int, count: int) -> Round:
+def update(context: Context, rule: Rule, name: str, number: int, count: int) -> Round:
     """Round `number` of `count`, from 1."""
-    recipe = trainee.plan.recipe
+    recipe = context.plan.recipe
     rate = recipe.rate * ((1 + math.cos(math.pi * (number - 1) / count)) / 2 if recipe.cosine else 1)
-    shapes = {"change": trainee.vectors["parameters"], "buffers": trainee.vectors["buffers"]}
-    if not trainee.plan.bounded:
+    shapes = {"change": context.vectors["parameters"], "buffers": context.vectors["buffers"]}
+    if not context.plan.privacy_unit:
         shapes |= {"photographs": (1,), "progress": (3,)}
     if rule.weigh:
         shapes["divisor"] = (1,)
-    reads = trainee.reads
+    reads = context.reads
     if rule.extra:
         reads, shapes = {**reads, **rule.extra.reads}, {**shapes, **rule.extra.shapes}
-    step, average = partial(_train, trainee, rule, number, rate, shapes), partial(_average, rule)
+    step, average = partial(_train, context, rule, number, rate, shapes), partial(_average, rule)
     return Round(f"{name} {number}", reads, step, shapes, average, "update", sample=recipe.sample)
 
 
-def initial(trainee: Trainee, rule: Rule) -> Arrays:
+def initial(context: Context, rule: Rule) -> Arrays:
     """What the hub's state needs before the first update, apart from the learner's fixed arrays."""
     extra = {
         name: np.zeros(shape, np.float32) for name, shape in (rule.extra.reads if rule.extra else {}).items()
     }
-    return {**trainee.learner.start, **extra, CURVE: np.zeros((0, 2), np.float32)}
+    return {**context.learner.start, **extra, CURVE: np.zeros((0, 2), np.float32)}
 
 
 def training_rows(examples: Examples, plan: Plan) -> Array:
     """Under noise nothing is validated, so nothing is held out."""
-    return np.asarray((examples.folds != VALIDATION_FOLD) | bool(plan.bounded))
+    return np.asarray((examples.folds != VALIDATION_FOLD) | bool(plan.privacy_unit))
 
 
 def _train(
-    trainee: Trainee,
+    context: Context,
     rule: Rule,
     number: int,
     rate: float,
@@ -116,20 +116,20 @@ def _train(
     examples: Examples,
     received: Arrays,
 ) -> Arrays:
-    plan, learner = trainee.plan, trainee.learner
+    plan, learner = context.plan, context.learner
     learning = training_rows(examples, plan)
     own = examples[learning & rule.keeps(examples, plan) if rule.keeps else learning]
-    learner.load({**received, "norms": under(OWN, received).get("norms", received["norms"])})
+    learner.load({**received, "norms": strip_prefix(OWN, received).get("norms", received["norms"])})
     with sgd.repeatable(learner, plan.seed, number) as random:
         _, right, validated = sgd.assess(learner, examples[~learning])
         before, _, weight = sgd.assess(learner, own) if rule.weigh else (0, 0, 0)
-        penalty = rule.penalty(trainee, own, received) if rule.penalty else None
+        penalty = rule.penalty(context, own, received) if rule.penalty else None
         loss = sgd.train(learner, own, plan.recipe, rate, penalty, random)
     trained = learner.vectors()
     change = trained["parameters"] - received["parameters"]
     factor, divisor = rule.weigh(plan, before / max(weight, 1e-9), change, rate) if rule.weigh else (1, 1)
     # Under noise farms count equally, since weighting by size would give each a different sensitivity.
-    size = float(bool(len(own)) if plan.bounded else own.weights.sum())
+    size = float(bool(len(own)) if plan.privacy_unit else own.weights.sum())
     upload = {
         "change": change * np.float32(size * factor),
         "buffers": (trained["buffers"] - received["buffers"]) * np.float32(size),
@@ -138,13 +138,13 @@ def _train(
         "progress": np.array([size * loss, right, validated], np.float32),
         **(rule.extra.upload(penalty, change) if rule.extra else {}),
     }
-    if plan.bounded:
+    if plan.privacy_unit:
         upload["buffers"][learner.whole_numbers()] = 0  # counts of batches would use up the clipping norm
         # To stop on a value that is no number would tell the hub something of the photos.
         upload = {name: np.nan_to_num(array, posinf=0, neginf=0) for name, array in upload.items()}
     elif not np.isfinite(upload["change"]).all():
         raise LeafcoopError(f"Training diverged in round {number}. Lower --lr from {plan.recipe.rate:g}.")
-    return {name: upload[name] for name in shapes} | named(
+    return {name: upload[name] for name in shapes} | add_prefix(
         OWN, {name: trained[name] for name in rule.remembers}
     )
 
@@ -166,7 +166,7 @@ def _average(rule: Rule, state: Arrays, total: Arrays) -> Arrays:
     return {**changed, **(rule.extra.hub_step(state, total) if rule.extra else {})}
 
 
-def rounds(trainee: Trainee) -> list[Round]:
+def rounds(context: Context) -> list[Round]:
     from leafcoop.tasks.classification import sgd_rounds
 
-    return sgd_rounds.rounds(trainee, Rule())
+    return sgd_rounds.rounds(context, Rule())

@@ -10,22 +10,22 @@ import numpy as np
 
 from leafcoop.data.examples import Examples
 from leafcoop.federation.round import FARMS, OWN, Plan, Round
-from leafcoop.methods.fedavg import Rule, Trainee, training_rows
-from leafcoop.sums import Arrays, under
+from leafcoop.methods.fedavg import Context, Rule, training_rows
+from leafcoop.sums import Arrays, strip_prefix
 from leafcoop.tasks.classification import sgd_rounds
 
 
-def rounds(trainee: Trainee) -> list[Round]:
-    reads = {"norms": trainee.vectors["norms"]}
-    shapes = {"change": reads["norms"], **({} if trainee.plan.bounded else {"photographs": (1,)})}
-    averaging = Round("norms", reads, partial(_send, trainee.plan), shapes, _average, "update")
-    return sgd_rounds.rounds(trainee, Rule(remembers=("norms",)), after=[averaging])
+def rounds(context: Context) -> list[Round]:
+    reads = {"norms": context.vectors["norms"]}
+    shapes = {"change": reads["norms"], **({} if context.plan.privacy_unit else {"photographs": (1,)})}
+    averaging = Round("norms", reads, partial(_send, context.plan), shapes, _average, "update")
+    return sgd_rounds.rounds(context, Rule(remembers=("norms",)), after=[averaging])
 
 
 def _send(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
-    own = under(OWN, received).get("norms")
+    own = strip_prefix(OWN, received).get("norms")
     change = np.zeros_like(received["norms"]) if own is None else own - received["norms"]
-    if plan.bounded:
+    if plan.privacy_unit:
         return {"change": np.nan_to_num(change, posinf=0, neginf=0) * bool(len(examples))}
     size = np.float32(0 if own is None else examples.weights[training_rows(examples, plan)].sum())
     return {"change": size * change, "photographs": np.array([size])}

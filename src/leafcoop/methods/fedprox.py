@@ -5,7 +5,7 @@ from torch import Tensor
 
 from leafcoop.data.examples import Examples
 from leafcoop.federation.round import Round
-from leafcoop.methods.fedavg import Rule, Trainee
+from leafcoop.methods.fedavg import Context, Rule
 from leafcoop.sums import Arrays
 from leafcoop.tasks.classification import sgd_rounds
 from leafcoop.training.batches import Batch
@@ -13,15 +13,15 @@ from leafcoop.training.learner import Output
 from leafcoop.training.sgd import Penalty
 
 
-def rounds(trainee: Trainee) -> list[Round]:
-    return sgd_rounds.rounds(trainee, Rule(penalty=_proximity))
+def rounds(context: Context) -> list[Round]:
+    return sgd_rounds.rounds(context, Rule(penalty=_proximity))
 
 
-def _proximity(trainee: Trainee, examples: Examples, received: Arrays) -> Penalty:
-    pairs = [(weight, weight.detach().clone()) for weight in trainee.learner.shared_parameters]
+def _proximity(context: Context, examples: Examples, received: Arrays) -> Penalty:
+    pairs = [(weight, weight.detach().clone()) for weight in context.learner.shared_parameters]
 
     def penalty(batch: Batch, output: Output) -> Tensor:
         distances = [(weight - anchor).square().sum() for weight, anchor in pairs]
-        return trainee.plan.recipe.mu / 2 * torch.stack(distances).sum()
+        return context.plan.recipe.mu / 2 * torch.stack(distances).sum()
 
     return penalty

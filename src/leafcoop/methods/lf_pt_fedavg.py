@@ -12,19 +12,19 @@ from leafcoop.config import DEFAULT_ROUNDS
 from leafcoop.data.examples import Examples
 from leafcoop.federation.round import Plan, Round
 from leafcoop.methods import fedavg
-from leafcoop.methods.fedavg import Rule, Trainee
+from leafcoop.methods.fedavg import Context, Rule
 from leafcoop.sums import Array
 from leafcoop.tasks.classification import sgd_rounds
 
 
-def rounds(trainee: Trainee) -> list[Round]:
-    plan = trainee.plan
+def rounds(context: Context) -> list[Round]:
+    plan = context.plan
     count = plan.recipe.pool_rounds or max((plan.rounds or DEFAULT_ROUNDS) // 2, 1)
     pool = [
-        replace(fedavg.update(trainee, Rule(), "pool", n, count), at_hub=True) for n in range(1, count + 1)
+        replace(fedavg.update(context, Rule(), "pool", n, count), at_hub=True) for n in range(1, count + 1)
     ]
     keeps = (lambda examples, plan: ~_share(examples, plan)) if plan.method == "pt-fedavg" else None
-    return sgd_rounds.rounds(trainee, Rule(keeps=keeps), before=pool)
+    return sgd_rounds.rounds(context, Rule(keeps=keeps), before=pool)
 
 
 def handed_over(examples: Examples, plan: Plan, farm: str) -> Examples:

@@ -6,8 +6,8 @@ from torch.nn.functional import cosine_similarity, softplus
 
 from leafcoop.data.examples import Examples
 from leafcoop.federation.round import OWN, Round
-from leafcoop.methods.fedavg import Rule, Trainee
-from leafcoop.sums import Arrays, under
+from leafcoop.methods.fedavg import Context, Rule
+from leafcoop.sums import Arrays, strip_prefix
 from leafcoop.tasks.classification import sgd_rounds
 from leafcoop.training.batches import Batch
 from leafcoop.training.learner import Output
@@ -16,8 +16,8 @@ from leafcoop.training.sgd import Penalty
 _TEMPERATURE = 0.5
 
 
-def rounds(trainee: Trainee) -> list[Round]:
-    return sgd_rounds.rounds(trainee, Rule(penalty=_penalty, remembers=("parameters", "buffers")))
+def rounds(context: Context) -> list[Round]:
+    return sgd_rounds.rounds(context, Rule(penalty=_penalty, remembers=("parameters", "buffers")))
 
 
 def contrast(own: Tensor, shared: Tensor, previous: Tensor) -> Tensor:
@@ -25,18 +25,18 @@ def contrast(own: Tensor, shared: Tensor, previous: Tensor) -> Tensor:
     return softplus((cosine_similarity(own, previous) - cosine_similarity(own, shared)) / _TEMPERATURE).mean()
 
 
-def _penalty(trainee: Trainee, examples: Examples, received: Arrays) -> Penalty | None:
-    if not (memory := under(OWN, received)):
+def _penalty(context: Context, examples: Examples, received: Arrays) -> Penalty | None:
+    if not (memory := strip_prefix(OWN, received)):
         return None  # in its first round, a farm has no model of its own to move away from
-    assert trainee.encoder
+    assert context.encoder
     for name, arrays in [("shared", received), ("previous", {**received, **memory})]:
-        if name not in trainee.spare:
-            trainee.spare[name] = trainee.kind(trainee.plan, trainee.encoder).eval()
-        trainee.spare[name].load(arrays)
+        if name not in context.spare:
+            context.spare[name] = context.kind(context.plan, context.encoder).eval()
+        context.spare[name].load(arrays)
 
     def penalty(batch: Batch, output: Output) -> Tensor:
         with torch.no_grad():
-            shared, previous = (trainee.spare[name](batch).representation for name in ("shared", "previous"))
-        return trainee.plan.recipe.moon_weight * contrast(output.representation, shared, previous)
+            shared, previous = (context.spare[name](batch).representation for name in ("shared", "previous"))
+        return context.plan.recipe.moon_weight * contrast(output.representation, shared, previous)
 
     return penalty

@@ -15,7 +15,7 @@ from torch.nn import functional
 from leafcoop.data.examples import Examples
 from leafcoop.data.masks import background_of
 from leafcoop.federation.round import Plan, Round
-from leafcoop.methods.fedavg import Extra, Rule, Trainee
+from leafcoop.methods.fedavg import Context, Extra, Rule
 from leafcoop.sums import Array, Arrays
 from leafcoop.tasks.classification import sgd_rounds
 from leafcoop.training.batches import Batch
@@ -31,13 +31,13 @@ _PRIVATE_LENGTH = 0.3
 """Under noise, the prototypes' length as a share of the update's."""
 
 
-def rounds(trainee: Trainee) -> list[Round]:
-    plan, extra = trainee.plan, None
+def rounds(context: Context) -> list[Round]:
+    plan, extra = context.plan, None
     if plan.recipe.contrast:
         shape = (plan.classes, plan.hidden_units or plan.features)
-        shapes = {_SUMS: shape} if plan.bounded else {_SUMS: shape, _COUNTS: shape[:1]}
+        shapes = {_SUMS: shape} if plan.privacy_unit else {_SUMS: shape, _COUNTS: shape[:1]}
         extra = Extra({PROTOTYPES: shape}, shapes, partial(_upload, plan), partial(_move, plan))
-    return sgd_rounds.rounds(trainee, Rule(penalty=_Objective, extra=extra))
+    return sgd_rounds.rounds(context, Rule(penalty=_Objective, extra=extra))
 
 
 def regions(patches: Tensor, shade: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,9 +86,9 @@ def moving_average(prototypes: Array, sums: Array, counts: Array, rate: float) -
 class _Objective:
     """The two further terms of equation 19. It also keeps the sums of equation 17."""
 
-    def __init__(self, trainee: Trainee, examples: Examples, received: Arrays) -> None:
-        self._recipe, device = trainee.plan.recipe, trainee.learner.device.name
-        self._background = background_of(examples.outlines.classes) if examples.outlines else None
+    def __init__(self, context: Context, examples: Examples, received: Arrays) -> None:
+        self._recipe, device = context.plan.recipe, context.learner.device.name
+        self._background = background_of(examples.masks.classes) if examples.masks else None
         given = received.get(PROTOTYPES, np.zeros((0, 0)))
         self._prototypes = torch.tensor(given, dtype=torch.float32, device=device)
         if self._background is not None and len(given):
@@ -127,7 +127,7 @@ def _rows(batch: Batch, representation: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 def _upload(plan: Plan, objective: Penalty | None, change: Array) -> Arrays:
     assert isinstance(objective, _Objective)
-    if not plan.bounded:
+    if not plan.privacy_unit:
         return {_SUMS: objective.sums, _COUNTS: objective.counts}
     # Each class's direction alone, sized to take a fixed part of whatever norm the upload is clipped to.
     length = _PRIVATE_LENGTH * float(np.linalg.norm(change)) / math.sqrt(plan.classes)
@@ -137,5 +137,5 @@ def _upload(plan: Plan, objective: Penalty | None, change: Array) -> Arrays:
 
 
 def _move(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
-    counts = np.linalg.norm(total[_SUMS], axis=1) if plan.bounded else total[_COUNTS]
+    counts = np.linalg.norm(total[_SUMS], axis=1) if plan.privacy_unit else total[_COUNTS]
     return {PROTOTYPES: moving_average(state[PROTOTYPES], total[_SUMS], counts, plan.recipe.prototype_rate)}

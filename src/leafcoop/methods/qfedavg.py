@@ -8,13 +8,13 @@ FedAvg. Both are sent divided by L, which cancels and keeps them within the rang
 import numpy as np
 
 from leafcoop.federation.round import Plan, Round
-from leafcoop.methods.fedavg import Rule, Trainee
+from leafcoop.methods.fedavg import Context, Rule
 from leafcoop.sums import Array
 from leafcoop.tasks.classification import sgd_rounds
 
 
-def rounds(trainee: Trainee) -> list[Round]:
-    return sgd_rounds.rounds(trainee, Rule(weigh=weigh))
+def rounds(context: Context) -> list[Round]:
+    return sgd_rounds.rounds(context, Rule(weigh=weigh))
 
 
 def weigh(plan: Plan, loss: float, change: Array, rate: float) -> tuple[float, float]:

@@ -42,23 +42,23 @@ def diagnose(
     masks = isinstance(diagnoser, Segmenting)
     _check(request, masks)
     paths = photos_in(places, request.out)
-    outbox = None if request.out is None else Outbox(request.out)
+    output = None if request.out is None else OutputFolder(request.out)
     if shortcut and not request.heat_maps:
         found, problems = shortcut(paths)
     else:
         found, problems = [], []
         for path, picture in pictures_of(paths, diagnoser, problems, "Diagnosing"):
             seen = diagnoser.see(picture, printable(path), request.tiles)
-            if outbox and request.heat_maps:
+            if output and request.heat_maps:
                 picture = decode(read_bytes(path), at_least=LARGEST_HEAT_MAP // 2)
             drawn = masks or request.heat_maps
-            found.append(outbox.pictures(path, picture, seen) if outbox and drawn else seen.diagnosis)
+            found.append(output.pictures(path, picture, seen) if output and drawn else seen.diagnosis)
             del picture, seen  # or two mosaics would be held while the next is read
     if not found:
         raise LeafcoopError("\n".join(["No photo could be read.", *(each.message for each in problems)]))
     result = Diagnoses([combined(found)] if request.together else found)
     result.problems = tuple(problems)
-    result.table = outbox.table(result) if outbox else None
+    result.table = output.table(result) if output else None
     return result
 
 
@@ -101,7 +101,7 @@ _HEAT = (255, 0, 160)
 """A colour that no leaf has."""
 
 
-class Outbox:
+class OutputFolder:
     def __init__(self, folder: Path) -> None:
         check_writable(folder)
         self._folder, self._taken = folder, set[str]()

@@ -16,8 +16,8 @@ from leafcoop.data.stores import squash
 from leafcoop.errors import Problem
 from leafcoop.model.mask_scores import leaf_and_stress, severity
 from leafcoop.sums import Array
-from leafcoop.tasks.classification.head import Verdicts
-from leafcoop.tasks.segmentation.tiling import Painter
+from leafcoop.tasks.classification.head import Predictions
+from leafcoop.tasks.segmentation.tiling import TiledPredictor
 
 _UNFAMILIAR: Literal["unlike the training photos"] = "unlike the training photos"
 
@@ -57,7 +57,7 @@ class Diagnoses(list[Diagnosis]):
 
 
 def of_photo(path: str, classes: Sequence[str], shares: Array, unfamiliar: bool) -> Diagnosis:
-    unsure = bool(Verdicts(shares[None], np.array([unfamiliar])).unsure[0])
+    unsure = bool(Predictions(shares[None], np.array([unfamiliar])).unsure[0])
     return Diagnosis(
         path=path,
         label=classes[int(shares.argmax())],
@@ -130,8 +130,8 @@ class Classifying:
         return decode(data, at_least=self.side)
 
     def see(self, picture: Image.Image, path: str, tiles: bool | None = None) -> Seen:
-        shares, strangeness, evidence = self.run(np.asarray(squash(picture, self.side)))
-        diagnosis = of_photo(path, self.classes, shares, strangeness > 1)
+        shares, ood_score, evidence = self.run(np.asarray(squash(picture, self.side)))
+        diagnosis = of_photo(path, self.classes, shares, ood_score > 1)
         return Seen(hinted(diagnosis, picture), evidence=evidence[shares.argmax()])
 
 
@@ -139,7 +139,7 @@ class Classifying:
 class Segmenting:
     classes: tuple[str, ...]
     colours: tuple[Colour, ...]
-    painter: Painter
+    predictor: TiledPredictor
     max_bytes: ClassVar = 1_000_000_000
     """Drones' mosaics are often not compressed."""
 
@@ -147,7 +147,7 @@ class Segmenting:
         return decode(data)
 
     def see(self, picture: Image.Image, path: str, tiles: bool | None = None) -> Seen:
-        painted = self.painter.paint(picture, tiles)
+        painted = self.predictor.predict(picture, tiles)
         mask = Image.fromarray(painted.labels)
         areas = np.array(mask.histogram()[: len(self.classes)]) / painted.labels.size
         mask.putpalette([level for colour in self.colours for level in colour])

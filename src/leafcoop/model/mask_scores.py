@@ -42,8 +42,8 @@ class MaskScores(BaseModel):
     """Pixels by true class, then by predicted class. Empty cells are left out."""
 
 
-def overlap_shapes(classes: int) -> Shapes:
-    """The arrays of `overlap_tally`."""
+def pixel_confusion_shapes(classes: int) -> Shapes:
+    """The arrays of `pixel_confusion`."""
     return {
         "confusion": (classes, classes),
         "layered_confusion": (classes, classes),
@@ -54,7 +54,7 @@ def overlap_shapes(classes: int) -> Shapes:
     }
 
 
-def overlap_tally(
+def pixel_confusion(
     truth: Mask, predicted: Array, classes: Sequence[str], weight: float = 1.0
 ) -> dict[str, Array]:
     """One photo's tally. `weight` scales its pixels and its severity error; it still counts as one photo."""
@@ -89,7 +89,7 @@ def _strips(picture: Array) -> Iterator[slice]:
     return (slice(top, top + rows) for top in range(0, len(picture), rows))
 
 
-def overlap_scores(tally: Arrays, classes: Sequence[str]) -> MaskScores:
+def mask_scores(tally: Arrays, classes: Sequence[str]) -> MaskScores:
     """The scores of a sum of tallies. Negative counts, which only noise makes, are taken as 0."""
     confusion = np.maximum(tally["confusion"], 0)
     iou, background = _iou(confusion), background_of(classes)

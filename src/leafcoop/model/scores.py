@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from leafcoop.data.examples import Examples
 from leafcoop.sums import Array, Arrays, Shapes
-from leafcoop.tasks.classification.head import Verdicts
+from leafcoop.tasks.classification.head import Predictions
 
 Interval = tuple[float, float]
 
@@ -140,7 +140,7 @@ def _bootstrap(files: Array, squares: Array) -> Array:
 CONFIDENCE_BINS = 10
 
 
-def tally_shapes(classes: int) -> Shapes:
+def confusion_shapes(classes: int) -> Shapes:
     confusion = (classes, classes + 1)
     return {
         "files": confusion,
@@ -152,24 +152,26 @@ def tally_shapes(classes: int) -> Shapes:
     }
 
 
-def tally(examples: Examples, verdicts: Verdicts) -> dict[str, Array]:
+def confusion_counts(examples: Examples, predictions: Predictions) -> dict[str, Array]:
     """Confusions are [true class, diagnosis]; the last column is for photos that got no diagnosis.
 
     `squared_copies` adds the square of the number of files that each photograph has in a cell, which tells
     how many independent photographs the files are worth.
     """
-    classes = verdicts.probabilities.shape[1]
+    classes = predictions.probabilities.shape[1]
     size = classes * (classes + 1)
-    diagnoses = np.where(verdicts.confidence > 0, verdicts.labels, classes)
+    diagnoses = np.where(predictions.confidence > 0, predictions.labels, classes)
     cells = examples.labels * (classes + 1) + diagnoses
     pairs, copies = np.unique(examples.photographs * size + cells, return_counts=True)
-    bins = np.minimum(verdicts.confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(np.int64)
+    bins = np.minimum(predictions.confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(np.int64)
     counted = {
         "files": np.bincount(cells, minlength=size),
         "photographs": np.bincount(cells, examples.weights, size),
         "squared_copies": np.bincount(pairs % size, np.square(copies), size),
-        "confidence": np.bincount(bins, verdicts.confidence, CONFIDENCE_BINS),
+        "confidence": np.bincount(bins, predictions.confidence, CONFIDENCE_BINS),
         "right": np.bincount(bins, diagnoses == examples.labels, CONFIDENCE_BINS),
-        "unsure": np.array(verdicts.unsure.sum()),
+        "unsure": np.array(predictions.unsure.sum()),
     }
-    return {name: counted[name].reshape(shape).astype(float) for name, shape in tally_shapes(classes).items()}
+    return {
+        name: counted[name].reshape(shape).astype(float) for name, shape in confusion_shapes(classes).items()
+    }

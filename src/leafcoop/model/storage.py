@@ -18,7 +18,7 @@ from leafcoop.data.lists import is_hidden
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.privacy.statement import Statement
-from leafcoop.sums import Array, Arrays, check_shapes, named, under
+from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 from leafcoop.tasks.classification.calibration import Settings
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Statistics
@@ -108,13 +108,13 @@ def check_destination(folder: Path) -> None:
 def save(model: SavedModel, folder: Path) -> None:
     """Replacing `model.json` is the one step that turns an old model into the new one."""
     check_destination(folder)
-    arrays: dict[str, Array] = named("statistics", model.statistics.arrays()) if model.statistics else {}
+    arrays: dict[str, Array] = add_prefix("statistics", model.statistics.arrays()) if model.statistics else {}
     if tuning := model.card.encoder.tuning:
-        arrays |= named("encoder", tuning.tensors)
+        arrays |= add_prefix("encoder", tuning.tensors)
     for number, head in enumerate(model.heads):
-        arrays |= named(f"heads.{number}", head.arrays())
+        arrays |= add_prefix(f"heads.{number}", head.arrays())
     for number, segmenter in enumerate(model.segmenters):
-        arrays |= named(f"segmenters.{number}", segmenter)
+        arrays |= add_prefix(f"segmenters.{number}", segmenter)
     data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
     file = _File(format=1, arrays=_arrays_name(data), **dict(model.card))
     write_atomically(folder / file.arrays, data)
@@ -155,17 +155,17 @@ def _read(folder: Path) -> SavedModel:
         range(len(file.farms) or 1),
     )
     if card.task == "masks":
-        segmenters = tuple(under(f"segmenters.{n}", arrays) for n in numbers)
+        segmenters = tuple(strip_prefix(f"segmenters.{n}", arrays) for n in numbers)
         for segmenter in segmenters:
             check_segmenter(segmenter)
         return SavedModel(card, (), None, segmenters)
-    heads = tuple(Head.from_arrays(under(f"heads.{n}", arrays)) for n in numbers)
+    heads = tuple(Head.from_arrays(strip_prefix(f"heads.{n}", arrays)) for n in numbers)
     for head in heads:
         units = len(head.hidden.bias) if head.hidden else 0
         check_shapes(head.arrays(), Head.shapes(len(file.classes), heads[0].weights.shape[-1], units))
-    sums = under("statistics", arrays)
+    sums = strip_prefix("statistics", arrays)
     if card.encoder.tuned:
-        tuned = card.encoder.tuned_to(under("encoder", arrays))
+        tuned = card.encoder.tuned_to(strip_prefix("encoder", arrays))
         if tuned.tuned != card.encoder.tuned:
             raise ValueError("the encoder's trained weights are not those that it names")
         card = card.model_copy(update={"encoder": tuned})

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Literal, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
@@ -11,9 +11,9 @@ from leafcoop.federation.round import Plan
 from leafcoop.model.storage import Card
 from leafcoop.network.documents import Frozen, first_fault
 from leafcoop.network.enrolment import FarmName, SigningKey
-from leafcoop.privacy.config import Terms
+from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.secure_aggregation import Refused
-from leafcoop.privacy.statement import state_terms
+from leafcoop.privacy.statement import privacy_statement
 
 VERSION = 1
 """Raise it whenever the messages or any method's rounds change."""
@@ -24,9 +24,11 @@ MAX_OFFER = 256_000
 class Offer(Frozen):
     """A run, as data. A farm works out the rounds with its own installed code."""
 
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
     run: str = Field(pattern=r"^[0-9A-Za-z-]{1,64}$")
     plan: Plan
-    terms: Terms
+    privacy: PrivacyConfig = Field(validation_alias="terms", serialization_alias="terms")
     labels: Labels
     encoder: Encoder
     roster: dict[FarmName, SigningKey] = Field(max_length=1000)
@@ -45,7 +47,7 @@ class Offer(Frozen):
             labels=self.labels,
             encoder=self.encoder,
             seed=self.plan.seed,
-            privacy=state_terms(self.terms, farms, cost),
+            privacy=privacy_statement(self.privacy, farms, cost),
             settings=None,
         )
 

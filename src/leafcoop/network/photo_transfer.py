@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from leafcoop.data.examples import Examples
 from leafcoop.data.masks import IGNORED
-from leafcoop.data.stores import Outlines, Pixels
+from leafcoop.data.stores import MaskStore, PixelStore
 from leafcoop.federation.round import VALIDATION_FOLD
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.secure_aggregation import Refused
@@ -18,7 +18,7 @@ from leafcoop.sums import Shapes, check_shapes
 from leafcoop.tasks.segmentation.tiling import side_for
 
 
-def wrap(examples: Examples, offer: Offer) -> bytes:
+def pack_photos(examples: Examples, offer: Offer) -> bytes:
     """Features and labels, and for training on pixels the pictures and masks at the input size too."""
     arrays = {
         "features": examples.features,
@@ -29,8 +29,8 @@ def wrap(examples: Examples, offer: Offer) -> bytes:
     if planes := _planes(offer):
         side = planes["pixels"][0]
         arrays["pixels"] = examples.pixels.of(examples.paths, side)
-        if examples.outlines:
-            arrays["masks"] = examples.outlines.of(examples.paths, side)
+        if examples.masks:
+            arrays["masks"] = examples.masks.of(examples.paths, side)
     return safetensors.numpy.save(arrays)
 
 
@@ -42,13 +42,13 @@ def _planes(offer: Offer) -> Shapes:
     return {} if offer.plan.recipe.train == "head" else {"pixels": (size, size, 3)}
 
 
-class Unwrapping:
+class PhotoReceiver:
     """Gives all farms' photos one numbering and one store of pixels."""
 
     def __init__(self, offer: Offer) -> None:
-        self._offer, self._pixels, self._count = offer, Pixels(), 0
+        self._offer, self._pixels, self._count = offer, PixelStore(), 0
         self._outlines = (
-            Outlines({}, offer.labels, offer.labels.names) if offer.plan.task == "masks" else None
+            MaskStore({}, offer.labels, offer.labels.names) if offer.plan.task == "masks" else None
         )
 
     def add(self, parcel: bytes) -> Examples:
@@ -71,7 +71,7 @@ class Unwrapping:
             np.ones(count),
             np.full(count, VALIDATION_FOLD + 1),
         )
-        return replace(examples, pixels=self._pixels, outlines=self._outlines).on_their_own()
+        return replace(examples, pixels=self._pixels, masks=self._outlines).reweighted()
 
     def _checked(self, parcel: bytes) -> Mapping[str, np.ndarray]:
         plan = self._offer.plan

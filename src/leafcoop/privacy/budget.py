@@ -102,7 +102,9 @@ def privacy_budget(
         noise_min=least * factor,
         beta=beta,
         farms=farms,
-        problems=tuple(swamping(noise, classes, farms, farms, photographs) if noise and classes else ()),
+        problems=tuple(
+            noise_warnings(noise, classes, farms, farms, photographs) if noise and classes else ()
+        ),
     )
 
 
@@ -112,7 +114,9 @@ _FARM_WORTH = 0.5
 """A farm's clipped upload is worth about this many photographs a class, over the root of the classes."""
 
 
-def swamping(noise: Noise, classes: int, farms: int, honest: int, photographs: int | None) -> list[Problem]:
+def noise_warnings(
+    noise: Noise, classes: int, farms: int, honest: int, photographs: int | None
+) -> list[Problem]:
     """A warning that says what would work, or none. `photographs` is None where nobody knows it."""
     if noise.unit == "farm":
         have, signal = farms, _FARM_WORTH * farms / math.sqrt(classes)

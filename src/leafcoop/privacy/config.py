@@ -8,7 +8,7 @@ from leafcoop.config import DEFAULT_DELTA
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
 
 Unit = Literal["photo", "farm"]
-Schedule = Literal["constant", "decaying"]
+NoiseSchedule = Literal["constant", "decaying"]
 
 MIN_COHORT = 3
 
@@ -23,12 +23,12 @@ class Noise(_Frozen):
     epsilon: float = Field(ge=0.01, le=1000)
     delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.01)
     unit: Unit = "photo"
-    schedule: Schedule = "constant"
+    schedule: NoiseSchedule = "constant"
     clip: float | None = Field(default=None, ge=1e-4, le=1000)
     """The norm that a farm's update is clipped to, for the unit `farm`. None adapts it privately."""
 
 
-class Terms(_Frozen):
+class PrivacyConfig(_Frozen):
     masked: bool
     quorum: int = Field(ge=1)
     """No sum is made over fewer farms."""
@@ -57,7 +57,7 @@ class Terms(_Frozen):
         return self.threshold(invited) - self.colluders if self.masked or self.one_computer else 1
 
 
-class Limits(_Frozen):
+class PrivacyLimits(_Frozen):
     """What a networked farm agrees to."""
 
     budget: float | None = Field(default=None, gt=0, le=1000)
@@ -69,14 +69,14 @@ class Limits(_Frozen):
     allow_unmasked: bool = False
     allow_changed_cohort: bool = False
 
-    def check(self, terms: Terms) -> None:
-        if terms.one_computer:
+    def check(self, privacy: PrivacyConfig) -> None:
+        if privacy.one_computer:
             raise Refused("These terms are for a run on one computer.")
-        if not terms.masked and not self.allow_unmasked:
+        if not privacy.masked and not self.allow_unmasked:
             raise Refused("The run asks for unmasked uploads, and this farm's policy lacks allow_unmasked.")
-        if terms.quorum < self.min_cohort:
+        if privacy.quorum < self.min_cohort:
             raise Refused(
-                f"The run allows a sum over {terms.quorum}, and this farm's min_cohort is {self.min_cohort}."
+                f"The run allows a sum over {privacy.quorum}; this farm's min_cohort is {self.min_cohort}."
             )
-        if terms.colluders < self.colluders:
+        if privacy.colluders < self.colluders:
             raise Refused(f"This farm's policy asks for a run with --colluders {self.colluders} or more.")

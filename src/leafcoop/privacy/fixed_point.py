@@ -17,7 +17,7 @@ _FLOAT_SLACK = 1e-6
 
 
 @dataclass(frozen=True)
-class Grid:
+class FixedPointCodec:
     scale: float = _EXACT_SCALE
     """Grid steps to a unit."""
     noise: int = 0
@@ -49,7 +49,7 @@ class Grid:
         return self.noise * math.sqrt(farms) / self.scale
 
 
-def noisy_grid(multiplier: float, length: int, honest: int) -> Grid:
+def noisy_codec(multiplier: float, length: int, honest: int) -> FixedPointCodec:
     """The noise of `honest` farms adds up to `multiplier` times the sensitivity: 1, before rounding."""
     share = multiplier / math.sqrt(honest)
     scale = 2.0 ** min(24, math.floor(math.log2(MAX_SCALE / 2 / share)))
@@ -57,7 +57,7 @@ def noisy_grid(multiplier: float, length: int, honest: int) -> Grid:
     sensitivity = scale * (1 + _FLOAT_SLACK) + math.sqrt(length)
     if sensitivity > 1.5 * scale:
         raise LeafcoopError(f"A noise multiplier of {multiplier:.3g} leaves no signal. Raise --epsilon.")
-    return Grid(scale, math.ceil(math.hypot(share * sensitivity, _SMOOTHING)))
+    return FixedPointCodec(scale, math.ceil(math.hypot(share * sensitivity, _SMOOTHING)))
 
 
 def length_of(shapes: Shapes) -> int:

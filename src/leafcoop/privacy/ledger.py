@@ -15,7 +15,7 @@ from pathlib import Path
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of
-from leafcoop.privacy.config import Limits, Unit
+from leafcoop.privacy.config import PrivacyLimits, Unit
 from leafcoop.privacy.secure_aggregation import Refused
 
 FORMAT = 1
@@ -58,7 +58,7 @@ class Entry:
 @dataclass(frozen=True)
 class Ledger:
     path: Path
-    limits: Limits
+    limits: PrivacyLimits
 
     def create(self) -> None:
         """Only when a farm enrols: a ledger that came back empty would hand out its budget again."""

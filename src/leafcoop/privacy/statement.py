@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from leafcoop.config import HANDING_OVER
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of
-from leafcoop.privacy.config import Terms
+from leafcoop.privacy.config import PrivacyConfig
 
 
 class Statement(BaseModel):
@@ -27,7 +27,7 @@ class Statement(BaseModel):
     """Who must be trusted, and for what."""
 
 
-def made_personal(shared: Statement, farm: str) -> Statement:
+def personal_statement(shared: Statement, farm: str) -> Statement:
     return Statement(
         masked=shared.masked,
         farms=shared.farms,
@@ -42,9 +42,9 @@ _UNITS = {
 }
 
 
-def state_terms(terms: Terms, farms: int, cost: float = 0) -> Statement:
+def privacy_statement(privacy: PrivacyConfig, farms: int, cost: float = 0) -> Statement:
     """`cost` is what the run really spent, which is more than planned if releases were repeated."""
-    noise = terms.noise
+    noise = privacy.noise
     if noise and cost > cost_allowed(noise.epsilon, noise.delta) * (1 + 1e-9):
         noise = noise.model_copy(update={"epsilon": math.ceil(1000 * epsilon_of(cost, noise.delta)) / 1000})
     if noise is None:
@@ -59,14 +59,14 @@ def state_terms(terms: Terms, farms: int, cost: float = 0) -> Statement:
             "A photograph that k farms hold has only k-fold group privacy.",
         ]
     return Statement(
-        masked=terms.masked,
+        masked=privacy.masked,
         farms=farms,
         unit=noise.unit if noise else None,
         epsilon=noise.epsilon if noise else None,
         delta=noise.delta if noise else None,
-        honest_farms=terms.honest(farms) if noise else None,
+        honest_farms=privacy.honest(farms) if noise else None,
         guarantee=tuple(guarantee),
-        trust=tuple(_trust(terms, farms)),
+        trust=tuple(_trust(privacy, farms)),
     )
 
 
@@ -90,19 +90,19 @@ def without_sums(method: str, farms: int) -> Statement:
     )
 
 
-def _trust(terms: Terms, farms: int) -> list[str]:
-    trust, league = [], f"no more than {terms.colluders} of them were" if terms.colluders else "none was"
-    if terms.one_computer:
+def _trust(privacy: PrivacyConfig, farms: int) -> list[str]:
+    trust, league = [], f"no more than {privacy.colluders} of them were" if privacy.colluders else "none was"
+    if privacy.one_computer:
         trust.append("This computer held every farm's photos, so it and its user must be trusted.")
-    elif terms.masked:
+    elif privacy.masked:
         trust.append(
-            f"The hub saw only sums over at least {terms.quorum} farms, provided that it passed on the "
+            f"The hub saw only sums over at least {privacy.quorum} farms, provided that it passed on the "
             f"farms' true keys and that {league} in league with it."
         )
     else:
         trust.append("The hub saw each farm's own upload, without masks.")
-    if terms.noise and (terms.masked or terms.one_computer) and farms > 1:
-        honest = terms.honest(farms)
+    if privacy.noise and (privacy.masked or privacy.one_computer) and farms > 1:
+        honest = privacy.honest(farms)
         who = f"all {farms} farms" if honest == farms else f"at least {honest} of the {farms} farms"
         trust.append(f"The noise is enough only if {who} were honest and did not drop out.")
     return trust

@@ -13,7 +13,7 @@ from leafcoop.sums import Arrays
 NORMALISER = "normaliser"
 
 
-class Known(NamedTuple):
+class ShadeHints(NamedTuple):
     """What is known of each photo's shade apart from its pixels."""
 
     code: Tensor
@@ -24,7 +24,7 @@ class Known(NamedTuple):
     """Taken in place of an estimate."""
 
 
-class Light(nn.Module):
+class ShadeRemoval(nn.Module):
     """Division by the detected strips, then a trained normaliser. Either may be absent."""
 
     def __init__(self, divide: bool, normalise: bool) -> None:
@@ -34,7 +34,7 @@ class Light(nn.Module):
         self.normaliser = Normaliser() if normalise else None
 
     @classmethod
-    def trained(cls, divide: bool, tensors: Arrays) -> "Light | None":
+    def trained(cls, divide: bool, tensors: Arrays) -> "ShadeRemoval | None":
         """With the normaliser's `tensors`, if it has any. None where there is nothing to do."""
         if not (divide or tensors):
             return None
@@ -43,7 +43,7 @@ class Light(nn.Module):
             light.normaliser.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
         return light.eval()
 
-    def forward(self, pixels: Tensor, known: Known | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor, known: ShadeHints | None = None) -> tuple[Tensor, Tensor]:
         """Pixels as they came (photo, row, column, RGB of 0..255), and the shade's mask."""
         pixels, mask = pixels.float(), known.mask if known else None
         if self._divide or mask is None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from leafcoop.atomic import write_atomically
-from leafcoop.data.dataset import Gathered
+from leafcoop.data.dataset import Dataset
 from leafcoop.errors import LeafcoopError
 
 FORMAT = 1
@@ -48,9 +48,9 @@ class Cells:
         return self.folder / f"{name}.{hashlib.sha256(to_json(self.inputs)).hexdigest()[:12]}.json"
 
 
-def digest_of(gathered: Gathered) -> str:
+def digest_of(dataset: Dataset) -> str:
     """Of the photos themselves, so that a study can be continued after they are moved."""
-    everyone, digest = gathered.everyone, hashlib.sha256(repr(gathered.rows).encode())
+    everyone, digest = dataset.everyone, hashlib.sha256(repr(dataset.rows).encode())
     digest.update(np.stack([everyone.labels, everyone.photographs]).astype("<i8").tobytes())
     for path in everyone.paths:
         digest.update(hashlib.sha256(path.read_bytes()).digest())

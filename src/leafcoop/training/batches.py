@@ -13,7 +13,7 @@ from leafcoop.config import Recipe
 from leafcoop.data.examples import Examples
 from leafcoop.shade import renderer
 from leafcoop.shade.geometry import CODE_SIZE, conditions_of
-from leafcoop.shade.removal import Known
+from leafcoop.shade.removal import ShadeHints
 from leafcoop.sums import Array
 
 _STYLES = {"ground": renderer.GROUND, "aerial": renderer.AERIAL, "varied": renderer.VARIED}
@@ -29,14 +29,14 @@ class Batch:
     """A class for each photo, or for each of its pixels."""
     weights: Tensor
     """For each target. A photo's add up to its weight, and an ignored pixel has none."""
-    known: Known | None = None
+    known: ShadeHints | None = None
     patches: Tensor | None = None
     places: Tensor | None = None
     """With `patches`, for the pixel head: which pixels the targets are of."""
 
     def to(self, device: str) -> "Batch":
         moved = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
-        known = self.known and Known(*(part if part is None else part.to(device) for part in self.known))  # type: ignore[arg-type]
+        known = self.known and ShadeHints(*(part if part is None else part.to(device) for part in self.known))  # type: ignore[arg-type]
         return replace(self, **moved, known=known)
 
 
@@ -46,17 +46,17 @@ class Pictures:
 
     pixels: Tensor
     masks: Tensor | None = None
-    known: Known | None = None
+    known: ShadeHints | None = None
 
     @classmethod
     def of(cls, examples: Examples, rows: Array, side: int, with_sites: bool) -> "Pictures":
         paths = examples.paths[rows]
-        masks = torch.from_numpy(examples.outlines.of(paths, side)) if examples.outlines else None
+        masks = torch.from_numpy(examples.masks.of(paths, side)) if examples.masks else None
         known = None
         if with_sites and examples.sites:
             # A real site's code stays zero: its panels and its sun could be read back from the update.
             priors = torch.from_numpy(np.array([_prior(examples, path, side) for path in paths]))
-            known = Known(torch.zeros(len(paths), CODE_SIZE), priors)
+            known = ShadeHints(torch.zeros(len(paths), CODE_SIZE), priors)
         return cls(torch.from_numpy(examples.pixels.of(paths, side)), masks, known)
 
     def cut(self, corners: Array, size: int) -> "Pictures":
@@ -81,7 +81,7 @@ class Pictures:
             known.code * ~withheld[:, None],
             known.prior.masked_fill(withheld[:, None, None], math.nan),
         )
-        return replace(pictures, known=Known(code, prior, known.mask))
+        return replace(pictures, known=ShadeHints(code, prior, known.mask))
 
     def augmented(self, random: np.random.Generator) -> "Pictures":
         """Each photo turned, perhaps mirrored, cropped to 70-100% of its side, and relit by up to 20%."""
@@ -118,7 +118,7 @@ class Pictures:
             for name in ("pixels", "mask", "code", "prior")
         )
         given = None if recipe.shade_masks == "hybrid" else mask.float()
-        return Pictures(pixels, self.masks, Known(code.float(), prior.float(), given))
+        return Pictures(pixels, self.masks, ShadeHints(code.float(), prior.float(), given))
 
 
 def _prior(examples: Examples, path: Path, side: int) -> Array:

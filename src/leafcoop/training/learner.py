@@ -15,8 +15,8 @@ from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.round import Plan
-from leafcoop.shade.removal import NORMALISER, Light
-from leafcoop.sums import Array, Arrays, Shapes, named, under
+from leafcoop.shade.removal import NORMALISER, ShadeRemoval
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.training.batches import Batch
 
 _BODY = "network.body."
@@ -33,7 +33,7 @@ class Output(NamedTuple):
 
 
 class Learner(nn.Module, ABC):
-    light: Light | None
+    light: ShadeRemoval | None
 
     def __init__(self, plan: Plan, encoder: Encoder) -> None:
         super().__init__()
@@ -45,7 +45,9 @@ class Learner(nn.Module, ABC):
             torch.manual_seed(plan.seed)
             self._build()
             lit = recipe.train != "head" and (self.minds_shade or encoder.unshade)
-            self.light = Light(bool(encoder.unshade), self.minds_shade and recipe.normaliser) if lit else None
+            self.light = (
+                ShadeRemoval(bool(encoder.unshade), self.minds_shade and recipe.normaliser) if lit else None
+            )
         self.to(self.device.name)
 
         tensors = {
@@ -129,10 +131,12 @@ class Learner(nn.Module, ABC):
 
     def trained(self, module: str) -> dict[str, Array]:
         """One module's trained tensors, by their own names."""
-        return under(module, {n: as_array(t) for n, t in self._trained.items() if n.startswith(module)})
+        return strip_prefix(
+            module, {n: as_array(t) for n, t in self._trained.items() if n.startswith(module)}
+        )
 
     def normaliser_tensors(self) -> dict[str, Array]:
-        return named(NORMALISER, self.trained("light.normaliser"))
+        return add_prefix(NORMALISER, self.trained("light.normaliser"))
 
     def _lit(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The pixels for the network to read, and the shade's mask."""

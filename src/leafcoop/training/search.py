@@ -8,12 +8,12 @@ import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from leafcoop.config import DEFAULT_ROUNDS
-from leafcoop.data.dataset import Gathered
+from leafcoop.data.dataset import Dataset
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.adsnn import DEFAULTS
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.options import Options
+from leafcoop.options import TrainConfig
 from leafcoop.progress import show_progress, track
 from leafcoop.report.findings import Findings
 
@@ -34,13 +34,13 @@ class _Outcome(Protocol):
 
 class _Train(Protocol):
     def __call__(
-        self, gathered: Gathered, labels: Labels, encoder: Encoder, options: Options, /, *, compare: bool
+        self, dataset: Dataset, labels: Labels, encoder: Encoder, config: TrainConfig, /, *, compare: bool
     ) -> _Outcome: ...
 
 
 def search(
-    gathered: Gathered, labels: Labels, encoder: Encoder, options: Options, trials: int, *, train: _Train
-) -> tuple[Encoder, Options]:
+    dataset: Dataset, labels: Labels, encoder: Encoder, config: TrainConfig, trials: int, *, train: _Train
+) -> tuple[Encoder, TrainConfig]:
     """The best of `trials` short runs, proposed by a tree-structured Parzen estimator (Bergstra et al. 2011).
 
     A trial has a third of the rounds, 20 at most, and is scored on fold 0. So later scores on that fold are
@@ -48,30 +48,28 @@ def search(
     is, and the network's settings are searched only where it is trained whole from scratch: otherwise the
     gathered features belong to the settings that it has.
     """
-    space = _space(encoder, options)
+    space = _space(encoder, config)
     if trials < 1:
         raise LeafcoopError(f"--search {trials}: it needs at least 1 trial.")
-    if options.noise:
+    if config.noise:
         raise LeafcoopError("--search reads exact scores, which ε does not cover, so it refuses --epsilon.")
-    if options.method == "oneshot" or (options.is_baseline and not options.rounds):
+    if config.method == "oneshot" or (config.is_baseline and not config.rounds):
         raise LeafcoopError("--search needs a round-based --method, such as fedavg.")
     if not space:
         raise LeafcoopError("--search has nothing to choose, since --lr is given. Leave out one of them.")
-    rounds = min(-(-(options.rounds or DEFAULT_ROUNDS) // 3), _MOST_ROUNDS)
+    rounds = min(-(-(config.rounds or DEFAULT_ROUNDS) // 3), _MOST_ROUNDS)
     failures = []
     with _quietly():
-        sampler = optuna.samplers.TPESampler(n_startup_trials=max(3, trials // 4), seed=options.seed % 2**32)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=max(3, trials // 4), seed=config.seed % 2**32)
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        defaults = DEFAULTS | {"lr": options.recipe.rate}
+        defaults = DEFAULTS | {"lr": config.recipe.rate}
         study.enqueue_trial({name: defaults[name] for name in space})
         for _ in track(range(trials), "Searching", trials):
             trial = study.ask(space)
-            network, tried = _with(trial.params, encoder, options)
+            network, tried = _with(trial.params, encoder, config)
             try:
                 with show_progress(False):
-                    found = train(
-                        gathered, labels, network, _shortened(tried, rounds), compare=False
-                    ).findings
+                    found = train(dataset, labels, network, _shortened(tried, rounds), compare=False).findings
             except LeafcoopError as error:  # too high a rate diverges, and the sampler should learn that
                 failures.append(error)
                 study.tell(trial, -1)
@@ -84,11 +82,11 @@ def search(
             study.tell(trial, scores.photograph_accuracy)
     if len(failures) == trials:
         raise failures[0]
-    return _with(study.best_params, encoder, options)
+    return _with(study.best_params, encoder, config)
 
 
-def _space(encoder: Encoder, options: Options) -> dict[str, BaseDistribution]:
-    recipe, (network, *settings) = options.recipe, encoder.name.split(",")
+def _space(encoder: Encoder, config: TrainConfig) -> dict[str, BaseDistribution]:
+    recipe, (network, *settings) = config.recipe, encoder.name.split(",")
     space: dict[str, BaseDistribution] = {}
     if recipe.lr is None:
         # A head on frozen features bears a higher rate than a network does.
@@ -100,19 +98,19 @@ def _space(encoder: Encoder, options: Options) -> dict[str, BaseDistribution]:
     return space
 
 
-def _with(chosen: Mapping[str, float], encoder: Encoder, options: Options) -> tuple[Encoder, Options]:
+def _with(chosen: Mapping[str, float], encoder: Encoder, config: TrainConfig) -> tuple[Encoder, TrainConfig]:
     if settings := [f"{name}={chosen[name]:g}" for name in _SETTINGS if name in chosen]:
         encoder = find_encoder(",".join([encoder.name, *settings]), size=encoder.preprocessing.size)
-    recipe = options.recipe.model_copy(update={"lr": chosen.get("lr", options.recipe.lr)})
-    return encoder, options.model_copy(update={"recipe": recipe})
+    recipe = config.recipe.model_copy(update={"lr": chosen.get("lr", config.recipe.lr)})
+    return encoder, config.model_copy(update={"recipe": recipe})
 
 
-def _shortened(options: Options, rounds: int) -> Options:
-    recipe = options.recipe
+def _shortened(config: TrainConfig, rounds: int) -> TrainConfig:
+    recipe = config.recipe
     if recipe.pool_rounds:
-        pool_rounds = max(1, recipe.pool_rounds * rounds // (options.rounds or DEFAULT_ROUNDS))
+        pool_rounds = max(1, recipe.pool_rounds * rounds // (config.rounds or DEFAULT_ROUNDS))
         recipe = recipe.model_copy(update={"pool_rounds": pool_rounds})
-    return options.model_copy(update={"rounds": rounds, "recipe": recipe})
+    return config.model_copy(update={"rounds": rounds, "recipe": recipe})
 
 
 @contextmanager

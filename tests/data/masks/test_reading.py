@@ -34,7 +34,7 @@ def read(*farms, given=None):
     return labels.names, *(names[read_mask(each.photos[0], labels, labels.names).labels] for each in farms)
 
 
-def named(*names):
+def add_prefix(*names):
     return np.array(names)[TRUTH]
 
 
@@ -67,7 +67,7 @@ def greys(*values):
 def test_index_palette_and_colour_masks_give_the_same_classes(tmp_path, mask, labels):
     classes, pixels = read(farm(tmp_path, mask, labels=labels))
     assert classes == CLASSES
-    assert (pixels == named(*CLASSES)).all()
+    assert (pixels == add_prefix(*CLASSES)).all()
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_index_palette_and_colour_masks_give_the_same_classes(tmp_path, mask, la
 def test_an_annotation_tools_list_names_the_values(tmp_path, legend, text, mask):
     north = farm(tmp_path, mask, labels=text, legend=legend)
     assert north.problems == ()
-    assert (read(north)[1] == named(*CLASSES)).all()
+    assert (read(north)[1] == add_prefix(*CLASSES)).all()
 
 
 @pytest.mark.parametrize("line", ["leaf:0;176;0::", "leaf:0,176::", "leaf"])
@@ -112,7 +112,7 @@ def test_a_list_that_gives_zero_to_a_class_is_remarked_on(tmp_path):
 def test_values_that_nothing_names_become_classes(tmp_path, mask, expected):
     classes, pixels = read(farm(tmp_path, mask))
     assert {*classes} == {*expected} - {"-"}
-    assert (pixels == named(*expected)).all()
+    assert (pixels == add_prefix(*expected)).all()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_values_that_nothing_names_become_classes(tmp_path, mask, expected):
     ],
 )
 def test_ignored_pixels_are_in_no_class(tmp_path, mask, labels):
-    assert (read(farm(tmp_path, mask, labels=labels))[1] == named("background", "leaf", "-")).all()
+    assert (read(farm(tmp_path, mask, labels=labels))[1] == add_prefix("background", "leaf", "-")).all()
 
 
 def test_farms_may_use_one_value_for_different_classes(tmp_path):
@@ -133,7 +133,7 @@ def test_farms_may_use_one_value_for_different_classes(tmp_path):
     south = farm(tmp_path / "south", greys(0, 2, 1), labels="[masks]\nSpot = 1\nLEAF = 2")
     classes, *masks = read(north, south, given=Labels(classes={"lesion": ("spot",)}))
     assert classes == CLASSES
-    assert all((mask == named(*CLASSES)).all() for mask in masks)
+    assert all((mask == add_prefix(*CLASSES)).all() for mask in masks)
 
 
 def test_white_is_not_guessed_beside_a_farm_with_more_classes(tmp_path):
@@ -230,7 +230,7 @@ def test_a_mask_in_the_colours_that_are_drawn_reads_back(tmp_path):
     labels = Labels(masks={"background": 0, "leaf": 1, "lesion": "#ff0000"})
     colours = mask_colours(labels, CLASSES)
     assert colours[::2] == [(0, 0, 0), (255, 0, 0)]
-    assert (read(farm(tmp_path, palette(TRUTH, colours)), given=labels)[1] == named(*CLASSES)).all()
+    assert (read(farm(tmp_path, palette(TRUTH, colours)), given=labels)[1] == add_prefix(*CLASSES)).all()
 
 
 def test_mask_values_survive_json_and_leave_other_labels_as_they_were():

@@ -4,7 +4,7 @@ import made
 import numpy as np
 import pytest
 
-from leafcoop.tasks.classification.adaptation import worth_labelling
+from leafcoop.tasks.classification.adaptation import select_for_labelling
 from leafcoop.tasks.classification.calibration import UNCALIBRATED
 from leafcoop.tasks.classification.domain_shift import adapt_head
 from leafcoop.tasks.classification.lda import Statistics
@@ -29,7 +29,7 @@ def shared():
 
 
 def accuracy(head, examples):
-    return np.mean(head.judge(examples.features).labels == examples.labels)
+    return np.mean(head.predict(examples.features).labels == examples.labels)
 
 
 def test_unlabelled_photos_undo_a_sites_look_and_claim_little(shared):
@@ -37,9 +37,9 @@ def test_unlabelled_photos_undo_a_sites_look_and_claim_little(shared):
     head = adapt_head(*shared, site[:0], site.features).head
     assert accuracy(shared[0], later) < 0.8
     assert accuracy(head, later) > 0.95
-    assert head.judge(site.features).confidence.mean() <= 0.45
-    assert head.judge(later.features).unfamiliar.mean() < 0.1
-    assert head.judge(-later.features).unfamiliar.mean() > 0.9
+    assert head.predict(site.features).confidence.mean() <= 0.45
+    assert head.predict(later.features).unfamiliar.mean() < 0.1
+    assert head.predict(-later.features).unfamiliar.mean() > 0.9
 
 
 @pytest.mark.parametrize("shift", [0, 0.7, 1.3])
@@ -76,9 +76,13 @@ def test_held_out_verdicts_never_saw_their_own_label(shared):
 
 def test_the_photos_asked_for_cover_the_classes_that_have_no_label():
     site = photos(200, 8)
-    assert len(set(site.labels[worth_labelling(site.features, site.features[:0], CLASSES)])) == CLASSES
+    assert len(set(site.labels[select_for_labelling(site.features, site.features[:0], CLASSES)])) == CLASSES
     done = site.labels < 5
     first = np.flatnonzero(done)[:40]
     rest = np.setdiff1d(np.arange(200), first)
-    assert set(site.labels[rest][worth_labelling(site.features[rest], site.features[first], 3)]) == {5, 6, 7}
-    assert sorted(worth_labelling(site.features[:3], site.features[:0], 10)) == [0, 1, 2]
+    assert set(site.labels[rest][select_for_labelling(site.features[rest], site.features[first], 3)]) == {
+        5,
+        6,
+        7,
+    }
+    assert sorted(select_for_labelling(site.features[:3], site.features[:0], 10)) == [0, 1, 2]

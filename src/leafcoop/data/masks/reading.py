@@ -102,7 +102,7 @@ def read_mask(photo: "Photo", labels: Labels, classes: Sequence[str]) -> Mask:
         size = source.size or frame.size
         turn = frame.turn_for(size, oriented=source.size is None)
         outlines = [(positions.of(name), outline) for name, outline in source.outlines]
-        return Mask(_turn(painted(outlines, size, positions.background), turn))
+        return Mask(_turn(rasterised(outlines, size, positions.background), turn))
     values = read_values(source.path)
     turn = frame.turn_for(values.image.size, values.oriented)
     known = positions.by_code()
@@ -191,7 +191,7 @@ _Patch = tuple[tuple[slice, slice], Array]
 """A box of the picture, and which of its pixels are covered."""
 
 
-def painted(outlines: Sequence[tuple[int, str]], size: tuple[int, int], background: int) -> Array:
+def rasterised(outlines: Sequence[tuple[int, str]], size: tuple[int, int], background: int) -> Array:
     """Each outline filled with its number. Smaller ones lie on top, as a lesion does on its leaf."""
     picture = np.full(size[::-1], background, np.uint8)
     try:

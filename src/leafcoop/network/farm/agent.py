@@ -14,15 +14,15 @@ from leafcoop.data.labels import Labels
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.aggregation import PLAIN, read_request
 from leafcoop.federation.checkpoints import Checkpoints
-from leafcoop.federation.client import Member, Memory, Networked, check_course
-from leafcoop.federation.schedule import Course, course_for
+from leafcoop.federation.client import FarmClient, Memory, NetworkContext, check_schedule
+from leafcoop.federation.schedule import RoundSchedule, build_schedule
 from leafcoop.network.documents import first_fault
 from leafcoop.network.farm.gap import GapLedger
 from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, Sent, log_sent
 from leafcoop.network.farm.policy import read_policy
 from leafcoop.network.farm.training import Prepared, keep_result, prepare
 from leafcoop.network.messages import MAX_OFFER, Answer, Offer, Question, pack, unpack
-from leafcoop.network.photo_transfer import wrap
+from leafcoop.network.photo_transfer import pack_photos
 from leafcoop.privacy.ledger import Ledger, Superseded
 from leafcoop.privacy.secure_aggregation import Refused
 
@@ -31,9 +31,9 @@ from leafcoop.privacy.secure_aggregation import Refused
 class _Run:
     offer: Offer
     digest: bytes
-    course: Course
+    schedule: RoundSchedule
     prepared: Future[Prepared]
-    member: Member | None = None
+    member: FarmClient | None = None
     round: int | None = None
 
 
@@ -78,18 +78,26 @@ class FarmAgent:
         if question.kind == "photos":
             handed = run.member.hand_over()
             self._tell(f"Handing over {len(handed):,} photos.")
-            return Answer(status="done"), wrap(handed, run.offer), Sent(what=f"{len(handed)} photos", size=0)
+            return (
+                Answer(status="done"),
+                pack_photos(handed, run.offer),
+                Sent(what=f"{len(handed)} photos", size=0),
+            )
         if question.stage in ("keys", PLAIN):
-            run.round = read_request(run.course, body)[0].round
+            run.round = read_request(run.schedule, body)[0].round
         elif run.round is None:
             return Answer(status="restarted", cause="It is not in this sum."), b"", Sent(what="", size=0)
-        reply, current = run.member.answer(question.stage, body), run.course.rounds[run.round]
+        reply, current = run.member.answer(question.stage, body), run.schedule.rounds[run.round]
         entry = Sent(what=question.stage, size=0, round=current.name)
         if question.stage in ("upload", PLAIN):
-            terms = run.offer.terms
-            details = {"arrays": dict(current.shapes), "masked": terms.masked, "noised": bool(terms.noise)}
+            privacy = run.offer.privacy
+            details = {
+                "arrays": dict(current.shapes),
+                "masked": privacy.masked,
+                "noised": bool(privacy.noise),
+            }
             entry = entry.model_copy(update=details)
-            self._tell(f"Round {run.round + 1} of {len(run.course.rounds)}: sending {len(reply):,} bytes.")
+            self._tell(f"Round {run.round + 1} of {len(run.schedule.rounds)}: sending {len(reply):,} bytes.")
         return Answer(status="done"), reply, entry
 
     def _consider(self, body: bytes) -> bool:
@@ -104,32 +112,37 @@ class FarmAgent:
         if run and not run.prepared.done():
             return False
         self._run = None  # so that a refusal withdraws the farm
-        networked, course = self._accept(offer)
+        networked, schedule = self._accept(offer)
         if run is None or _needs(run.offer) != _needs(offer):
             policy = read_policy(self._home.path / POLICY)
             prepared = _in_background(
                 lambda: prepare(self._photos, self._spellings, offer, policy, self._home)
             )
             self._tell(f"Preparing photos for run {offer.run}, with {', '.join(offer.roster)}.")
-            self._run = _Run(offer, offer.digest(), course, prepared)
+            self._run = _Run(offer, offer.digest(), schedule, prepared)
             return False
         examples = run.prepared.result().examples
         if run.member is None:
             for problem in run.prepared.result().problems:
                 self._tell(f"Note: {problem.message}")
-        course = (
-            run.course
+        schedule = (
+            run.schedule
             if run.member and run.digest == offer.digest()
-            else course_for(offer.plan, offer.terms, run.prepared.result().encoder)
+            else build_schedule(offer.plan, offer.privacy, run.prepared.result().encoder)
         )
-        member = Member(
-            self._home.identity.name, examples, course, self._home.signing_key, networked, self._memory(offer)
+        member = FarmClient(
+            self._home.identity.name,
+            examples,
+            schedule,
+            self._home.signing_key,
+            networked,
+            self._memory(offer),
         )
         self._run = replace(
             run,
             offer=offer,
             digest=offer.digest(),
-            course=course,
+            schedule=schedule,
             member=member,
             round=None,
         )
@@ -144,28 +157,28 @@ class FarmAgent:
             shutil.rmtree(other, ignore_errors=True)
         return Memory.kept_in(Checkpoints(own))
 
-    def _accept(self, offer: Offer) -> tuple[Networked, Course]:
+    def _accept(self, offer: Offer) -> tuple[NetworkContext, RoundSchedule]:
         policy = read_policy(self._home.path / POLICY)
         policy.check_offer(offer, self._home.identity.name)
         if offer.plan.classes != len(offer.labels.names):
             raise Refused("The hub's offer is malformed: its plan and its labels differ in their classes.")
         try:
-            course = course_for(offer.plan, offer.terms)
+            schedule = build_schedule(offer.plan, offer.privacy)
         except LeafcoopError as error:
             raise Refused(f"The hub's offer is malformed. {error}") from None
         ledger, site = Ledger(self._home.path / LEDGER, policy), offer.plan.test_site
         if offer.plan.method == "gap" and site is not None:
             ledger = GapLedger(ledger.path, policy, site, site == self._home.identity.name)
             ledger.check_offer(offer)
-        networked = Networked(ledger, offer.run, offer.roster, offer.as_bytes())
-        check_course(course, networked)
+        networked = NetworkContext(ledger, offer.run, offer.roster, offer.as_bytes())
+        check_schedule(schedule, networked)
         self._home.pin(offer.roster)
-        return networked, course
+        return networked, schedule
 
 
 def _needs(offer: Offer) -> tuple[object, ...]:
     """What the examples depend on. Each run reads the photos afresh."""
-    return offer.run, offer.labels, offer.encoder, offer.plan, offer.terms.noise
+    return offer.run, offer.labels, offer.encoder, offer.plan, offer.privacy.noise
 
 
 def _in_background(work: Callable[[], Prepared]) -> Future[Prepared]:

@@ -11,7 +11,7 @@ from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, read_labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.federation.schedule import course_for
+from leafcoop.federation.schedule import build_schedule
 from leafcoop.network import link
 from leafcoop.network.documents import Document, Frozen, is_held, only_one, read
 from leafcoop.network.enrolment import Invitation, fingerprint
@@ -19,7 +19,7 @@ from leafcoop.network.farm.agent import FarmAgent
 from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, sent_messages
 from leafcoop.network.farm.policy import Policy, read_policy, write_template
 from leafcoop.network.farm.training import MODEL, PERSONAL
-from leafcoop.options import Options, noise_from
+from leafcoop.options import TrainConfig, noise_from
 from leafcoop.privacy.config import MIN_COHORT
 from leafcoop.privacy.fixed_point import length_of
 from leafcoop.privacy.ledger import Ledger
@@ -120,12 +120,12 @@ def preview_farm(invitation: Place, photos: Place, *, home: Place, labels: Place
     features = width_of(find_encoder(first if first.is_dir() else policy.encoders[0]), task, "head")
 
     def uploads(epsilon: float | None) -> tuple[Upload, ...]:
-        options = Options(noise=noise_from(epsilon))
-        plan, terms = (
-            options.plan(len(invited.labels.names), features, task),
-            options.terms(MIN_COHORT, one_computer=False),
+        config = TrainConfig(noise=noise_from(epsilon))
+        plan, privacy = (
+            config.plan(len(invited.labels.names), features, task),
+            config.privacy(MIN_COHORT, one_computer=False),
         )
-        rounds = course_for(plan, terms).rounds
+        rounds = build_schedule(plan, privacy).rounds
         return tuple(
             Upload(round=r.name, arrays=dict(r.shapes), size=8 * length_of(r.shapes)) for r in rounds
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leafcoop.data.dataset import NoPhotos, gather_for_scoring, without_ignored
+from leafcoop.data.dataset import NoPhotos, load_for_scoring, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
@@ -31,17 +31,17 @@ class GapLedger(Ledger):
     is_own: bool
 
     def check_offer(self, offer: Offer) -> None:
-        terms, limits = offer.terms, self.limits
+        privacy, limits = offer.privacy, self.limits
         # With every farm needed, each checks the test site's signature at every stage of both sums.
-        if not terms.masked or terms.quorum != len(offer.roster) or self.test_site not in offer.roster:
+        if not privacy.masked or privacy.quorum != len(offer.roster) or self.test_site not in offer.roster:
             raise Refused("A gap run must be masked, and need all its farms, the test site among them.")
         known = {self.test_site} | (set() if limits.allow_changed_cohort else self._earlier_sites())
         hidden = len(offer.roster.keys() - known)
-        if not self.is_own and (hidden < limits.min_cohort or hidden <= terms.colluders):
+        if not self.is_own and (hidden < limits.min_cohort or hidden <= privacy.colluders):
             raise Refused(
                 f"Without {', '.join(sorted(known))}, whose class means the hub gets, the sum is over "
                 f"{hidden}. This farm's min_cohort is {limits.min_cohort}, and the run allows "
-                f"{terms.colluders} colluders."
+                f"{privacy.colluders} colluders."
             )
 
     def release(self, entry: Entry, make_upload: Callable[[], bytes]) -> bytes:
@@ -95,16 +95,16 @@ def as_test_site(
 
     Otherwise two runs that joined or ignored classes differently could differ by a single photograph.
     """
-    farm, noised = without_ignored(farm, spellings), offer.terms.noise is not None
+    farm, noised = without_ignored(farm, spellings), offer.privacy.noise is not None
     own, labels = spellings.covering(photo.label for photo in farm.photos), offer.labels.merged(spellings)
     try:
         # Under noise, whether a farm has a test split must not decide what becomes of its other photos.
-        gathered = gather_for_scoring([unsplit(farm) if noised else farm], own, own.names, encoder)
+        dataset = load_for_scoring([unsplit(farm) if noised else farm], own, own.names, encoder)
     except NoPhotos as error:
         if not noised:
             raise
         return Examples.none(offer.plan.features), [Problem("empty_farm", str(error))]
-    examples, position = gathered.everyone, {name: at for at, name in enumerate(offer.labels.names)}
+    examples, position = dataset.everyone, {name: at for at, name in enumerate(offer.labels.names)}
     enough = noised | (class_counts(examples, len(own.names)) > LEAST_PHOTOGRAPHS - 1e-6)
     places = [
         position.get(labels.resolve(name) or "", -1) if yes and not labels.ignores(name) else -1
@@ -120,4 +120,4 @@ def as_test_site(
         f"This farm is the test site. The hub gets {'noised' if noised else 'exact'} means of {released}."
     )
     examples = at_test_site(examples[examples.labels >= 0], offer.plan.classes)
-    return examples, [*gathered.problems, Problem("test_site", message)]
+    return examples, [*dataset.problems, Problem("test_site", message)]

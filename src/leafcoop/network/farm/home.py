@@ -17,7 +17,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.network.certificates import private_pem
 from leafcoop.network.documents import Document, make_private_folder, read
 from leafcoop.network.enrolment import Address, Application, FarmName, Invitation, SigningKey, fingerprint
-from leafcoop.privacy.config import Limits
+from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.ledger import Ledger
 from leafcoop.privacy.secure_aggregation import Refused
 
@@ -78,7 +78,7 @@ class FarmHome:
             identity = identity if identity.enrolled else identity.model_copy(update=invited)
         else:
             make_private_folder(path, {POLICY, LEDGER})
-            Ledger(path / LEDGER, Limits()).create()
+            Ledger(path / LEDGER, PrivacyLimits()).create()
             keys = {
                 "node_key": private_pem(ec.generate_private_key(ec.SECP384R1())).decode(),
                 "signing_key": Ed25519PrivateKey.generate().private_bytes_raw(),

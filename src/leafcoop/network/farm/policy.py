@@ -16,7 +16,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.messages import Offer
-from leafcoop.privacy.config import Limits
+from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
 
 _METHODS = (*get_args(Method), "gap")
@@ -40,7 +40,7 @@ format = 1
 """
 
 
-class Policy(Limits):
+class Policy(PrivacyLimits):
     format: int = 1
     allow_photos: bool = False
     allow_test_site: bool = False
@@ -72,7 +72,7 @@ class Policy(Limits):
         )
         if gives and not self.allow_photos:
             raise Refused("The run asks this farm for photos, and its policy lacks allow_photos.")
-        if recipe.sample < 1 and not (offer.terms.noise or self.allow_changed_cohort):
+        if recipe.sample < 1 and not (offer.privacy.noise or self.allow_changed_cohort):
             raise Refused(
                 "The run samples farms without noise, and this farm's policy lacks allow_changed_cohort."
             )

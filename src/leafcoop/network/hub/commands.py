@@ -20,10 +20,10 @@ from leafcoop.network.documents import Frozen, is_held, only_one
 from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.hub import gap
 from leafcoop.network.hub import training as hub_training
-from leafcoop.network.hub.connections import Calls
-from leafcoop.network.hub.folder import HubFolder, Seat
+from leafcoop.network.hub.connections import FarmConnections
+from leafcoop.network.hub.folder import FarmRecord, HubFolder
 from leafcoop.network.hub.run_record import Run
-from leafcoop.options import noise_from, options_from
+from leafcoop.options import make_config, noise_from
 from leafcoop.tasks.segmentation.task import task_for
 
 _TRAIN_LOCK = "train.lock"
@@ -34,7 +34,7 @@ _SERVE_SECONDS = 20
 Standing = Literal["invited", "expired", "enrolled", "revoked"]
 
 
-class SeatStatus(Frozen):
+class FarmStanding(Frozen):
     standing: Standing
     connected: bool
     fingerprint: str | None
@@ -50,7 +50,7 @@ class HubStatus(Frozen):
     training: bool
     run: str | None
     stage: str | None
-    farms: dict[str, SeatStatus]
+    farms: dict[str, FarmStanding]
 
 
 def _silent(text: str) -> None:
@@ -124,7 +124,7 @@ class Hub:
     ) -> Training:
         """Train with the connected farms, or resume an unfinished run. docs/deployment.md has the flags."""
         noise = noise_from(epsilon, delta=delta, unit=unit, schedule=schedule, clip=clip)
-        options = options_from(
+        config = make_config(
             method,
             recipe=recipe or {},
             hand_over_photos=hand_over_photos,
@@ -143,14 +143,14 @@ class Hub:
         expected = len(set(only) or hub.roster()) if farms is None else farms
         if only and expected > len(set(only)):
             raise LeafcoopError(f"--farms {farms} is more than --only names.")
-        if options.is_baseline:
+        if config.is_baseline:
             raise LeafcoopError(
-                f"--method {options.method} is a baseline for one computer. Use `leafcoop train`."
+                f"--method {config.method} is a baseline for one computer. Use `leafcoop train`."
             )
-        large = set(options.recipe.large_farms)
-        if options.method == "lf-fedavg" and not (large and large <= hub.seats().keys()):
+        large = set(config.recipe.large_farms)
+        if config.method == "lf-fedavg" and not (large and large <= hub.farm_records().keys()):
             raise LeafcoopError(
-                f"The hub cannot see farms' sizes. Give --large-farms, from: {', '.join(hub.seats())}."
+                f"The hub cannot see farms' sizes. Give --large-farms, from: {', '.join(hub.farm_records())}."
             )
         if expected < 1:
             raise LeafcoopError(
@@ -158,10 +158,10 @@ class Hub:
             )
         check_destination(Path(out))
         with self._calling(deadline):
-            found = options.encoder(encoder, size, task_for(hub.labels()))
-            run = hub_training.open_run(hub, options, found, expected, restart, tell)
-            with Calls(hub, run, deadline, tell) as calls:
-                model, findings, report = hub_training.train(calls, farms, only, Path(out))
+            found = config.encoder(encoder, size, task_for(hub.labels()))
+            run = hub_training.open_run(hub, config, found, expected, restart, tell)
+            with FarmConnections(hub, run, deadline, tell) as connections:
+                model, findings, report = hub_training.train(connections, farms, only, Path(out))
         problems = [
             Problem("farm_left_out", f"{name}: {cause}") for name, cause in run.record.left_out.items()
         ]
@@ -182,11 +182,11 @@ class Hub:
         tell: Callable[[str], None] = _silent,
     ) -> gaps.Gap:
         """Measure the gap from the other farms to the farm `test`, which must opt in. See docs/gap.md."""
-        options = options_from("oneshot", noise=noise_from(epsilon, delta=delta), colluders=colluders)
-        run = gap.open_run(self._folder, test, only, options, find_encoder(os.fspath(encoder)))
+        config = make_config("oneshot", noise=noise_from(epsilon, delta=delta), colluders=colluders)
+        run = gap.open_run(self._folder, test, only, config, find_encoder(os.fspath(encoder)))
         gaps.check_flags(alpha, out)
-        with self._calling(deadline), Calls(self._folder, run, deadline, tell) as calls:
-            return gaps.save(gap.measure(calls, alpha), out)
+        with self._calling(deadline), FarmConnections(self._folder, run, deadline, tell) as connections:
+            return gaps.save(gap.measure(connections, alpha), out)
 
     def status(self) -> HubStatus:
         hub, online = self._folder, None
@@ -200,15 +200,15 @@ class Hub:
             run=record.offer.run if record else None,
             stage=record.stage if record else None,
             farms={
-                name: SeatStatus(
-                    standing=_standing(seat),
+                name: FarmStanding(
+                    standing=_standing(farm_record),
                     connected=name in (online or ()),
-                    fingerprint=fingerprint(seat.signing_key) if seat.signing_key else None,
+                    fingerprint=fingerprint(farm_record.signing_key) if farm_record.signing_key else None,
                     bytes_from=record.bytes_from.get(name, 0) if record else 0,
                     bytes_to=record.bytes_to.get(name, 0) if record else 0,
                     left_out=record.left_out.get(name) if record else None,
                 )
-                for name, seat in hub.seats().items()
+                for name, farm_record in hub.farm_records().items()
             },
         )
 
@@ -245,14 +245,22 @@ class Hub:
                     continue
                 back = link.online(hub) & set(hub_training.undelivered(run.record))
                 if (due := {(run.record.offer.run, name) for name in back}) - tried:
-                    with Calls(hub, run, DEFAULT_DEADLINE, tell) as calls:
-                        hub_training.deliver(calls)
-                        calls.stage("finished")
-                    due = {(run.record.offer.run, n) for n, how in calls.faults.items() if how == "refused"}
+                    with FarmConnections(hub, run, DEFAULT_DEADLINE, tell) as connections:
+                        hub_training.deliver(connections)
+                        connections.stage("finished")
+                    due = {
+                        (run.record.offer.run, n) for n, how in connections.faults.items() if how == "refused"
+                    }
                 tried = due
 
 
-def _standing(seat: Seat) -> Standing:
-    if seat.revoked:
+def _standing(farm_record: FarmRecord) -> Standing:
+    if farm_record.revoked:
         return "revoked"
-    return "enrolled" if seat.signing_key else "invited" if seat.expires > datetime.now(UTC) else "expired"
+    return (
+        "enrolled"
+        if farm_record.signing_key
+        else "invited"
+        if farm_record.expires > datetime.now(UTC)
+        else "expired"
+    )

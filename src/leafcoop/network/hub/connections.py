@@ -10,7 +10,7 @@ from leafcoop.network import link
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Run
 from leafcoop.network.messages import MAX_HEADER, Answer, Question, pack, unpack
-from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.privacy.secure_aggregation import Aborted, Refused
 
 _SLOWEST_LINK = 8000
 """Bytes a second. A message's deadline grows with its size at this rate."""
@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.5
 _LONGEST_PREPARATION = 24 * 3600
 
 
-class Calls:
+class FarmConnections:
     def __init__(self, hub: HubFolder, run: Run, deadline: float, tell: Callable[[str], None]) -> None:
         self.hub, self.run, self.deadline, self.tell = hub, run, deadline, tell
         self.ready: set[str] = set()
@@ -55,14 +55,14 @@ class Calls:
         for name, reply in self._exchange(messages, seconds, reply_size + MAX_HEADER):
             self.preparing.discard(name)
             if isinstance(reply, link.Silence):
-                self.fall_out(name, "silent", f"It {reply.cause}.")
+                self.mark_dropped(name, "silent", f"It {reply.cause}.")
                 continue
             received[name] += len(reply)
             sent[name] += len(messages[name])
             try:
                 answer, body = unpack(Answer, reply)
             except Refused as cause:
-                self.fall_out(name, "refused", str(cause))
+                self.mark_dropped(name, "refused", str(cause))
                 continue
             if answer.status == "done":
                 yield name, body
@@ -70,17 +70,17 @@ class Calls:
                 self.ready.discard(name)
                 self.preparing.add(name)
             else:
-                self.fall_out(name, answer.status, answer.cause)
+                self.mark_dropped(name, answer.status, answer.cause)
         self.run.note(bytes_from=dict(received), bytes_to=dict(sent))
 
-    def fall_out(self, name: str, how: str, cause: str) -> None:
+    def mark_dropped(self, name: str, how: str, cause: str) -> None:
         self.faults[name] = how
         self.ready.discard(name)
         if self.run.record.left_out.get(name) != cause:
             self.tell(f"{name} is out: {cause}")
             self.run.note(left_out={**self.run.record.left_out, name: cause})
 
-    def back_in(self, names: Collection[str]) -> None:
+    def mark_returned(self, names: Collection[str]) -> None:
         self.run.note(left_out={n: why for n, why in self.run.record.left_out.items() if n not in names})
 
     def offer(self, names: Collection[str]) -> None:
@@ -122,6 +122,10 @@ class Calls:
 
     def causes(self) -> str:
         return "".join(f"\n  {name}: {cause}" for name, cause in sorted(self.run.record.left_out.items()))
+
+    def below_quorum(self, ready: int) -> Aborted:
+        quorum = self.run.record.offer.privacy.quorum
+        return Aborted(f"Only {ready} farms are ready, and the quorum is {quorum}.{self.causes()}")
 
     def _online(self) -> set[str]:
         try:

@@ -36,7 +36,7 @@ class HubSettings(Document):
     """These three are relative to the hub's folder, or absolute for a certificate of the hub's own."""
 
 
-class Seat(Frozen):
+class FarmRecord(Frozen):
     """A farm from its invitation on. It has keys once it has enrolled."""
 
     token_hash: bytes
@@ -46,8 +46,8 @@ class Seat(Frozen):
     revoked: bool = False
 
 
-class Seats(Document):
-    farms: dict[FarmName, Seat] = {}
+class FarmRecords(Document):
+    farms: dict[FarmName, FarmRecord] = {}
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class HubFolder:
         # `farms.json` is written first, so the rest are an interrupted set-up's only if it is there.
         make_private_folder(path, _OWN_FILES if (path / "farms.json").exists() else ())
         if not (path / "farms.json").exists():
-            Seats().write(path / "farms.json")
+            FarmRecords().write(path / "farms.json")
         if not certificate:
             for name, pem in zip(("authority", "certificate", "key"), certificates.issue(host), strict=True):
                 write_atomically(path / f"{name}.pem", pem, secret=True)
@@ -99,14 +99,16 @@ class HubFolder:
     def labels(self) -> Labels:
         return _checked_labels(self.path / "labels.toml")
 
-    def seats(self) -> dict[str, Seat]:
+    def farm_records(self) -> dict[str, FarmRecord]:
         """Read afresh each time, so that `invite` and `revoke` take effect while the hub is serving."""
-        return read(Seats, self.path / "farms.json", "Restore it from a backup.").farms
+        return read(FarmRecords, self.path / "farms.json", "Restore it from a backup.").farms
 
     def roster(self) -> dict[str, bytes]:
         """The signing key of each farm that is enrolled and not revoked."""
         return {
-            name: s.signing_key for name, s in sorted(self.seats().items()) if s.signing_key and not s.revoked
+            name: s.signing_key
+            for name, s in sorted(self.farm_records().items())
+            if s.signing_key and not s.revoked
         }
 
     def invite(self, name: str, out: Path, days: float) -> Invitation:
@@ -128,16 +130,16 @@ class HubFolder:
                 expires=datetime.now(UTC) + timedelta(days=days),
                 labels=self.labels(),
             )
-        with self._changing() as seats:
-            if known := _named(seats, name):
-                if seats[known].signing_key:
+        with self._changing() as farm_records:
+            if known := _named(farm_records, name):
+                if farm_records[known].signing_key:
                     raise LeafcoopError(
                         f"{known} has already enrolled, and the other farms know that name by its key. "
                         "Invite it under a new name."
                     )
-                del seats[known]
+                del farm_records[known]
             invitation.write(out)
-            seats[name] = Seat(
+            farm_records[name] = FarmRecord(
                 token_hash=hashlib.sha256(invitation.token).digest(), expires=invitation.expires
             )
         return invitation
@@ -146,40 +148,44 @@ class HubFolder:
         """The farm's name. The same keys may apply again, as the first answer may have been lost."""
         token_hash = hashlib.sha256(application.token).digest()
         keys = {"node_key": _canonical(application.node_key), "signing_key": application.signing_key}
-        with self._changing() as seats:
+        with self._changing() as farm_records:
             name = next(
-                (n for n, s in seats.items() if secrets.compare_digest(s.token_hash, token_hash)), None
+                (n for n, s in farm_records.items() if secrets.compare_digest(s.token_hash, token_hash)), None
             )
             if name is None:
                 raise TurnedAway("The hub does not know this invitation. Ask its coordinator for a new one.")
-            seat = seats[name]
-            if seat.revoked:
+            farm_record = farm_records[name]
+            if farm_record.revoked:
                 raise TurnedAway(f"The hub has revoked {name}.")
-            if seat.model_copy(update=keys) == seat:
+            if farm_record.model_copy(update=keys) == farm_record:
                 return name
-            if seat.signing_key:
+            if farm_record.signing_key:
                 raise TurnedAway(
                     "This invitation has already been used. Ask the hub's coordinator for a new one."
                 )
-            if seat.expires < datetime.now(UTC):
+            if farm_record.expires < datetime.now(UTC):
                 raise TurnedAway("This invitation has expired. Ask the hub's coordinator for a new one.")
-            if any(getattr(other, kind) == key for other in seats.values() for kind, key in keys.items()):
+            if any(
+                getattr(other, kind) == key for other in farm_records.values() for kind, key in keys.items()
+            ):
                 raise TurnedAway("Another farm has enrolled with these keys. Join with a new --home.")
-            seats[name] = seat.model_copy(update=keys)
+            farm_records[name] = farm_record.model_copy(update=keys)
         return name
 
     def revoke(self, name: str) -> None:
-        with self._changing() as seats:
-            if (known := _named(seats, name)) is None:
-                raise LeafcoopError(f"This hub has no farm {name}. It has: {', '.join(seats) or 'none'}.")
-            seats[known] = seats[known].model_copy(update={"revoked": True})
+        with self._changing() as farm_records:
+            if (known := _named(farm_records, name)) is None:
+                raise LeafcoopError(
+                    f"This hub has no farm {name}. It has: {', '.join(farm_records) or 'none'}."
+                )
+            farm_records[known] = farm_records[known].model_copy(update={"revoked": True})
 
     @contextmanager
-    def _changing(self) -> Iterator[dict[str, Seat]]:
+    def _changing(self) -> Iterator[dict[str, FarmRecord]]:
         with FileLock(self.path / "farms.lock"):
-            seats = self.seats()
-            yield seats
-            Seats(farms=seats).write(self.path / "farms.json")
+            farm_records = self.farm_records()
+            yield farm_records
+            FarmRecords(farms=farm_records).write(self.path / "farms.json")
 
 
 def _listen_for(address: str) -> str:
@@ -198,8 +204,8 @@ def _checked_labels(path: Path) -> Labels:
     return labels
 
 
-def _named(seats: dict[str, Seat], name: str) -> str | None:
-    return next((known for known in seats if name_key(known) == name_key(name)), None)
+def _named(farm_records: dict[str, FarmRecord], name: str) -> str | None:
+    return next((known for known in farm_records if name_key(known) == name_key(name)), None)
 
 
 def _canonical(node_key: str) -> str:

@@ -21,21 +21,21 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import steps
-from leafcoop.federation.schedule import Course, course_for
-from leafcoop.network.hub.aggregation import OverNetwork
-from leafcoop.network.hub.connections import Calls
+from leafcoop.federation.schedule import RoundSchedule, build_schedule
+from leafcoop.network.hub.aggregation import NetworkAggregator
+from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Record, Run
 from leafcoop.network.hub.training import gather
 from leafcoop.network.messages import Offer
-from leafcoop.options import Options
+from leafcoop.options import TrainConfig
 from leafcoop.privacy.secure_aggregation import Aborted
-from leafcoop.privacy.statement import Statement, state_terms
+from leafcoop.privacy.statement import Statement, privacy_statement
 
 _RECORD = "gap-run.json"
 
 
-def open_run(hub: HubFolder, test: str, only: Collection[str], options: Options, encoder: Encoder) -> Run:
+def open_run(hub: HubFolder, test: str, only: Collection[str], config: TrainConfig, encoder: Encoder) -> Run:
     """Nothing is written until the run takes its first note."""
     enrolled, labels = hub.roster(), hub.labels()
     if labels.masks:
@@ -45,16 +45,16 @@ def open_run(hub: HubFolder, test: str, only: Collection[str], options: Options,
         if name_key(name) not in spelt:
             raise LeafcoopError(f"{flag} {name}: the enrolled farms are {', '.join(enrolled) or 'none'}.")
     names = {spelt[name_key(name)] for name in (test, *(only or enrolled))}
-    if len(names) - 1 <= options.colluders:
+    if len(names) - 1 <= config.colluders:
         raise LeafcoopError(
             f"Besides the test site there are {len(names) - 1} farms, and with --colluders "
-            f"{options.colluders} it takes more. Invite some, or name more by --only."
+            f"{config.colluders} it takes more. Invite some, or name more by --only."
         )
-    plan = options.plan(len(labels.names), count_features(encoder))
+    plan = config.plan(len(labels.names), count_features(encoder))
     offer = Offer(
         run=f"gap-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
         plan=plan.model_copy(update={"method": "gap", "test_site": spelt[name_key(test)]}),
-        terms=options.model_copy(update={"quorum": len(names)}).terms(len(names), one_computer=False),
+        privacy=config.model_copy(update={"quorum": len(names)}).privacy(len(names), one_computer=False),
         labels=labels,
         encoder=encoder,
         roster={name: enrolled[name] for name in sorted(names)},
@@ -62,27 +62,29 @@ def open_run(hub: HubFolder, test: str, only: Collection[str], options: Options,
     return Run(hub.path / _RECORD, Record(offer=offer))
 
 
-def start_of(course: Course, farms: int) -> Checkpoint:
-    deviations = [course.grid(number, farms).deviation(farms) for number in range(len(course.rounds))]
+def start_of(schedule: RoundSchedule, farms: int) -> Checkpoint:
+    deviations = [schedule.codec(number, farms).deviation(farms) for number in range(len(schedule.rounds))]
     return Checkpoint(0, {DEVIATIONS: np.array(deviations)})
 
 
-def measure(calls: Calls, alpha: float | None) -> Gap:
-    run, offer = calls.run, calls.run.record.offer
-    course, classes = course_for(offer.plan, offer.terms), offer.labels.names
+def measure(connections: FarmConnections, alpha: float | None) -> Gap:
+    run, offer = connections.run, connections.run.record.offer
+    schedule, classes = build_schedule(offer.plan, offer.privacy), offer.labels.names
     try:
-        run.note(members=gather(calls, None, offer.roster))
-        *_, last = steps(course, OverNetwork(course, calls), start_of(course, len(offer.roster)))
+        run.note(members=gather(connections, None, offer.roster))
+        *_, last = steps(
+            schedule, NetworkAggregator(schedule, connections), start_of(schedule, len(offer.roster))
+        )
     except Aborted as error:
-        calls.stage(f"aborted: {error}")
+        connections.stage(f"aborted: {error}")
         raise Aborted(
             f"The gap was not measured. {error}\nIt needs every farm that it names; --only names fewer."
         ) from None
     run.note(stage="finished", closed=True)
     distances, counts = last.state[DISTANCE], (last.state[TRAINING_COUNTS], last.state[TEST_COUNTS])
-    few = "too few to tell from the noise" if offer.terms.noise else f"fewer than {LEAST_PHOTOGRAPHS}"
+    few = "too few to tell from the noise" if offer.privacy.noise else f"fewer than {LEAST_PHOTOGRAPHS}"
     if not np.isfinite(distances).any():
-        cure = "Raise --epsilon, or leave it out." if offer.terms.noise else "Check the hub's labels."
+        cure = "Raise --epsilon, or leave it out." if offer.privacy.noise else "Check the hub's labels."
         raise LeafcoopError(f"On one side, no class has enough photographs to be measured. {cure}")
     problems = []
     if missing := [name for name, yes in zip(classes, held(distances)[1], strict=True) if not yes]:
@@ -90,7 +92,7 @@ def measure(calls: Calls, alpha: float | None) -> Gap:
             f"Not measured, as the test site has no photographs of them, or {few}: {', '.join(missing)}."
         )
         problems.append(Problem("classes_withheld", message))
-    if offer.terms.noise:
+    if offer.privacy.noise:
         message = (
             "Counts and distances hold noise, the more for a small class. A class with few training "
             "photographs may be shown as having none."
@@ -106,15 +108,15 @@ def measure(calls: Calls, alpha: float | None) -> Gap:
         training=[name for name in offer.roster if name != offer.plan.test_site],
         test=offer.plan.test_site,
         encoder=offer.encoder.name,
-        privacy=_statement(offer, course.total_cost + run.record.repeated_cost),
+        privacy=_statement(offer, schedule.total_cost + run.record.repeated_cost),
         problems=problems,
     )
 
 
 def _statement(offer: Offer, cost: float) -> Statement:
     site, farms = offer.plan.test_site, len(offer.roster)
-    stated = state_terms(offer.terms, farms, cost if offer.terms.noise else 0)
-    if offer.terms.noise:
+    stated = privacy_statement(offer.privacy, farms, cost if offer.privacy.noise else 0)
+    if offer.privacy.noise:
         guarantee = (
             f"The class means of {site}, and all figures here, have ({stated.epsilon:g}, {stated.delta:g})-"
             "differential privacy for one photograph, with all its copies at one farm. That covers this run "
@@ -129,7 +131,7 @@ def _statement(offer: Offer, cost: float) -> Statement:
             f"If {site} has also trained without noise, the hub can work out its count of every class. Means "
             "released before and after its photos change show what was added.",
         )
-    league = f"no more than {offer.terms.colluders} were" if offer.terms.colluders else "none was"
+    league = f"no more than {offer.privacy.colluders} were" if offer.privacy.colluders else "none was"
     masks = (
         f"Of the other farms, the hub saw only sums over all {farms - 1}, provided that it passed on the "
         f"farms' true keys and that {league} in league with it."

@@ -46,7 +46,9 @@ class Errands:
         async with self.turn:
             keys = self._superlink.online_keys()
         return {
-            name for name, seat in self._hub.seats().items() if seat.node_key in keys and not seat.revoked
+            name
+            for name, farm_record in self._hub.farm_records().items()
+            if farm_record.node_key in keys and not farm_record.revoked
         }
 
     async def post(self, farm: str, message: bytes, ask: str, seconds: float, max_reply: int) -> Errand:
@@ -57,7 +59,7 @@ class Errands:
             if silence := self._hopeless(errand):
                 errand.outcome.set_result(silence)
                 return errand
-            node = self._superlink.node(self._hub.seats()[farm].node_key or "")
+            node = self._superlink.node(self._hub.farm_records()[farm].node_key or "")
             assert node
             errand.message = self._superlink.post(node, message, ask)
             errand.parts = frozenset(parcels.object_ids(errand.message))
@@ -105,12 +107,12 @@ class Errands:
             poll.set_result(current)
 
     def _hopeless(self, errand: Errand) -> Silence | None:
-        seat = self._hub.seats().get(errand.farm)
-        if seat and seat.revoked:
+        farm_record = self._hub.farm_records().get(errand.farm)
+        if farm_record and farm_record.revoked:
             return Silence("was revoked")
-        if not (seat and seat.node_key):
+        if not (farm_record and farm_record.node_key):
             return Silence("is not enrolled")
-        if seat.node_key not in self._superlink.online_keys():
+        if farm_record.node_key not in self._superlink.online_keys():
             return Silence("is offline")
         if time.monotonic() >= errand.deadline:
             return Silence("did not reply before the deadline")

@@ -86,7 +86,7 @@ class Gateway:
         try:
             key, signature, stamp = (request.headers[name] for name in _SIGNED)
             pem = b64decode(key).decode()
-            known = any(seat.node_key == pem for seat in self._hub.seats().values())
+            known = any(farm_record.node_key == pem for farm_record in self._hub.farm_records().values())
             if not known:
                 raise TurnedAway(
                     "The hub does not know this farm's key. Ask its coordinator for a new invitation."
@@ -101,9 +101,9 @@ class Gateway:
         return pem
 
     def _seated(self, key: str) -> str:
-        for name, seat in self._hub.seats().items():
-            if seat.node_key == key:
-                if seat.revoked:
+        for name, farm_record in self._hub.farm_records().items():
+            if farm_record.node_key == key:
+                if farm_record.revoked:
                     raise TurnedAway(f"The hub has revoked {name}.")
                 return name
         raise TurnedAway("The hub no longer knows this farm. Ask its coordinator for a new invitation.")

@@ -27,7 +27,7 @@ def main(parent: Parent, folder: str) -> None:
 
 
 async def _serve(parent: Parent, hub: HubFolder) -> None:
-    hub.seats()
+    hub.farm_records()
     tls, listener = _tls(hub), _listener(hub)
     superlink = SuperLink()
     errands = Errands(hub, superlink)

@@ -14,11 +14,11 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import steps
 from leafcoop.federation.round import VALIDATION_FOLD
-from leafcoop.federation.schedule import course_for
-from leafcoop.federation.simulation import InProcess
-from leafcoop.model.mask_scores import overlap_scores, overlap_shapes, overlap_tally
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
+from leafcoop.model.mask_scores import mask_scores, pixel_confusion, pixel_confusion_shapes
 from leafcoop.model.storage import Task
-from leafcoop.options import Options, noise_from, options_from
+from leafcoop.options import TrainConfig, make_config, noise_from
 from leafcoop.privacy.accounting import epsilon_of
 from leafcoop.studies.agrivolt.presets import BENCHMARKS, FARMS, Cell, Effort
 from leafcoop.studies.agrivolt.results import Measured
@@ -40,32 +40,34 @@ class Bench:
     effort: Effort
 
     def measure(self, cell: Cell) -> Measured:
-        began, options = process_time(), self._options(cell)
-        task: Task = "masks" if self.everyone.outlines else "classes"
+        began, config = process_time(), self._options(cell)
+        task: Task = "masks" if self.everyone.masks else "classes"
         # The held-out farm does the validating, so the others train on all their photos.
         everyone = replace(self.everyone, folds=np.full(len(self.everyone), VALIDATION_FOLD + 1))
         holders = {f"farm{at}": everyone[self.farms == at] for at in range(FARMS) if at != cell.held_out}
-        if options.is_baseline:
+        if config.is_baseline:
             holders = {"the pool": everyone[self.farms != cell.held_out]}
-        plan = options.plan(len(self.classes), width_of(self.encoder, task, "all"), task)
-        course = course_for(plan, options.terms(len(holders), one_computer=True), self.encoder)
-        assert course.trainee
+        plan = config.plan(len(self.classes), width_of(self.encoder, task, "all"), task)
+        schedule = build_schedule(plan, config.privacy(len(holders), one_computer=True), self.encoder)
+        assert schedule.context
         # The rounds after the last update only calibrate and score at the member farms.
-        last = max(at for at, each in enumerate(course.rounds) if each.kind == "update")
-        finished = next(islice(steps(course, InProcess(course, holders), Checkpoint()), last, None))
-        course.trainee.learner.load(finished.state)
+        last = max(at for at, each in enumerate(schedule.rounds) if each.kind == "update")
+        finished = next(
+            islice(steps(schedule, InProcessAggregator(schedule, holders), Checkpoint()), last, None)
+        )
+        schedule.context.learner.load(finished.state)
         test = everyone[self.farms == cell.held_out]
         return Measured(
             benchmark=cell.benchmark,
             variant=cell.variant.name,
             held_out=cell.held_out,
             photos=len(test),
-            score=self._score(course.trainee.learner, test),
-            epsilon=epsilon_of(course.total_cost, options.noise.delta) if options.noise else None,
+            score=self._score(schedule.context.learner, test),
+            epsilon=epsilon_of(schedule.total_cost, config.noise.delta) if config.noise else None,
             seconds=process_time() - began,
         )
 
-    def _options(self, cell: Cell) -> Options:
+    def _options(self, cell: Cell) -> TrainConfig:
         effort, variant, render = self.effort, cell.variant, BENCHMARKS[cell.benchmark].render
         # The pool takes as many steps as the nine farms together.
         count = effort.local_steps and effort.local_steps * (FARMS - 1 if variant.method == "pooled" else 1)
@@ -79,17 +81,17 @@ class Bench:
         mechanism = {"unit": "farm", "schedule": variant.schedule, "clip": variant.clip}
         noise = noise_from(variant.epsilon, **mechanism) if variant.epsilon else None
         # Without noise, masks change no bit of the result.
-        return options_from(
+        return make_config(
             variant.method, noise, recipe=recipe, rounds=effort.rounds, seed=variant.seed, masking=bool(noise)
         )
 
     def _score(self, learner: Learner, test: Examples) -> float:
-        if not test.outlines:
+        if not test.masks:
             return float(np.mean([said == label for said, label in _predictions(learner, test)]))
-        tallies = (
-            overlap_tally(Mask(mask), said, self.classes) for said, mask in _predictions(learner, test)
+        confusions = (
+            pixel_confusion(Mask(mask), said, self.classes) for said, mask in _predictions(learner, test)
         )
-        return overlap_scores(total(tallies, overlap_shapes(len(self.classes))), self.classes).miou
+        return mask_scores(total(confusions, pixel_confusion_shapes(len(self.classes))), self.classes).miou
 
 
 def _predictions(learner: Learner, test: Examples) -> Iterator[tuple[Array, Array]]:
@@ -97,7 +99,7 @@ def _predictions(learner: Learner, test: Examples) -> Iterator[tuple[Array, Arra
     size = learner.encoder.preprocessing.size
     learner.eval()
     for row in range(len(test)):
-        pictures = Pictures.of(test, np.array([row]), side_for(size) if test.outlines else size, False)
+        pictures = Pictures.of(test, np.array([row]), side_for(size) if test.masks else size, False)
         pictures = pictures.prepared(learner.plan.recipe, np.random.default_rng([1, row]), training=False)
         batch = Batch(pictures.pixels, torch.zeros(0), torch.zeros(0), pictures.known)
         with torch.no_grad():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from leafcoop.atomic import write_atomically
-from leafcoop.data.dataset import gather_for_training, training_labels
+from leafcoop.data.dataset import load_for_training, training_labels
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, name_key
 from leafcoop.data.masks import mask_labels
@@ -99,14 +99,14 @@ def _bench(photos: str, folder: Path, effort: Effort) -> tuple[Bench, object, li
     if farm.has_masks != (photos == "aerial"):
         raise LeafcoopError(f"{folder} should {'not ' if farm.has_masks else ''}have masks.")
     labels = mask_labels([farm], Labels().covering(training_labels([farm])[farm.name]))
-    gathered = gather_for_training([farm], labels, labels.names, encoder, seed=0)
-    if gathered.everyone.photograph_count < FARMS:
+    dataset = load_for_training([farm], labels, labels.names, encoder, seed=0)
+    if dataset.everyone.photograph_count < FARMS:
         raise LeafcoopError(f"{folder} has too few photographs for {FARMS} farms.")
-    farms = farm_numbers(photos, gathered.everyone, labels.names)
+    farms = farm_numbers(photos, dataset.everyone, labels.names)
     inputs = {
-        "photos": digest_of(gathered),
+        "photos": digest_of(dataset),
         "classes": labels.names,
         "encoder": encoder.identity,
         "effort": effort,
     }
-    return Bench(gathered.everyone, farms, labels.names, encoder, effort), inputs, gathered.problems
+    return Bench(dataset.everyone, farms, labels.names, encoder, effort), inputs, dataset.problems

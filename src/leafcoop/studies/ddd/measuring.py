@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.dataset import Dataset, subset
 from leafcoop.data.labels import Labels
 from leafcoop.domain_gap import distance
 from leafcoop.domain_gap.findings import Matrix, as_matrix
-from leafcoop.domain_gap.run import apart, seen_by
+from leafcoop.domain_gap.run import embedded_by, training_and_test
 from leafcoop.encoders.spec import Encoder
-from leafcoop.federation.run import Trained, train_gathered
+from leafcoop.federation.run import Trained, train_dataset
 from leafcoop.model import storage
 from leafcoop.studies.ddd.presets import Preset
 
@@ -36,7 +36,7 @@ class Distances(BaseModel):
 
 @dataclass(frozen=True)
 class Bench:
-    gathered: Gathered
+    dataset: Dataset
     labels: Labels
     crops: dict[str, list[int]]
     """The positions of each crop's classes, and of `all`."""
@@ -45,9 +45,9 @@ class Bench:
     out: Path
 
     def classifier(self) -> Confusions:
-        trained, (_, test) = self._train(ALL), apart(self.gathered, FIELD)
+        trained, (_, test) = self._train(ALL), training_and_test(self.dataset, FIELD)
         storage.save(trained.model, self.out / "classifier")
-        logits = trained.model.head().logits(seen_by(trained.model.card.encoder, test).features)
+        logits = trained.model.head().logits(embedded_by(trained.model.card.encoder, test).features)
         by_crop, positions = {}, np.arange(len(self.labels.names))
         for crop, own in self.crops.items():
             by_crop[crop] = as_matrix(
@@ -56,7 +56,7 @@ class Bench:
         return Confusions(by_crop=by_crop, validation_accuracy=_accuracy(trained))
 
     def frozen(self, encoder: Encoder) -> Distances:
-        training, test = (seen_by(encoder, side) for side in apart(self.gathered, FIELD))
+        training, test = (embedded_by(encoder, side) for side in training_and_test(self.dataset, FIELD))
         count = len(self.labels.names)
         return Distances(
             to_test=as_matrix(distance.distance(training, test, count)),
@@ -69,9 +69,9 @@ class Bench:
         return distances.model_copy(update={"validation_accuracy": _accuracy(trained)})
 
     def _train(self, crop: str) -> Trained:
-        own, kept = self.crops[crop], np.zeros(len(self.gathered.everyone), bool)
-        kept[self.gathered.rows[LABORATORY]] = True
-        part = keeping(self.gathered, kept & np.isin(self.gathered.everyone.labels, own))
+        own, kept = self.crops[crop], np.zeros(len(self.dataset.everyone), bool)
+        kept[self.dataset.rows[LABORATORY]] = True
+        part = subset(self.dataset, kept & np.isin(self.dataset.everyone.labels, own))
         part = replace(
             part, everyone=replace(part.everyone, labels=np.searchsorted(own, part.everyone.labels))
         )
@@ -80,9 +80,7 @@ class Bench:
             classes={name: self.labels.classes[name] for name in names}, ignore=self.labels.ignore
         )
         checkpoints = self.out / ".checkpoints"
-        trained = train_gathered(
-            part, labels, self.network, self.preset.options(), checkpoints, compare=False
-        )
+        trained = train_dataset(part, labels, self.network, self.preset.options(), checkpoints, compare=False)
         shutil.rmtree(checkpoints, ignore_errors=True)
         return trained
 

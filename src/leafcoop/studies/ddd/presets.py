@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from leafcoop.options import Options, options_from
+from leafcoop.options import TrainConfig, make_config
 
 CROPS = ("tomato", "potato", "corn", "apple", "pepper")
 
@@ -18,10 +18,10 @@ class Preset:
     batch: int
     cosine: bool
 
-    def options(self) -> Options:
+    def options(self) -> TrainConfig:
         recipe = {"train": self.train, "start": "scratch", "augment": True, "erase": True, "momentum": 0.9}
         recipe |= {"lr": self.lr, "batch": self.batch, "cosine": self.cosine}
-        return options_from("pooled", rounds=self.epochs, recipe=recipe)
+        return make_config("pooled", rounds=self.epochs, recipe=recipe)
 
 
 PRESETS = {

@@ -10,10 +10,10 @@ import numpy as np
 
 from leafcoop.atomic import write_atomically
 from leafcoop.config import DEFAULT_ENCODER
-from leafcoop.data.dataset import Gathered, gather_for_scoring, keeping, without_ignored
+from leafcoop.data.dataset import Dataset, load_for_scoring, subset, without_ignored
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, name_key, read_labels
-from leafcoop.domain_gap.run import apart, unsplit
+from leafcoop.domain_gap.run import training_and_test, unsplit
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.studies.cells import Cells, digest_of
@@ -54,10 +54,10 @@ def study_ddd(
     if other.digest == base.digest:
         raise LeafcoopError(f"--encoder {encoder} is the classifier's own network. Name another.")
     labels = read_labels(Path(data, _LABELS))
-    gathered, crops = _gather(Path(data), labels, base)
-    bench = Bench(gathered, labels, crops, base, recipe, out)
+    dataset, crops = _load(Path(data), labels, base)
+    bench = Bench(dataset, labels, crops, base, recipe, out)
     identities = other.identity, base.identity
-    inputs = {"photos": digest_of(gathered), "classes": labels.names, "networks": identities}
+    inputs = {"photos": digest_of(dataset), "classes": labels.names, "networks": identities}
     kept = Cells(out / "cells", {**inputs, "recipe": recipe.options()})
     encoders: dict[str, Callable[[], Distances]] = {
         BASELINE: partial(bench.frozen, base),
@@ -67,7 +67,7 @@ def study_ddd(
     classes = {crop: tuple(labels.names[at] for at in own) for crop, own in crops.items()}
     photographs = {
         side: {labels.names[at]: own[own.labels == at].photograph_count for at in crops[ALL]}
-        for side, own in gathered.farms.items()
+        for side, own in dataset.farms.items()
     }
 
     def write() -> DddStudy:
@@ -92,7 +92,7 @@ def study_ddd(
                 if cell.validation_accuracy is not None
             },
             cells_left=1 + len(encoders) - len(cells),
-            problems=tuple(gathered.problems),
+            problems=tuple(dataset.problems),
         )
         write_atomically(out / "results.json", study.model_dump_json().encode())
         write_atomically(out / "tables.md", write_up(study).encode())
@@ -113,14 +113,14 @@ def study_ddd(
     return study
 
 
-def _gather(data: Path, labels: Labels, encoder: Encoder) -> tuple[Gathered, dict[str, list[int]]]:
+def _load(data: Path, labels: Labels, encoder: Encoder) -> tuple[Dataset, dict[str, list[int]]]:
     """Nothing trains on the field photos, so all their splits are tested."""
     farms = [
         replace(unsplit(without_ignored(read_farm(data / name), labels)), name=name)
         for name in (LABORATORY, FIELD)
     ]
-    gathered = gather_for_scoring(farms, labels, labels.names, encoder)
-    training, test = apart(gathered, FIELD)
+    dataset = load_for_scoring(farms, labels, labels.names, encoder)
+    training, test = training_and_test(dataset, FIELD)
     common = np.intersect1d(training.labels, test.labels).tolist()
     crops = {crop: [at for at in common if crop in name_key(labels.names[at])] for crop in CROPS}
     crops = {crop: own for crop, own in crops.items() if len(own) > 1}
@@ -130,7 +130,7 @@ def _gather(data: Path, labels: Labels, encoder: Encoder) -> tuple[Gathered, dic
             f"share. Check {data / _LABELS}."
         )
     crops[ALL] = sorted({at for own in crops.values() for at in own})
-    everyone = gathered.everyone
+    everyone = dataset.everyone
     leaks = np.isin(everyone.photographs, training.photographs)
-    leaks[gathered.rows[LABORATORY]] = False
-    return keeping(gathered, np.isin(everyone.labels, crops[ALL]) & ~leaks), crops
+    leaks[dataset.rows[LABORATORY]] = False
+    return subset(dataset, np.isin(everyone.labels, crops[ALL]) & ~leaks), crops

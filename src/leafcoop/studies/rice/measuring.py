@@ -6,12 +6,12 @@ from time import monotonic
 from pydantic import BaseModel
 
 from leafcoop.config import HANDING_OVER, Recipe
-from leafcoop.data.dataset import Gathered, keeping
+from leafcoop.data.dataset import Dataset, subset
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder, find_encoder
-from leafcoop.federation.run import train_gathered
-from leafcoop.model.scores import Scores, score, tally
-from leafcoop.options import Options, options_from
+from leafcoop.federation.run import train_dataset
+from leafcoop.model.scores import Scores, confusion_counts, score
+from leafcoop.options import TrainConfig, make_config
 from leafcoop.studies.cells import Cells
 from leafcoop.studies.rice.presets import LARGE_ONLY, NETWORKS, Cell, Effort
 from leafcoop.studies.rice.results import ALL, Measured
@@ -28,7 +28,7 @@ class _Choice(BaseModel):
 class Bench:
     """What all the cells of one model share."""
 
-    gathered: Gathered
+    dataset: Dataset
     labels: Labels
     frozen: Encoder
     large_farms: tuple[str, ...]
@@ -37,15 +37,15 @@ class Bench:
 
     def measure(self, cell: Cell) -> Measured:
         began = monotonic()
-        gathered, method = split(self.gathered, cell.split, cell.fold), cell.method.removesuffix(LARGE_ONLY)
+        dataset, method = split(self.dataset, cell.split, cell.fold), cell.method.removesuffix(LARGE_ONLY)
         if method != cell.method:
-            gathered = across_farms(gathered, self.large_farms)
+            dataset = across_farms(dataset, self.large_farms)
         if method == "oneshot":
-            choice, scores, handed_over = _Choice(encoder=self.frozen, lr=None), self._oneshot(gathered), 0
+            choice, scores, handed_over = _Choice(encoder=self.frozen, lr=None), self._oneshot(dataset), 0
         else:
-            choice = self._choose(cell, gathered)
-            options = self._options(cell.model, method, choice.lr)
-            found = train_gathered(gathered, self.labels, choice.encoder, options, compare=False).findings
+            choice = self._choose(cell, dataset)
+            config = self._options(cell.model, method, choice.lr)
+            found = train_dataset(dataset, self.labels, choice.encoder, config, compare=False).findings
             kind = "alone" if method == "alone" else "shared"
             scores = {name: getattr(each, kind) for name, each in {ALL: found, **found.farms}.items()}
             handed_over = found.photos_handed_over
@@ -58,20 +58,18 @@ class Bench:
             scores={name: each for name, each in scores.items() if each},
         )
 
-    def _oneshot(self, gathered: Gathered) -> dict[str, Scores]:
+    def _oneshot(self, dataset: Dataset) -> dict[str, Scores]:
         """It chooses its settings on every fold that it is given, so it is not given the test fold."""
-        rest, options = keeping(gathered, gathered.everyone.folds != 0), Options(masking=False)
-        head = train_gathered(rest, self.labels, self.frozen, options, compare=False).model.head()
-        tests = {
-            name: own[own.folds == 0] for name, own in {ALL: gathered.everyone, **gathered.farms}.items()
-        }
+        rest, config = subset(dataset, dataset.everyone.folds != 0), TrainConfig(masking=False)
+        head = train_dataset(rest, self.labels, self.frozen, config, compare=False).model.head()
+        tests = {name: own[own.folds == 0] for name, own in {ALL: dataset.everyone, **dataset.farms}.items()}
         return {
-            name: score(tally(test, head.judge(test.features)), self.labels.names)
+            name: score(confusion_counts(test, head.predict(test.features)), self.labels.names)
             for name, test in tests.items()
             if len(test)
         }
 
-    def _choose(self, cell: Cell, gathered: Gathered) -> _Choice:
+    def _choose(self, cell: Cell, dataset: Dataset) -> _Choice:
         """One search for each test fold, by FedAvg, serves all the methods that train the same layers.
 
         Training on the large farms alone has its own, since the others' photos are then all test photos.
@@ -85,20 +83,20 @@ class Bench:
         name = cell._replace(method=f"search-{method}{scope}").name
         if choice := self.kept.find(name, _Choice):
             return choice
-        options = self._options(cell.model, method, self.effort.lr)
-        encoder, options = search(
-            for_tuning(gathered), self.labels, encoder, options, self.effort.trials, train=train_gathered
+        config = self._options(cell.model, method, self.effort.lr)
+        encoder, config = search(
+            for_tuning(dataset), self.labels, encoder, config, self.effort.trials, train=train_dataset
         )
-        return self.kept.keep(name, _Choice(encoder=encoder, lr=options.recipe.lr))
+        return self.kept.keep(name, _Choice(encoder=encoder, lr=config.recipe.lr))
 
-    def _options(self, model: str, method: str, lr: float | None) -> Options:
+    def _options(self, model: str, method: str, lr: float | None) -> TrainConfig:
         recipe: dict[str, object] = {"start": "scratch", "train": "head" if model == "frozen" else "all"}
         if method.startswith("pt-fedavg"):
             method, _, percent = method.rpartition("-")
             recipe["share"] = int(percent) / 100
         if method == "lf-fedavg":
             recipe["large_farms"] = self.large_farms
-        return options_from(
+        return make_config(
             method,
             rounds=self.effort.rounds,
             masking=False,

@@ -8,7 +8,7 @@ import numpy as np
 
 from leafcoop.atomic import write_atomically
 from leafcoop.config import DEFAULT_ENCODER
-from leafcoop.data.dataset import gather_for_training, training_labels, without_ignored
+from leafcoop.data.dataset import load_for_training, training_labels, without_ignored
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels, read_labels
@@ -43,18 +43,18 @@ def study_rice(
     farms = [without_ignored(farm, labels) for farm in read_farms(folders)]
     labels = labels.covering(name for names in training_labels(farms).values() for name in names)
     frozen = find_encoder(os.fspath(encoder))
-    gathered = gather_for_training(farms, labels, labels.names, frozen, seed=0)
-    held = gathered.farms
+    dataset = load_for_training(farms, labels, labels.names, frozen, seed=0)
+    held = dataset.farms
     if len(held) < 3 or min(own.photograph_count for own in held.values()) < FOLDS:
         raise LeafcoopError(f"The study needs at least 3 farms, and {FOLDS} photographs at each.")
     large = tuple(sorted(sorted(held, key=lambda name: -len(held[name]))[:2]))
-    photos, benches = digest_of(gathered), {}
+    photos, benches = digest_of(dataset), {}
     for model in MODELS:
         effort = plan.effort(model)
         inputs = {"photos": photos, "classes": labels.names, "encoder": frozen.identity, "effort": effort}
-        benches[model] = Bench(gathered, labels, frozen, large, effort, Cells(out / "cells", inputs))
+        benches[model] = Bench(dataset, labels, frozen, large, effort, Cells(out / "cells", inputs))
     cells = {cell: benches[cell.model].kept.find(cell.name, Measured) for cell in plan.cells()}
-    counted = held | {ALL: gathered.everyone}
+    counted = held | {ALL: dataset.everyone}
 
     def write() -> RiceStudy:
         done = tuple(each for each in cells.values() if each)
@@ -68,7 +68,7 @@ def study_rice(
             large_farms=large,
             cells=done,
             cells_left=len(cells) - len(done),
-            problems=tuple(gathered.problems),
+            problems=tuple(dataset.problems),
         )
         write_atomically(out / "results.json", study.model_dump_json().encode())
         write_atomically(out / "tables.md", write_up(study).encode())

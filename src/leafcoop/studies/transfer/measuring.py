@@ -7,10 +7,10 @@ from statistics import fmean
 import numpy as np
 
 from leafcoop.data.examples import Examples
-from leafcoop.model.scores import score, tally
+from leafcoop.model.scores import confusion_counts, score
 from leafcoop.studies.transfer.results import SHOTS, Narrow, SiteResult
 from leafcoop.sums import Array
-from leafcoop.tasks.classification.adaptation import worth_labelling
+from leafcoop.tasks.classification.adaptation import select_for_labelling
 from leafcoop.tasks.classification.calibration import UNCALIBRATED
 from leafcoop.tasks.classification.domain_shift import adapt_head
 from leafcoop.tasks.classification.head import Head
@@ -67,14 +67,16 @@ def measure(
             for kind, head in heads.items():
                 found.setdefault((kind, count), []).append(accuracies(head, labelled))
             found.setdefault(("both", count), []).append(with_both(labelled))
-    suggested = with_both(scored[worth_labelling(site.features[scored], site.features[:0], budget)])
+    suggested = with_both(scored[select_for_labelling(site.features[scored], site.features[:0], budget)])
     unlabelled, names = adapter.head(none, everything), [str(at) for at in range(classes)]
     return [
         SiteResult(
             photographs=len(part),
             plain=_accuracy(plain, part),
             unlabelled=_accuracy(unlabelled, part),
-            calibration_error=score(tally(part, unlabelled.judge(part.features)), names).calibration_error,
+            calibration_error=score(
+                confusion_counts(part, unlabelled.predict(part.features)), names
+            ).calibration_error,
             **{
                 kind: {count: [each[at] for each in found[kind, count]] for count in SHOTS}
                 for kind in ("alone", "labelled", "both")
@@ -100,4 +102,4 @@ def _narrow(adapter: _Adapter, present: Array, classes: int) -> Narrow:
 
 
 def _accuracy(head: Head, examples: Examples) -> float:
-    return float(np.sum(head.judge(examples.features).labels == examples.labels) / max(len(examples), 1))
+    return float(np.sum(head.predict(examples.features).labels == examples.labels) / max(len(examples), 1))

@@ -12,11 +12,11 @@ from pydantic import RootModel
 
 from leafcoop.atomic import write_atomically
 from leafcoop.data.copies import group_copies
-from leafcoop.data.dataset import Gathered, gather_for_scoring, without_ignored
+from leafcoop.data.dataset import Dataset, load_for_scoring, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, Photo, read_farm, read_farms
 from leafcoop.data.labels import Labels, read_labels
-from leafcoop.encoders.embedding import survey
+from leafcoop.encoders.embedding import fingerprint_files
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.progress import track
@@ -81,9 +81,9 @@ def study_transfer(
     for part in parts:
         labels = read_labels(data / _NEEDS[part][-1])
         farms = _rice(data, effort.most) if part == "rice" else _plantdoc(data, effort.most)
-        gathered = _gather(farms, labels, features)
-        kept = Cells(out / "cells", [digest_of(gathered), features.identity, effort.draws])
-        cases = list(_cases(gathered))
+        dataset = _load(farms, labels, features)
+        kept = Cells(out / "cells", [digest_of(dataset), features.identity, effort.draws])
+        cases = list(_cases(dataset))
         for case in track(cases, "Sites", len(cases)):
             cell = case.names[0].replace(" ", "-")
             if (found := kept.find(cell, _Cell)) is None:
@@ -91,7 +91,7 @@ def study_transfer(
                 found = kept.keep(cell, _Cell(results))
             sites = study.sites | dict(zip(case.names, found.root, strict=True))
             study = _written(study.model_copy(update={"sites": sites}), out)
-        study = _written(study.model_copy(update={"problems": (*study.problems, *gathered.problems)}), out)
+        study = _written(study.model_copy(update={"problems": (*study.problems, *dataset.problems)}), out)
     return study
 
 
@@ -132,30 +132,30 @@ def _at_most(photos: Sequence[Photo], most: int | None) -> tuple[Photo, ...]:
     return tuple(photo for photo in photos if photo.path in chosen)
 
 
-def _gather(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> Gathered:
+def _load(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> Dataset:
     """Only the first file of each photograph, so that none is at two sites and no copy is embedded."""
     farms = [without_ignored(farm, labels) for farm in farms]
     paths = [photo.path for farm in farms for photo in farm.photos]
-    seen = survey(paths)
+    seen = fingerprint_files(paths)
     first = {
         paths[seen.readable[row]] for row in np.unique(group_copies(seen.fingerprints), return_index=True)[1]
     }
     farms = [
         Farm(f.name, tuple(replace(p, split="train") for p in f.photos if p.path in first)) for f in farms
     ]
-    gathered = gather_for_scoring(farms, labels, labels.names, encoder)
-    if missing := [farm.name for farm in farms if farm.name not in gathered.rows]:
+    dataset = load_for_scoring(farms, labels, labels.names, encoder)
+    if missing := [farm.name for farm in farms if farm.name not in dataset.rows]:
         raise LeafcoopError(f"{missing[0]} has no photo of a class in the labels file. Check --data.")
-    return replace(gathered, problems=seen.problems + gathered.problems)
+    return replace(dataset, problems=seen.problems + dataset.problems)
 
 
-def _cases(gathered: Gathered) -> Iterator[_Case]:
-    farms = gathered.farms
+def _cases(dataset: Dataset) -> Iterator[_Case]:
+    farms = dataset.farms
     if _TRAIN in farms:
         cases = [_Case((_TRAIN, _TEST), farms["plantvillage"], farms[_TRAIN], farms[_TEST])]
     else:
-        everyone, rows = gathered.everyone, np.arange(len(gathered.everyone))
-        cases = [_Case((n,), everyone[np.delete(rows, own)], farms[n]) for n, own in gathered.rows.items()]
+        everyone, rows = dataset.everyone, np.arange(len(dataset.everyone))
+        cases = [_Case((n,), everyone[np.delete(rows, own)], farms[n]) for n, own in dataset.rows.items()]
     for case in cases:
         if np.isin(case.site.labels, case.members.labels).sum() < 2:
             raise LeafcoopError(

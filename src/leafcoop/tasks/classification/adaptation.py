@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.data.copies import group_copies
-from leafcoop.data.dataset import gather_for_training, training_labels, without_ignored
+from leafcoop.data.dataset import load_for_training, training_labels, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, NoLabels, find_photos, read_farm
 from leafcoop.data.labels import Labels, likely_same, name_key, printable
@@ -18,12 +18,12 @@ from leafcoop.data.tree import IMAGE_FOLDERS
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.model.scores import Scores, score, tally
+from leafcoop.model.scores import Scores, confusion_counts, score
 from leafcoop.model.storage import SavedModel
-from leafcoop.privacy.statement import made_personal
+from leafcoop.privacy.statement import personal_statement
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.domain_shift import adapt_head
-from leafcoop.tasks.classification.head import Head, Verdicts
+from leafcoop.tasks.classification.head import Head, Predictions
 from leafcoop.tasks.classification.personal import personal
 
 MOST_SUGGESTIONS = 500
@@ -87,10 +87,10 @@ def adapt(model: SavedModel, site: SitePhotos, labels: Labels, suggest: int) -> 
     held = {labels.resolve(name) or name for name in found}
     new = [name for name in labels.names if name in held and name not in card.classes]
     classes = (*card.classes, *new)
-    loose = gather_unlabelled(site, card.encoder)
+    loose = embed_unlabelled(site, card.encoder)
     if found or (farm.photos and not loose.paths):
-        gathered = gather_for_training([farm], labels, classes, card.encoder, card.seed)
-        own, problems = gathered.everyone, gathered.problems + loose.problems
+        dataset = load_for_training([farm], labels, classes, card.encoder, card.seed)
+        own, problems = dataset.everyone, dataset.problems + loose.problems
     else:
         own, problems = Examples.none(shared.sums.shape[-1]), [*farm.problems, *loose.problems]
     if not len(own) and not loose.paths:
@@ -112,10 +112,10 @@ def adapt(model: SavedModel, site: SitePhotos, labels: Labels, suggest: int) -> 
             )
         )
     widened = SavedModel(card.model_copy(update={"classes": classes, "labels": labels}), (), shared)
-    asked = worth_labelling(loose.features, own.features, suggest)
+    asked = select_for_labelling(loose.features, own.features, suggest)
     return Personal(
         model=_with_head(widened, adapted.head, farm.name),
-        scores=score(tally(own, adapted.held_out), classes) if adapted.held_out else None,
+        scores=score(confusion_counts(own, adapted.held_out), classes) if adapted.held_out else None,
         labelled=own.photograph_count,
         unlabelled=len(loose.paths),
         label_next=tuple(printable(loose.paths[row]) for row in asked),
@@ -123,7 +123,7 @@ def adapt(model: SavedModel, site: SitePhotos, labels: Labels, suggest: int) -> 
     )
 
 
-def personal_model(shared: SavedModel, examples: Examples, farm: str) -> tuple[SavedModel, Verdicts]:
+def personal_model(shared: SavedModel, examples: Examples, farm: str) -> tuple[SavedModel, Predictions]:
     """With its cross-validated verdicts on `examples`."""
     assert shared.statistics and shared.card.settings
     own = personal(examples, shared.statistics, shared.card.settings)
@@ -132,7 +132,7 @@ def personal_model(shared: SavedModel, examples: Examples, farm: str) -> tuple[S
 
 def _with_head(shared: SavedModel, head: Head, farm: str) -> SavedModel:
     card = shared.card
-    card = card.model_copy(update={"personal_to": farm, "privacy": made_personal(card.privacy, farm)})
+    card = card.model_copy(update={"personal_to": farm, "privacy": personal_statement(card.privacy, farm)})
     return SavedModel(card, (head,), shared.statistics)
 
 
@@ -191,7 +191,7 @@ def _is_date(name: str) -> bool:
     return sum(map(str.isdigit, name)) >= 4 and not any(map(str.isalpha, name))
 
 
-def gather_unlabelled(site: SitePhotos, encoder: Encoder) -> Unlabelled:
+def embed_unlabelled(site: SitePhotos, encoder: Encoder) -> Unlabelled:
     """Without copies of photographs that have a label: a copy left behind is not asked for again."""
     own = embed(site.unlabelled, encoder)
     others = embed([photo.path for photo in site.farm.photos] if own.readable else [], encoder)
@@ -203,7 +203,7 @@ def gather_unlabelled(site: SitePhotos, encoder: Encoder) -> Unlabelled:
     return Unlabelled([site.unlabelled[own.readable[row]] for row in rows], own.features[rows], own.problems)
 
 
-def worth_labelling(loose: Array, labelled: Array, count: int) -> list[int]:
+def select_for_labelling(loose: Array, labelled: Array, count: int) -> list[int]:
     """Rows of `loose`, best first. Each stands for the most photos that no labelled one yet resembles.
 
     At a new site the model's own doubt is a poor guide, since it is wrong where it is sure too.

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from leafcoop.data.examples import Examples
 from leafcoop.sums import Array, Arrays, Shapes
-from leafcoop.tasks.classification.head import Head, Verdicts
+from leafcoop.tasks.classification.head import Head, Predictions
 
 SHRINKAGES = (0.03, 0.1, 0.25, 0.5, 0.8)
 TEMPERATURES = 2.0 ** np.arange(-2, 13, 0.25)
@@ -22,59 +22,62 @@ class Settings:
     shrinkage: float
     temperature: float
     reach: float
+    """The out-of-distribution threshold, under the name that cards store."""
 
     def applied(self, head: Head) -> Head:
-        return replace(head, temperature=self.temperature, reach=self.reach)
+        return replace(head, temperature=self.temperature, ood_threshold=self.reach)
 
 
 UNCALIBRATED = Settings(shrinkage=0.5, temperature=float(TEMPERATURES[-1]), reach=0.0)
 """With no photo to check against, a model is unsure of everything."""
 
 
-def evidence_shapes(candidates: int) -> Shapes:
+def calibration_shapes(candidates: int) -> Shapes:
     grid = (candidates, len(TEMPERATURES))
     return {"true_share": grid, "squared_shares": grid, "distances": DISTANCES.shape}
 
 
-def gather_evidence(examples: Examples, heads: Sequence[Sequence[Head]]) -> dict[str, Array]:
+def calibration_sums(examples: Examples, heads: Sequence[Sequence[Head]]) -> dict[str, Array]:
     """Score each photo by the `heads[fold][candidate]` that were trained without its fold."""
-    evidence = {name: np.zeros(shape) for name, shape in evidence_shapes(max(map(len, heads))).items()}
+    sums = {name: np.zeros(shape) for name, shape in calibration_shapes(max(map(len, heads))).items()}
     for fold in np.unique(examples.folds):
         # A class that the other folds lack says nothing about the settings.
         held = examples[(examples.folds == fold) & heads[fold][0].known[examples.labels]]
         if not len(held):
             continue
         bins = np.searchsorted(DISTANCES[:-1], heads[fold][0].distances(held.features))
-        evidence["distances"] += np.bincount(bins, held.weights, len(DISTANCES))
+        sums["distances"] += np.bincount(bins, held.weights, len(DISTANCES))
         for candidate, head in enumerate(heads[fold]):
             logits = head.logits(held.features)
             for step, temperature in enumerate(TEMPERATURES):
                 shares = softmax(logits / temperature, axis=1)
                 true = shares[np.arange(len(held)), held.labels]
-                evidence["true_share"][candidate, step] += held.weights @ true
-                evidence["squared_shares"][candidate, step] += held.weights @ np.square(shares).sum(axis=1)
-    return evidence
+                sums["true_share"][candidate, step] += held.weights @ true
+                sums["squared_shares"][candidate, step] += held.weights @ np.square(shares).sum(axis=1)
+    return sums
 
 
-def choose_settings(evidence: Arrays, shrinkages: Sequence[float]) -> Settings | None:
+def choose_settings(sums: Arrays, shrinkages: Sequence[float]) -> Settings | None:
     """The candidate and temperature with the least Brier score, which a wrong label cannot dominate."""
-    count = evidence["distances"].sum()
+    count = sums["distances"].sum()
     if count < 0.5:
         return None
     # By the rule of succession, a few photos that were all right do not prove certainty.
     trust = (count + 1) / (count + 2)
-    brier = (evidence["squared_shares"] - 2 * trust * evidence["true_share"]) / count
+    brier = (sums["squared_shares"] - 2 * trust * sums["true_share"]) / count
     # Among near ties take the most cautious, so that rounding in the sums does not decide.
     candidate, step = np.argwhere(brier <= brier.min() + 1e-5)[-1]
-    edge = np.searchsorted(np.cumsum(evidence["distances"]), FAMILIAR_SHARE * count - 1e-3)
+    edge = np.searchsorted(np.cumsum(sums["distances"]), FAMILIAR_SHARE * count - 1e-3)
     return Settings(shrinkages[candidate], float(TEMPERATURES[step]), float(DISTANCES[edge]))
 
 
-def judge_held_out(examples: Examples, heads: Sequence[Head] | dict[int, Head], classes: int) -> Verdicts:
+def predict_held_out(
+    examples: Examples, heads: Sequence[Head] | dict[int, Head], classes: int
+) -> Predictions:
     """Each photo's verdict by the head that was trained without its fold."""
-    verdicts = Verdicts(np.zeros((len(examples), classes)), np.zeros(len(examples), bool))
+    predictions = Predictions(np.zeros((len(examples), classes)), np.zeros(len(examples), bool))
     for fold in np.unique(examples.folds):
         rows = examples.folds == fold
-        part = heads[fold].judge(examples.features[rows])
-        verdicts.probabilities[rows], verdicts.unfamiliar[rows] = part.probabilities, part.unfamiliar
-    return verdicts
+        part = heads[fold].predict(examples.features[rows])
+        predictions.probabilities[rows], predictions.unfamiliar[rows] = part.probabilities, part.unfamiliar
+    return predictions

@@ -9,25 +9,25 @@ import numpy as np
 
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.federation.round import (
+    CONFUSION,
     HEAD,
     SETTINGS,
     STATISTICS,
-    TALLY,
     Plan,
     Round,
     settings_array,
     settings_in,
 )
-from leafcoop.model.scores import tally, tally_shapes
-from leafcoop.sums import Arrays, Shapes, named, under
+from leafcoop.model.scores import confusion_counts, confusion_shapes
+from leafcoop.sums import Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.tasks.classification import private_head
 from leafcoop.tasks.classification.calibration import (
     SHRINKAGES,
     UNCALIBRATED,
+    calibration_shapes,
+    calibration_sums,
     choose_settings,
-    evidence_shapes,
-    gather_evidence,
-    judge_held_out,
+    predict_held_out,
 )
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Statistics
@@ -37,7 +37,7 @@ _BOUNDED_STEPS = 16
 
 
 def rounds(plan: Plan) -> list[Round]:
-    if plan.bounded:
+    if plan.privacy_unit:
         steps = private_head.gradient_steps(plan, plan.rounds or _BOUNDED_STEPS, private_head.LEARNING_SHARE)
         return [*private_head.centring(plan), *steps, private_head.calibration(plan)]
     return [*solving(plan), scoring(plan)]
@@ -47,13 +47,13 @@ def solving(plan: Plan) -> list[Round]:
     shapes, candidates = Statistics.shapes(plan.classes, plan.features), len(SHRINKAGES)
     return [
         Round("statistics", {}, partial(_sum_up, plan), shapes, _solve),
-        Round("validation", fold_shapes(plan, candidates), validate, evidence_shapes(candidates), _choose),
+        Round("validation", fold_shapes(plan, candidates), validate, calibration_shapes(candidates), _choose),
     ]
 
 
 def scoring(plan: Plan) -> Round:
     reads = {**fold_shapes(plan), SETTINGS: (3,)}
-    return Round("scores", reads, partial(_score, plan), tally_shapes(plan.classes), _keep)
+    return Round("scores", reads, partial(_score, plan), confusion_shapes(plan.classes), _keep)
 
 
 def fold_shapes(plan: Plan, *candidates: int) -> Shapes:
@@ -79,7 +79,7 @@ def _solve(state: Arrays, total: Arrays) -> Arrays:
     folds = (statistics.gaussians(without=fold) for fold in range(FOLDS))
     heads = [[gaussians.head(shrinkage) for shrinkage in SHRINKAGES] for gaussians in folds]
     return {
-        **named(STATISTICS, total),
+        **add_prefix(STATISTICS, total),
         "weights": np.array([[head.weights for head in candidates] for candidates in heads]),
         "bias": np.array([[head.bias for head in candidates] for candidates in heads]),
         "centres": np.array([candidates[0].centres for candidates in heads]),
@@ -91,15 +91,15 @@ def validate(examples: Examples, received: Arrays) -> Arrays:
         [Head(*candidate, centres) for candidate in zip(weights, bias, strict=True)]
         for weights, bias, centres in zip(*(received[name] for name in _FOLD_HEADS), strict=True)
     ]
-    return gather_evidence(examples, heads)
+    return calibration_sums(examples, heads)
 
 
 def _choose(state: Arrays, total: Arrays) -> Arrays:
     settings = choose_settings(total, SHRINKAGES) or UNCALIBRATED
     chosen = SHRINKAGES.index(settings.shrinkage)
-    head = Statistics.from_arrays(under(STATISTICS, state)).gaussians().head(settings.shrinkage)
+    head = Statistics.from_arrays(strip_prefix(STATISTICS, state)).gaussians().head(settings.shrinkage)
     return {
-        **named(HEAD, settings.applied(head).arrays()),
+        **add_prefix(HEAD, settings.applied(head).arrays()),
         SETTINGS: settings_array(settings),
         "weights": state["weights"][:, chosen],
         "bias": state["bias"][:, chosen],
@@ -107,8 +107,8 @@ def _choose(state: Arrays, total: Arrays) -> Arrays:
 
 
 def _score(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
-    return tally(examples, judge_held_out(examples, fold_heads(received), plan.classes))
+    return confusion_counts(examples, predict_held_out(examples, fold_heads(received), plan.classes))
 
 
 def _keep(state: Arrays, total: Arrays) -> Arrays:
-    return named(TALLY, total)
+    return add_prefix(CONFUSION, total)

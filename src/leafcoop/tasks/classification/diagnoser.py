@@ -41,10 +41,10 @@ def diagnose_saved(
 def diagnoser_of(model: SavedModel, farm: str | None) -> Diagnoser:
     card = model.card
     if card.task == "masks":
-        from leafcoop.tasks.segmentation.module import painter_for
+        from leafcoop.tasks.segmentation.module import predictor_for
 
-        painter = painter_for(card.encoder, len(card.classes), model.segmenter(farm))
-        return Segmenting(card.classes, tuple(mask_colours(card.labels, card.classes)), painter)
+        predictor = predictor_for(card.encoder, len(card.classes), model.segmenter(farm))
+        return Segmenting(card.classes, tuple(mask_colours(card.labels, card.classes)), predictor)
     head = model.head(farm)
 
     @cache
@@ -63,9 +63,9 @@ def _embedded(
     embedded = embed(paths, model.card.encoder)
     if not embedded.readable:
         return [], embedded.problems
-    verdicts, found = head.judge(embedded.features), []
+    predictions, found = head.predict(embedded.features), []
     for at, shares, unfamiliar in zip(
-        embedded.readable, verdicts.probabilities, verdicts.unfamiliar, strict=True
+        embedded.readable, predictions.probabilities, predictions.unfamiliar, strict=True
     ):
         diagnosis = of_photo(printable(paths[at]), diagnoser.classes, shares[head.known], bool(unfamiliar))
         found.append(

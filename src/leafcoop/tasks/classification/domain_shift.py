@@ -15,11 +15,11 @@ from leafcoop.tasks.classification.calibration import (
     FAMILIAR_SHARE,
     TEMPERATURES,
     Settings,
+    calibration_sums,
     choose_settings,
-    gather_evidence,
-    judge_held_out,
+    predict_held_out,
 )
-from leafcoop.tasks.classification.head import Head, Verdicts
+from leafcoop.tasks.classification.head import Head, Predictions
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
 from leafcoop.tasks.classification.personal import personal, updated
 
@@ -52,22 +52,24 @@ _SPREAD = 16
 @dataclass(frozen=True)
 class Adapted:
     head: Head
-    held_out: Verdicts | None
+    held_out: Predictions | None
     """For each labelled photo, by a head that did not know its label."""
     kept: str | None = None
     """Why the photos gave no reason to change the shared head, if they did not."""
 
 
-def adapt_head(start: Head, shared: Statistics, settings: Settings, own: Examples, loose: Array) -> Adapted:
-    """`start` is the shared head, `own` are the labelled photos, and `loose` the features of the others."""
+def adapt_head(
+    start: Head, shared: Statistics, settings: Settings, own: Examples, unlabelled: Array
+) -> Adapted:
+    """`start` is the shared head, `own` the labelled photos, and `unlabelled` the others' features."""
     if not len(own):
-        return _without_labels(start, shared.gaussians(), settings, loose)
-    mistaken = np.average(start.judge(own.features).labels != own.labels, weights=own.weights) >= _MISTAKEN
+        return _without_labels(start, shared.gaussians(), settings, unlabelled)
+    mistaken = np.average(start.predict(own.features).labels != own.labels, weights=own.weights) >= _MISTAKEN
     options = []
-    if len(loose) >= FEWEST_UNLABELLED and (
-        mistaken or start.judge(loose).unfamiliar.mean() > _UNFAMILIAR[0]
+    if len(unlabelled) >= FEWEST_UNLABELLED and (
+        mistaken or start.predict(unlabelled).unfamiliar.mean() > _UNFAMILIAR[0]
     ):
-        options.append(_with_both(shared, settings, own, loose))
+        options.append(_with_both(shared, settings, own, unlabelled))
     if not options or own.photograph_count >= _PLENTY_A_CLASS * len(np.unique(own.labels)):
         shrinkage = max(settings.shrinkage, _OWN_SHRINKAGE) if mistaken else settings.shrinkage
         fitted = personal(own, shared, replace(settings, shrinkage=shrinkage))
@@ -76,25 +78,25 @@ def adapt_head(start: Head, shared: Statistics, settings: Settings, own: Example
 
 
 def _without_labels(start: Head, shared: Gaussians, settings: Settings, site: Array) -> Adapted:
-    verdicts = start.judge(site)
+    predictions = start.predict(site)
     if len(site) < FEWEST_UNLABELLED:
         return Adapted(start, None, f"there are fewer than {FEWEST_UNLABELLED} photographs")
-    if not (strangeness := np.interp(verdicts.unfamiliar.mean(), _UNFAMILIAR, (0, 1))):
+    if not (ood_score := np.interp(predictions.unfamiliar.mean(), _UNFAMILIAR, (0, 1))):
         return Adapted(start, None, "the photos look like the member farms'")
-    if not (strength := float(strangeness * _variety(verdicts, shared.counts))):
+    if not (strength := float(ood_score * _variety(predictions, shared.counts))):
         return Adapted(start, None, "the photos seem to show only a few of the classes")
     shift = strength * (site.mean(axis=0) - shared.means[shared.counts > 0].mean(axis=0))
     shrinkage = settings.shrinkage + strength * max(_SHARED_SHRINKAGE - settings.shrinkage, 0)
-    head = _levelled(replace(shared, means=shared.means + shift)).head(shrinkage)
-    return Adapted(_unchecked(head, site, settings), None)
+    head = _uniform_prior(replace(shared, means=shared.means + shift)).head(shrinkage)
+    return Adapted(_with_modest_confidence(head, site, settings), None)
 
 
-def _variety(verdicts: Verdicts, counts: Array) -> float:
+def _variety(predictions: Predictions, counts: Array) -> float:
     """From 0 to 1: how safely the site's mean can be taken for that of all the classes.
 
     At a farm with one or two classes the mean is mostly those classes, and removing it would erase them.
     """
-    shares = np.bincount(verdicts.labels, minlength=len(counts)) / len(verdicts.labels)
+    shares = np.bincount(predictions.labels, minlength=len(counts)) / len(predictions.labels)
     classes, seen = np.count_nonzero(counts), np.exp(entr(shares).sum())
     # A run on a class that the members hardly have is more likely the site's look than its disease.
     common = counts >= counts.sum() / classes / 4
@@ -104,21 +106,26 @@ def _variety(verdicts: Verdicts, counts: Array) -> float:
     return float(min(enough, np.interp(seen / classes, _SHARE_OF_CLASSES_SEEN, (0, 1))))
 
 
-def _with_both(shared: Statistics, settings: Settings, own: Examples, loose: Array) -> Adapted:
-    head = _unchecked(_fit(shared.gaussians(), own, loose), np.concatenate([own.features, loose]), settings)
-    folds = {f: _fit(shared.gaussians(f), own[own.folds != f], loose) for f in np.unique(own.folds)}
+def _with_both(shared: Statistics, settings: Settings, own: Examples, unlabelled: Array) -> Adapted:
+    head = _with_modest_confidence(
+        _fit(shared.gaussians(), own, unlabelled), np.concatenate([own.features, unlabelled]), settings
+    )
+    folds = {f: _fit(shared.gaussians(f), own[own.folds != f], unlabelled) for f in np.unique(own.folds)}
     # A class's only photograph, held out, tells how a class without labels is judged and nothing more.
     spread_out = [at for at in np.unique(own.labels) if len(np.unique(own.folds[own.labels == at])) > 1]
     fair = own[np.isin(own.labels, spread_out)]
     if fair.photograph_count >= _FEWEST_TO_CHECK:
-        evidence = gather_evidence(fair, [[folds[f]] if f in folds else [] for f in range(FOLDS)])
+        evidence = calibration_sums(fair, [[folds[f]] if f in folds else [] for f in range(FOLDS)])
         if chosen := choose_settings(evidence, [_OWN_SHRINKAGE]):
             head = replace(head, temperature=chosen.temperature)
-    tuned = {f: replace(each, temperature=head.temperature, reach=head.reach) for f, each in folds.items()}
-    return Adapted(head, judge_held_out(own, tuned, len(head.bias)))
+    tuned = {
+        f: replace(each, temperature=head.temperature, ood_threshold=head.ood_threshold)
+        for f, each in folds.items()
+    }
+    return Adapted(head, predict_held_out(own, tuned, len(head.bias)))
 
 
-def _fit(shared: Gaussians, own: Examples, loose: Array) -> Head:
+def _fit(shared: Gaussians, own: Examples, unlabelled: Array) -> Head:
     """The site's own classes, and a vote for the moved shared ones that wanes as labels are added."""
     if not len(own) or not shared.counts.any():
         return (shared if not len(own) else Statistics.of(own, len(shared.counts)).gaussians()).head(1)
@@ -127,16 +134,16 @@ def _fit(shared: Gaussians, own: Examples, loose: Array) -> Head:
     has, known = labelled.counts > 0, shared.counts > 0
     shift = (labelled.means - shared.means)[has & known].mean(axis=0) if (has & known).any() else 0
     moved = replace(shared, means=np.where(known[:, None], shared.means + shift, labelled.means))
-    prior = _levelled(replace(moved, counts=shared.counts + labelled.counts)).head(_SHARED_SHRINKAGE)
-    say = 1 / np.sqrt(labelled.counts[has].mean())
+    prior = _uniform_prior(replace(moved, counts=shared.counts + labelled.counts)).head(_SHARED_SHRINKAGE)
+    vote_weight = 1 / np.sqrt(labelled.counts[has].mean())
     classes = updated(moved, labelled, _SHARED_COVARIANCE)
-    first = _voted(classes.head(_OWN_SHRINKAGE), prior, say, loose)
+    first = _ensemble(classes.head(_OWN_SHRINKAGE), prior, vote_weight, unlabelled)
     # Guesses are good enough to tell how a class varies here. Moving the means by them only drifts.
-    guesses = softmax(3 * first.logits(loose) / _spread(first, loose), axis=1)
-    guesses *= min(1, _GUESSES_A_CLASS * has.sum() / len(loose))
-    guessed = _gaussians(np.concatenate([own.features, loose]), np.concatenate([members, guesses]))
+    guesses = softmax(3 * first.logits(unlabelled) / _spread(first, unlabelled), axis=1)
+    guesses *= min(1, _GUESSES_A_CLASS * has.sum() / len(unlabelled))
+    guessed = _gaussians(np.concatenate([own.features, unlabelled]), np.concatenate([members, guesses]))
     classes = replace(classes, covariance=(classes.covariance + guessed.covariance) / 2)
-    return _voted(classes.head(_OWN_SHRINKAGE), prior, say, loose)
+    return _ensemble(classes.head(_OWN_SHRINKAGE), prior, vote_weight, unlabelled)
 
 
 def _gaussians(features: Array, members: Array) -> Gaussians:
@@ -147,14 +154,14 @@ def _gaussians(features: Array, members: Array) -> Gaussians:
     return Gaussians(counts, means, (scaled.T @ scaled - means.T @ sums) / counts.sum())
 
 
-def _levelled(classes: Gaussians) -> Gaussians:
+def _uniform_prior(classes: Gaussians) -> Gaussians:
     """With every class as likely as any other: the members' frequencies say little of this site's."""
     known = classes.counts > 0
     return replace(classes, counts=known * classes.counts.sum() / known.sum())
 
 
-def _voted(head: Head, other: Head, say: float, site: Array) -> Head:
-    one, two = _SPREAD / _spread(head, site), float(say) * _SPREAD / _spread(other, site)
+def _ensemble(head: Head, other: Head, vote_weight: float, site: Array) -> Head:
+    one, two = _SPREAD / _spread(head, site), float(vote_weight) * _SPREAD / _spread(other, site)
     return replace(
         head, weights=one * head.weights + two * other.weights, bias=one * head.bias + two * other.bias
     )
@@ -165,15 +172,15 @@ def _spread(head: Head, site: Array) -> float:
     return max(float((logits - logits.mean(axis=1, keepdims=True)).std(axis=0).mean()), 1e-3)
 
 
-def _unchecked(head: Head, site: Array, settings: Settings) -> Head:
+def _with_modest_confidence(head: Head, site: Array, settings: Settings) -> Head:
     """Photos like the site's become familiar, at a modest confidence."""
     logits, most = head.logits(site), max(_UNCHECKED_CONFIDENCE, 1 / np.count_nonzero(head.known) + 0.2)
     modest = (t for t in TEMPERATURES if softmax(logits / t, axis=1).max(axis=1).mean() <= most)
-    reach = max(settings.reach, float(np.quantile(head.distances(site), FAMILIAR_SHARE)))
-    return replace(head, temperature=float(next(modest, TEMPERATURES[-1])), reach=reach)
+    ood_threshold = max(settings.reach, float(np.quantile(head.distances(site), FAMILIAR_SHARE)))
+    return replace(head, temperature=float(next(modest, TEMPERATURES[-1])), ood_threshold=ood_threshold)
 
 
-def _brier(own: Examples, verdicts: Verdicts | None) -> float:
-    assert verdicts is not None
-    truth = np.eye(verdicts.probabilities.shape[1])[own.labels]
-    return float(own.weights @ np.square(verdicts.probabilities - truth).sum(axis=1))
+def _brier(own: Examples, predictions: Predictions | None) -> float:
+    assert predictions is not None
+    truth = np.eye(predictions.probabilities.shape[1])[own.labels]
+    return float(own.weights @ np.square(predictions.probabilities - truth).sum(axis=1))

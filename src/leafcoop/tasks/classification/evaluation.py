@@ -5,22 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
-from leafcoop.data.dataset import gather_for_scoring, held_out_split, without_ignored
+from leafcoop.data.dataset import held_out_split, load_for_scoring, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import UNTRAINED
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.round import HEAD, STATISTICS, VALIDATION_FOLD, settings_in
-from leafcoop.federation.schedule import Course
-from leafcoop.model.scores import Scores, score, tally
+from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.model.scores import Scores, confusion_counts, score
 from leafcoop.model.storage import SavedModel
 from leafcoop.report.findings import FarmFindings
-from leafcoop.sums import Arrays, under
+from leafcoop.sums import Arrays, strip_prefix
 from leafcoop.tasks.classification import personal
-from leafcoop.tasks.classification.calibration import judge_held_out
+from leafcoop.tasks.classification.calibration import predict_held_out
 from leafcoop.tasks.classification.closed_form import fold_heads
-from leafcoop.tasks.classification.head import Verdicts
+from leafcoop.tasks.classification.head import Predictions
 from leafcoop.tasks.classification.lda import Statistics
 
 
@@ -49,53 +49,55 @@ def evaluate(model: SavedModel, farms: Sequence[Farm], labels: Labels, farm: str
             "Join the spellings in a file given by --labels."
         )
     scorable = [name if yes else None for name, yes in zip(classes, trained, strict=True)]
-    gathered = gather_for_scoring(farms, labels, scorable, model.card.encoder)
-    verdicts = {name: heads[name].judge(own.features) for name, own in gathered.farms.items()}
+    dataset = load_for_scoring(farms, labels, scorable, model.card.encoder)
+    predictions = {name: heads[name].predict(own.features) for name, own in dataset.farms.items()}
     if unknown:
-        gathered.problems.append(
+        dataset.problems.append(
             Problem("unknown_labels", f"Not scored, as the model does not know them: {', '.join(unknown)}.")
         )
     return Evaluation(
-        **dict(score(tally(gathered.everyone, Verdicts.joined(list(verdicts.values()))), classes)),
+        **dict(
+            score(confusion_counts(dataset.everyone, Predictions.joined(list(predictions.values()))), classes)
+        ),
         unknown_labels=unknown,
         farms={
-            name: score(tally(own.on_their_own(), verdicts[name]), classes)
-            for name, own in gathered.farms.items()
+            name: score(confusion_counts(own.reweighted(), predictions[name]), classes)
+            for name, own in dataset.farms.items()
         },
-        problems=tuple(gathered.problems),
+        problems=tuple(dataset.problems),
     )
 
 
 class Comparison:
-    def __init__(self, course: Course, state: Arrays, classes: Sequence[str]) -> None:
-        self._course, self._state, self._classes = course, state, classes
+    def __init__(self, schedule: RoundSchedule, state: Arrays, classes: Sequence[str]) -> None:
+        self._schedule, self._state, self._classes = schedule, state, classes
         self._settings = settings_in(state)
 
     @cached_property
     def _statistics(self) -> Statistics:
-        return Statistics.from_arrays(under(STATISTICS, self._state))
+        return Statistics.from_arrays(strip_prefix(STATISTICS, self._state))
 
     def scored(self, examples: Examples) -> Examples:
-        """Those that `verdicts` are for."""
-        return examples[examples.folds == VALIDATION_FOLD] if self._course.trainee else examples
+        """Those that `predictions` are for."""
+        return examples[examples.folds == VALIDATION_FOLD] if self._schedule.context else examples
 
-    def verdicts(self, own: Examples, *, extras: bool = True) -> dict[str, Verdicts]:
+    def predictions(self, own: Examples, *, extras: bool = True) -> dict[str, Predictions]:
         """By the shared model and, as `extras`, by the closed-form heads that the farm could make itself."""
-        trainee, classes, found = self._course.trainee, len(self._classes), {}
-        if self._course.terms.noise:
+        context, classes, found = self._schedule.context, len(self._classes), {}
+        if self._schedule.privacy.noise:
             pass  # the model saw every photo
-        elif trainee:
-            from leafcoop.tasks.classification.sgd_rounds import judge_validation
+        elif context:
+            from leafcoop.tasks.classification.sgd_rounds import predict_validation
 
-            found["shared"] = judge_validation(trainee, own, self._state)[1]
+            found["shared"] = predict_validation(context, own, self._state)[1]
         else:
-            found["shared"] = judge_held_out(own, fold_heads(self._state), classes)
-        rows = (own.folds == VALIDATION_FOLD) | (trainee is None)
-        if extras and not (trainee and trainee.encoder and trainee.encoder.name.startswith(UNTRAINED)):
-            found["alone"] = personal.alone(own.on_their_own(), classes, self._settings).held_out[rows]
-        if extras and self._course.plan.recipe.train == "head":
+            found["shared"] = predict_held_out(own, fold_heads(self._state), classes)
+        rows = (own.folds == VALIDATION_FOLD) | (context is None)
+        if extras and not (context and context.encoder and context.encoder.name.startswith(UNTRAINED)):
+            found["alone"] = personal.alone(own.reweighted(), classes, self._settings).held_out[rows]
+        if extras and self._schedule.plan.recipe.train == "head":
             found["personal"] = personal.personal(
-                own.on_their_own(), self._statistics, self._settings
+                own.reweighted(), self._statistics, self._settings
             ).held_out[rows]
         return found
 
@@ -103,17 +105,19 @@ class Comparison:
         self,
         own: Examples,
         copies: Examples,
-        verdicts: Mapping[str, Verdicts],
+        predictions: Mapping[str, Predictions],
         bytes_sent: int,
         *,
         in_sums: bool = True,
     ) -> FarmFindings:
         """`copies` is every file of the farm's photographs, at any farm, weighed as in the shared sums."""
-        gained = np.setdiff1d(np.flatnonzero(np.isfinite(under(HEAD, self._state)["bias"])), own.labels)
-        closed_form = not (self._course.trainee or self._course.terms.noise)
+        gained = np.setdiff1d(
+            np.flatnonzero(np.isfinite(strip_prefix(HEAD, self._state)["bias"])), own.labels
+        )
+        closed_form = not (self._schedule.context or self._schedule.privacy.noise)
         return describe(own, copies, self._classes).model_copy(
             update={
-                **scores_of(self.scored(own).on_their_own(), verdicts, self._classes),
+                **scores_of(self.scored(own).reweighted(), predictions, self._classes),
                 "classes_gained": tuple(self._classes[at] for at in gained),
                 "bytes_sent": bytes_sent,
                 "left_out": self._left_out(own, copies if in_sums else copies[:0]) if closed_form else None,
@@ -122,17 +126,21 @@ class Comparison:
 
     def _left_out(self, own: Examples, copies: Examples) -> Scores | None:
         others = (self._statistics - Statistics.of(copies, len(self._classes))).gaussians()
-        scored = own[others.counts[own.labels] > 0].on_their_own()
+        scored = own[others.counts[own.labels] > 0].reweighted()
         if not len(scored) or np.count_nonzero(others.counts) < 2:
             return None
         head = self._settings.applied(others.head(self._settings.shrinkage))
-        return score(tally(scored, head.judge(scored.features)), self._classes)
+        return score(confusion_counts(scored, head.predict(scored.features)), self._classes)
 
 
 def scores_of(
-    examples: Examples, verdicts: Mapping[str, Verdicts], classes: Sequence[str]
+    examples: Examples, predictions: Mapping[str, Predictions], classes: Sequence[str]
 ) -> dict[str, Scores]:
-    return {kind: score(tally(examples, each), classes) for kind, each in verdicts.items() if len(examples)}
+    return {
+        kind: score(confusion_counts(examples, each), classes)
+        for kind, each in predictions.items()
+        if len(examples)
+    }
 
 
 def describe(own: Examples, copies: Examples, classes: Sequence[str]) -> FarmFindings:

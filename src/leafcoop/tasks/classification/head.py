@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafcoop.sums import Array, Arrays, Shapes, named, under
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 
 LEAST_CONFIDENCE = 0.4
 LEAST_LEAD = 0.1
@@ -13,18 +13,18 @@ LEAST_LEAD = 0.1
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class Predictions:
     """One row for each photo."""
 
     probabilities: Array
     unfamiliar: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["Verdicts"]) -> "Verdicts":
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
-    def __getitem__(self, rows: Array) -> "Verdicts":
-        return Verdicts(self.probabilities[rows], self.unfamiliar[rows])
+    def __getitem__(self, rows: Array) -> "Predictions":
+        return Predictions(self.probabilities[rows], self.unfamiliar[rows])
 
     @property
     def labels(self) -> Array:
@@ -61,15 +61,15 @@ class Head:
     centres: Array
     """[class, feature]: the mean features of each class."""
     temperature: float = 1.0
-    reach: float = 4.0
+    ood_threshold: float = 4.0
     """A photo is unfamiliar when its squared distance to every centre is above this."""
     hidden: Hidden | None = None
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Head":
-        temperature, reach = (arrays[name].item() for name in ("temperature", "reach"))
-        hidden = Hidden(**under("hidden", arrays)) if "hidden.bias" in arrays else None
-        return cls(arrays["weights"], arrays["bias"], arrays["centres"], temperature, reach, hidden)
+        temperature, ood_threshold = (arrays[name].item() for name in ("temperature", "reach"))
+        hidden = Hidden(**strip_prefix("hidden", arrays)) if "hidden.bias" in arrays else None
+        return cls(arrays["weights"], arrays["bias"], arrays["centres"], temperature, ood_threshold, hidden)
 
     @staticmethod
     def shapes(classes: int, features: int, units: int = 0) -> Shapes:
@@ -82,11 +82,12 @@ class Head:
             "temperature": (1,),
             "reach": (1,),
         }
-        return shapes | named("hidden", hidden)
+        return shapes | add_prefix("hidden", hidden)
 
     def arrays(self) -> dict[str, Array]:
-        arrays = {name: np.atleast_1d(value) for name, value in vars(self).items() if name != "hidden"}
-        return arrays | named("hidden", vars(self.hidden) if self.hidden else {})
+        values = self.weights, self.bias, self.centres, *np.array([[self.temperature], [self.ood_threshold]])
+        arrays = dict(zip(self.shapes(0, 0), values, strict=True))
+        return arrays | add_prefix("hidden", vars(self.hidden) if self.hidden else {})
 
     @property
     def known(self) -> Array:
@@ -103,11 +104,11 @@ class Head:
         nearest = (np.square(centres).sum(axis=1) - 2 * features @ centres.T).min(axis=1)
         return np.asarray(np.einsum("ij,ij->i", features, features) + nearest)
 
-    def judge(self, features: Array) -> Verdicts:
+    def predict(self, features: Array) -> Predictions:
         if not self.known.any():  # as when a fold holds every photograph
-            return Verdicts(np.zeros((len(features), len(self.bias))), np.ones(len(features), bool))
+            return Predictions(np.zeros((len(features), len(self.bias))), np.ones(len(features), bool))
         logits = self.logits(features) / self.temperature
         # Not SciPy's softmax: its import would slow an exported model's start.
         shares = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities = shares / shares.sum(axis=1, keepdims=True)
-        return Verdicts(probabilities, self.distances(features) > self.reach)
+        return Predictions(probabilities, self.distances(features) > self.ood_threshold)

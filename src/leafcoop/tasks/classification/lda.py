@@ -76,7 +76,7 @@ class Statistics:
         return result
 
     @classmethod
-    def imagined(cls, classes: Gaussians) -> "Statistics":
+    def from_gaussians(cls, classes: Gaussians) -> "Statistics":
         """The sums that photos would give if they followed these Gaussians."""
         sums = classes.counts[:, None] * classes.means
         moments = pack(classes.counts.sum() * classes.covariance + classes.means.T @ sums)

@@ -17,7 +17,7 @@ _FINE_GRID = 12
 """With this many patches a side, single ones are noisy, and there is room to smooth them."""
 
 
-class Judge(nn.Module):
+class HeadModule(nn.Module):
     """`Head.judge`, over the classes that the head knows."""
 
     weights: Tensor
@@ -30,7 +30,7 @@ class Judge(nn.Module):
     def __init__(self, head: Head) -> None:
         super().__init__()
         known, self._hidden = head.known, head.hidden is not None
-        self._reach = max(head.reach, _TINY)
+        self._reach = max(head.ood_threshold, _TINY)
 
         def tempered(rows: Array) -> Array:
             """What all classes share changes no probability, and would cost float32 its digits."""
@@ -55,23 +55,23 @@ class Judge(nn.Module):
             logits = logits + functional.linear(units, self.hidden_output)
             slopes = slopes + (self.hidden_output * (units > 0)) @ self.hidden_weights
         shares = logits.softmax(dim=1)
-        strangeness = (features - self.centres).square().sum(dim=1)[None].amin(dim=1) / self._reach
+        ood_score = (features - self.centres).square().sum(dim=1)[None].amin(dim=1) / self._reach
         best, second = functional.pad(shares, (0, 1)).topk(2, dim=1).values.unbind(dim=1)
-        unsure = (strangeness > 1) | (best < LEAST_CONFIDENCE) | (best - second < LEAST_LEAD)
-        return shares, strangeness, unsure, slopes
+        unsure = (ood_score > 1) | (best < LEAST_CONFIDENCE) | (best - second < LEAST_LEAD)
+        return shares, ood_score, unsure, slopes
 
 
 class Classifier(nn.Module):
     def __init__(self, encoder: Encoder, head: Head) -> None:
         super().__init__()
-        self.network, self.head = Network(encoder, EXACT), Judge(head)
+        self.network, self.head = Network(encoder, EXACT), HeadModule(head)
         self.eval()
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The outputs that `field.contract` describes."""
         features, patches = self.network.read(pixels.float())
-        shares, strangeness, unsure, slopes = self.head(features)
-        return shares, strangeness, unsure, _evidence(slopes, self._local(patches, features.shape[1]))
+        shares, ood_score, unsure, slopes = self.head(features)
+        return shares, ood_score, unsure, _evidence(slopes, self._local(patches, features.shape[1]))
 
     def _local(self, patches: Tensor, width: int) -> Tensor:
         """The patches, in the terms of the features or of each of their parts."""
@@ -86,8 +86,8 @@ class Classifier(nn.Module):
     def run(self, pixels: Array) -> tuple[Array, float, Array]:
         """For one picture: probabilities, strangeness and evidence."""
         with torch.inference_mode():
-            shares, strangeness, _, evidence = self(torch.tensor(pixels)[None])
-        return shares[0].numpy(), float(strangeness), evidence[0].numpy()
+            shares, ood_score, _, evidence = self(torch.tensor(pixels)[None])
+        return shares[0].numpy(), float(ood_score), evidence[0].numpy()
 
 
 def _evidence(slopes: Tensor, patches: Tensor) -> Tensor:

@@ -9,11 +9,11 @@ from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.tasks.classification.calibration import (
     SHRINKAGES,
     Settings,
+    calibration_sums,
     choose_settings,
-    gather_evidence,
-    judge_held_out,
+    predict_held_out,
 )
-from leafcoop.tasks.classification.head import Head, Verdicts
+from leafcoop.tasks.classification.head import Head, Predictions
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
 
 # How many of the farm's own photographs the shared knowledge is worth.
@@ -29,12 +29,12 @@ _FEWEST_TO_TUNE = 20
 class OwnHead:
     head: Head
     settings: Settings
-    held_out: Verdicts
+    held_out: Predictions
     """For each of the farm's photos, by the head that was trained without its fold."""
 
 
 def alone(examples: Examples, classes: int, fallback: Settings) -> OwnHead:
-    return _tune(examples, Statistics.of(examples, classes).gaussians, fallback, least_reach=0)
+    return _tune(examples, Statistics.of(examples, classes).gaussians, fallback, least_threshold=0)
 
 
 def personal(examples: Examples, shared: Statistics, settings: Settings) -> OwnHead:
@@ -44,7 +44,7 @@ def personal(examples: Examples, shared: Statistics, settings: Settings) -> OwnH
     keeps the validation honest whether or not the farm took part.
     """
     own = Statistics.of(examples, shared.counts.shape[1])
-    # The classes that the farm lacks keep the reach that suited the farms that have them.
+    # The classes that the farm lacks keep the threshold that suited the farms that have them.
     return _tune(
         examples, lambda fold: updated(shared.gaussians(fold), own.gaussians(fold)), settings, settings.reach
     )
@@ -64,7 +64,7 @@ def updated(shared: Gaussians, own: Gaussians, worth: float = _SHARED_COVARIANCE
 
 
 def _tune(
-    examples: Examples, fit: Callable[[int | None], Gaussians], fallback: Settings, least_reach: float
+    examples: Examples, fit: Callable[[int | None], Gaussians], fallback: Settings, least_threshold: float
 ) -> OwnHead:
     enough = examples.photograph_count >= _FEWEST_TO_TUNE
     shrinkages = SHRINKAGES if enough else (fallback.shrinkage,)
@@ -72,13 +72,13 @@ def _tune(
     for fold in np.unique(examples.folds):
         gaussians = fit(fold)
         candidates[fold] = [gaussians.head(shrinkage) for shrinkage in shrinkages]
-    settings = choose_settings(gather_evidence(examples, candidates), shrinkages) or fallback
+    settings = choose_settings(calibration_sums(examples, candidates), shrinkages) or fallback
     settings = replace(
         settings,
         temperature=settings.temperature if enough else max(settings.temperature, fallback.temperature),
-        reach=max(settings.reach, least_reach),
+        reach=max(settings.reach, least_threshold),
     )
     chosen = shrinkages.index(settings.shrinkage)
     heads = {fold: settings.applied(each[chosen]) for fold, each in enumerate(candidates) if each}
     head = settings.applied(fit(None).head(settings.shrinkage))
-    return OwnHead(head, settings, judge_held_out(examples, heads, len(head.bias)))
+    return OwnHead(head, settings, predict_held_out(examples, heads, len(head.bias)))

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from leafcoop.data.examples import Examples
 from leafcoop.federation.round import ESTIMATE, HEAD, SETTINGS, STATISTICS, Plan, Round, settings_array
-from leafcoop.sums import Array, Arrays, Shapes, named
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix
 from leafcoop.tasks.classification.calibration import Settings
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
@@ -33,7 +33,7 @@ _LASTING_PULL = 0.4
 """Later steps undo much of a photograph's pull. With this share, scores matched held-out ones best."""
 _LEAST_SPREAD = 0.01
 _MOST_DEVIATION = 0.6
-_DEVIATIONS_TO_REACH = 3.5
+_OOD_DEVIATIONS = 3.5
 _BETWEEN_CLASSES = 0.3
 """The share of the features' variance that is taken to lie between classes."""
 
@@ -158,7 +158,7 @@ def _check(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
     """Scores on the training photos: noise would drown those of a held-out part."""
     points, offsets = directions(examples, received), _offsets(examples, received)
     logits = _logits(points, received["weights"])
-    if plan.bounded == "photo":
+    if plan.privacy_unit == "photo":
         # To first order, this is what each photograph added to its own logits over all the steps.
         pulled = received["pull"] * _residuals(points, examples.labels, received["pulled_weights"])
         logits -= _LASTING_PULL * pulled
@@ -195,16 +195,20 @@ def _finish(state: Arrays, total: Arrays) -> Arrays:
     temperature = 2 ** np.interp(means["right"][0], confidence[::-1], np.log2(_TEMPERATURES[::-1]))
     centre, spread = state["centre"], state["spread"][0]
     deviation = max((means["deviation"][0] + 1) / 2 * _MOST_DEVIATION, spread / 10)
-    reach = spread + _DEVIATIONS_TO_REACH * deviation
+    ood_threshold = spread + _OOD_DEVIATIONS * deviation
     weights = np.zeros((len(state["weights"]), len(centre)), np.float32)
     weights[:, : state["weights"].shape[1]] = state["weights"] / math.sqrt(spread)
     head = Head(
-        weights, -weights @ centre, np.tile(centre, (len(weights), 1)), float(temperature), float(reach)
+        weights,
+        -weights @ centre,
+        np.tile(centre, (len(weights), 1)),
+        float(temperature),
+        float(ood_threshold),
     )
     statistics, settings = _as_prior(head, spread)
     return {
-        **named(HEAD, head.arrays()),
-        **named(STATISTICS, statistics.arrays()),
+        **add_prefix(HEAD, head.arrays()),
+        **add_prefix(STATISTICS, statistics.arrays()),
         SETTINGS: settings_array(settings),
         ESTIMATE: np.array([total["right"][0], total["count"][0]]),
     }
@@ -217,4 +221,6 @@ def _as_prior(head: Head, spread: float) -> tuple[Statistics, Settings]:
     variance = (1 - _BETWEEN_CLASSES) * spread / weights.shape[1]
     counts = np.full(len(weights), 10.0)
     gaussians = Gaussians(counts, head.centres + stretch * weights, variance * np.eye(weights.shape[1]))
-    return Statistics.imagined(gaussians), Settings(0.5, head.temperature * stretch / variance, head.reach)
+    return Statistics.from_gaussians(gaussians), Settings(
+        0.5, head.temperature * stretch / variance, head.ood_threshold
+    )

@@ -22,13 +22,13 @@ from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.data.masks import IGNORED
 from leafcoop.encoders.pytorch import load_backbone
 from leafcoop.encoders.spec import Encoder
-from leafcoop.federation.round import Plan, Round, sharing
+from leafcoop.federation.round import Plan, Round, with_budget_share
 from leafcoop.progress import track
-from leafcoop.shade.removal import Light
+from leafcoop.shade.removal import ShadeRemoval
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks.classification.lda import pack, unpack
 from leafcoop.tasks.segmentation.module import patches_of
-from leafcoop.tasks.segmentation.pixel_head import UNITS, head_shapes, lifted, pixel_inputs
+from leafcoop.tasks.segmentation.pixel_head import UNITS, head_shapes, pixel_inputs, random_features
 from leafcoop.tasks.segmentation.tiling import side_for
 
 WHOLE = -1
@@ -39,7 +39,7 @@ _BOUNDED_UNITS = 48
 """Noise grows with the side of the moments, so a private head reads fewer random features."""
 _COARSE_RIDGE, _FINE_RIDGE, _NOISE_RIDGE = 1e-2, 3e-4, 0.5
 _CONSTANT = 0.3
-_LEANS = np.linspace(-0.1, 0.4, 21)
+_LOGIT_OFFSETS = np.linspace(-0.1, 0.4, 21)
 _GAINS = 2.0 ** np.arange(1, 6, 0.5)
 _PLAIN_GAIN = 8.0
 _NEVER = -1e4
@@ -56,12 +56,12 @@ class _Seen(NamedTuple):
 
 def shapes_of(plan: Plan) -> Shapes:
     """Of one head."""
-    return head_shapes(plan.classes, plan.features, _BOUNDED_UNITS if plan.bounded else UNITS)
+    return head_shapes(plan.classes, plan.features, _BOUNDED_UNITS if plan.privacy_unit else UNITS)
 
 
 def state_shapes(plan: Plan) -> Shapes:
     """Of all the hub's heads."""
-    shapes, heads = shapes_of(plan), 1 if plan.bounded else FOLDS + 1
+    shapes, heads = shapes_of(plan), 1 if plan.privacy_unit else FOLDS + 1
     return {**shapes, **{name: (heads, *shapes[name]) for name in ("coarse", "fine")}}
 
 
@@ -73,18 +73,18 @@ def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
     reads = state_shapes(plan)
 
     def regression(name: str, head: str, given: tuple[str, ...], rows: _Rows, share: float) -> Round:
-        folds, width = 1 if plan.bounded else FOLDS, reads[head][-1]
+        folds, width = 1 if plan.privacy_unit else FOLDS, reads[head][-1]
         shapes = {"moments": (folds, width * (width + 1) // 2), "cross": (folds, width, plan.classes)}
         step = partial(_sum_up, plan, encoder, rows, shapes)
         solve = partial(_solve_coarse if head == "coarse" else _solve_fine, plan)
-        kind = "sums" if plan.bounded else "exact"
+        kind = "sums" if plan.privacy_unit else "exact"
         return Round(name, {each: reads[each] for each in given}, step, shapes, solve, kind, share)  # type: ignore[arg-type]
 
     rounds = [
         regression("patches", "coarse", (), _patch_rows, 0.25),
         regression("pixels", "fine", ("coarse", "projection"), _pixel_rows, 0.75),
     ]
-    if plan.bounded and plan.rounds:
+    if plan.privacy_unit and plan.rounds:
         step = Round(
             "",
             reads,
@@ -94,11 +94,11 @@ def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
             "gradient",
         )
         steps = [replace(step, name=f"step {number}") for number in range(1, plan.rounds + 1)]
-        return [*sharing(rounds, 0.6), *sharing(steps, 0.4)]
-    if plan.bounded:
+        return [*with_budget_share(rounds, 0.6), *with_budget_share(steps, 0.4)]
+    if plan.privacy_unit:
         return rounds
-    overlaps = (len(_LEANS), plan.classes)
-    shapes = {"both": overlaps, "either": overlaps, "brier": (len(_LEANS), len(_GAINS))}
+    overlaps = (len(_LOGIT_OFFSETS), plan.classes)
+    shapes = {"both": overlaps, "either": overlaps, "brier": (len(_LOGIT_OFFSETS), len(_GAINS))}
     return [
         *rounds,
         Round("validation", {**reads, "rarity": (plan.classes,)}, partial(_try, encoder), shapes, _choose),
@@ -131,7 +131,7 @@ def _sampled(seen: _Seen, received: Arrays) -> tuple[Tensor, Array, Array]:
     # Scores by a head that never saw the photo are as unsure as a new photo's will be.
     coarse = _tensor(received["coarse"][seen.fold % len(received["coarse"])])
     inputs = pixel_inputs(seen.pixels, seen.patches, coarse, torch.from_numpy(places)[None])[0]
-    return lifted(inputs, _tensor(received["projection"])), seen.mask.ravel()[places], shares
+    return random_features(inputs, _tensor(received["projection"])), seen.mask.ravel()[places], shares
 
 
 def _pixel_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Tensor, Tensor]:
@@ -153,7 +153,7 @@ def _sum_up(
         features = torch.nn.functional.pad(features, (0, 1), value=_CONSTANT)
         own = {"moments": pack((features.T @ features).numpy()), "cross": (features.T @ targets).numpy()}
         divisor = float(max(len(features), 1))
-        if plan.bounded:
+        if plan.privacy_unit:
             own, divisor = _of_length_one(own), 1
         for name, part in own.items():
             total[name][seen.fold % len(total[name])] += part.astype(float) * (seen.weight / divisor)
@@ -211,7 +211,7 @@ def _solve_coarse(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
 def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
     fine = _regress(total, _FINE_RIDGE)
     fine[..., :-1] *= _shrinking(fine.shape[-1] - 1)
-    if plan.bounded:
+    if plan.privacy_unit:
         return {"fine": (_PLAIN_GAIN * fine).astype(np.float32)}
     drawn = total["cross"][:, -1].sum(axis=0)
     fine[:, drawn < 1e-7, -1] = _NEVER
@@ -223,20 +223,20 @@ def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
 def _try(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:
     """Overlaps of held-out photos for each lean against the rare classes, and Brier scores for each gain."""
     classes = len(received["rarity"])
-    total = {name: np.zeros((len(_LEANS), classes)) for name in ("both", "either")}
-    total["brier"] = np.zeros((len(_LEANS), len(_GAINS)))
+    total = {name: np.zeros((len(_LOGIT_OFFSETS), classes)) for name in ("both", "either")}
+    total["brier"] = np.zeros((len(_LOGIT_OFFSETS), len(_GAINS)))
     for seen in _each(examples, encoder, "Validating"):
         features, labels, shares = _sampled(seen, received)
         fine = _tensor(received["fine"][seen.fold])
         scores = (fine[:, :-1] @ features.T + fine[:, -1:]).numpy()
-        leant = scores - (_LEANS[:, None] * received["rarity"]).astype(np.float32)[..., None]
+        adjusted = scores - (_LOGIT_OFFSETS[:, None] * received["rarity"]).astype(np.float32)[..., None]
         called, true = (
-            each == np.arange(classes)[:, None] for each in (leant.argmax(axis=1)[:, None], labels)
+            each == np.arange(classes)[:, None] for each in (adjusted.argmax(axis=1)[:, None], labels)
         )
         total["both"] += (called & true) @ shares * seen.weight
         total["either"] += (called | true) @ shares * seen.weight
         for at, gain in enumerate(_GAINS.tolist()):
-            errors = softmax(gain * leant[..., ::16], axis=1) - true[:, ::16]
+            errors = softmax(gain * adjusted[..., ::16], axis=1) - true[:, ::16]
             total["brier"][:, at] += np.square(errors).sum(axis=1) @ shares[::16] * seen.weight
     return total
 
@@ -244,10 +244,10 @@ def _try(encoder: Encoder | None, examples: Examples, received: Arrays) -> Array
 def _choose(state: Arrays, total: Arrays) -> Arrays:
     overlap = (total["both"] / np.maximum(total["either"], 1e-6)).sum(axis=1)
     # Among near ties take the least lean, so that rounding in the sums does not decide.
-    lean = np.argmin(np.abs(_LEANS) + (overlap < overlap.max() - 1e-4))
+    offset = np.argmin(np.abs(_LOGIT_OFFSETS) + (overlap < overlap.max() - 1e-4))
     fine = state["fine"].copy()
-    fine[..., -1] -= _LEANS[lean] * state["rarity"]
-    return {"fine": (fine * _GAINS[np.argmin(total["brier"][lean])]).astype(np.float32)}
+    fine[..., -1] -= _LOGIT_OFFSETS[offset] * state["rarity"]
+    return {"fine": (fine * _GAINS[np.argmin(total["brier"][offset])]).astype(np.float32)}
 
 
 def _tensor(array: Array) -> Tensor:
@@ -256,13 +256,13 @@ def _tensor(array: Array) -> Tensor:
 
 def view(examples: Examples, path: Path, encoder: Encoder) -> tuple[Tensor, Tensor, Array]:
     """Its pixels and patches, each as a batch of one, and its mask."""
-    assert examples.outlines
+    assert examples.masks
     size, store = encoder.preprocessing.size, examples.pixels
     pixels = torch.from_numpy(store.of([path], side_for(size)))
 
     @torch.no_grad()
     def light() -> Array:
-        return np.asarray(Light(divide=True, normalise=False)(pixels)[0].round().byte().numpy())
+        return np.asarray(ShadeRemoval(divide=True, normalise=False)(pixels)[0].round().byte().numpy())
 
     @torch.no_grad()
     def encode() -> Array:
@@ -271,7 +271,7 @@ def view(examples: Examples, path: Path, encoder: Encoder) -> tuple[Tensor, Tens
     if encoder.unshade:
         pixels = torch.from_numpy(store.kept((path, size, encoder.unshade), light))
     patches = torch.from_numpy(store.kept((path, encoder.identity), encode)).float()
-    return pixels, patches, examples.outlines.of([path], side_for(size))[0]
+    return pixels, patches, examples.masks.of([path], side_for(size))[0]
 
 
 def sample(mask: Array, count: int, random: np.random.Generator) -> tuple[Array, Array]:

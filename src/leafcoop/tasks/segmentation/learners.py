@@ -6,7 +6,7 @@ import torch
 from leafcoop.data.examples import Examples
 from leafcoop.data.masks import IGNORED
 from leafcoop.federation.round import Plan
-from leafcoop.sums import Array, Arrays, Shapes, named, under
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.tasks.segmentation import closed_form
 from leafcoop.tasks.segmentation.closed_form import sample, view
 from leafcoop.tasks.segmentation.module import DeepLab
@@ -21,13 +21,13 @@ _PLACES = 1024
 class PixelLearner(Learner):
     @staticmethod
     def fixed_shapes(plan: Plan) -> Shapes:
-        return named("base", closed_form.shapes_of(plan))
+        return add_prefix("base", closed_form.shapes_of(plan))
 
     def _build(self) -> None:
         self.head = PixelHead(Refiner(self.plan.classes, self.plan.features, self.plan.hidden_units))
 
     def _fix(self, arrays: Arrays) -> None:
-        self.head.fix(under("base", arrays), self.device.name)
+        self.head.fix(strip_prefix("base", arrays), self.device.name)
 
     def batch(
         self, examples: Examples, rows: Array, weights: Array, random: np.random.Generator, training: bool

@@ -8,23 +8,23 @@ from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
 from leafcoop.encoders.pytorch import Network, load_backbone, load_some
 from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
 from leafcoop.errors import LeafcoopError
-from leafcoop.shade.removal import NORMALISER, Light
-from leafcoop.sums import Array, Arrays, under
+from leafcoop.shade.removal import NORMALISER, ShadeRemoval
+from leafcoop.sums import Array, Arrays, strip_prefix
 from leafcoop.tasks.segmentation.pixel_head import PixelHead
-from leafcoop.tasks.segmentation.tiling import SUMMARY, Painter, side_for
+from leafcoop.tasks.segmentation.tiling import SUMMARY, TiledPredictor, side_for
 
 
 class Segmenter(nn.Module):
     centre: Tensor
-    reach: Tensor
+    ood_threshold: Tensor
 
     def __init__(self, encoder: Encoder, classes: int, arrays: Arrays, device: Device | None = None) -> None:
         """Without `device`, the best one at hand."""
         super().__init__()
         self._size, self._device = encoder.preprocessing.size, device or choose_device()
-        self.light = Light.trained(encoder.unshade is not None, under(NORMALISER, arrays))
+        self.light = ShadeRemoval.trained(encoder.unshade is not None, strip_prefix(NORMALISER, arrays))
         self.deeplab = self.network = self.head = None
-        if trained := under("deeplab", arrays):
+        if trained := strip_prefix("deeplab", arrays):
             self.deeplab = DeepLab(encoder, classes, self._device)
             load_some(self.deeplab, trained)
         else:
@@ -32,8 +32,8 @@ class Segmenter(nn.Module):
                 Network(encoder.plain(), device) if device else load_backbone(encoder.plain()).network
             )
             self.head = PixelHead.from_arrays(arrays)
-        for name in ("centre", "reach"):
-            self.register_buffer(name, torch.tensor(arrays[name], dtype=torch.float32))
+        for name, stored in [("centre", "centre"), ("ood_threshold", "reach")]:
+            self.register_buffer(name, torch.tensor(arrays[stored], dtype=torch.float32))
         self.eval().to(self._device.name)
         keep_freed_memory()
 
@@ -47,18 +47,18 @@ class Segmenter(nn.Module):
             assert self.network and self.head
             patches = patches_of(self.network, pixels, self._size)
             logits = self.head(pixels, patches)
-        return logits, (summary_of(patches) - self.centre).square().sum(dim=1) / self.reach
+        return logits, (summary_of(patches) - self.centre).square().sum(dim=1) / self.ood_threshold
 
     def run(self, pixels: Array) -> tuple[Array, float]:
         """For one picture, as `painting` asks."""
         with torch.inference_mode():
-            logits, strangeness = self(torch.tensor(pixels)[None])
-        return logits[0].cpu().numpy(), float(strangeness)
+            logits, ood_score = self(torch.tensor(pixels)[None])
+        return logits[0].cpu().numpy(), float(ood_score)
 
 
-def painter_for(encoder: Encoder, classes: int, arrays: Arrays) -> Painter:
+def predictor_for(encoder: Encoder, classes: int, arrays: Arrays) -> TiledPredictor:
     width, height = arrays["tile"].tolist()
-    return Painter(
+    return TiledPredictor(
         Segmenter(encoder, classes, arrays).run, side_for(encoder.preprocessing.size), (width, height)
     )
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leafcoop.sums import Arrays, Shapes, under
+from leafcoop.sums import Arrays, Shapes, strip_prefix
 
 UNITS = 256
 _POOLS = (1, 3, 8, 24)
@@ -43,7 +43,7 @@ def pixel_inputs(pixels: Tensor, patches: Tensor, coarse: Tensor, places: Tensor
     return torch.cat([_at(each, places, side) for each in (colour, *around, scores)], dim=2)
 
 
-def lifted(inputs: Tensor, projection: Tensor) -> Tensor:
+def random_features(inputs: Tensor, projection: Tensor) -> Tensor:
     """What the fine head reads."""
     return torch.cat([inputs, _affine(inputs, projection).relu()], dim=-1)
 
@@ -78,7 +78,7 @@ class PixelHead(nn.Module):
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "PixelHead":
         refiner = None
-        if trained := under("refiner", arrays):
+        if trained := strip_prefix("refiner", arrays):
             classes, units = trained["output.weight"].shape
             refiner = Refiner(classes, arrays["coarse"].shape[1] - 1, units)
             refiner.load_state_dict({name: torch.tensor(array) for name, array in trained.items()})
@@ -93,13 +93,13 @@ class PixelHead(nn.Module):
 
     def at(self, pixels: Tensor, patches: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and the last layer's input, both as photo, channel, place."""
-        logits, hidden = self._judge(self._inputs(pixels, patches, places))
+        logits, hidden = self._logits(self._inputs(pixels, patches, places))
         return logits.transpose(1, 2), hidden.transpose(1, 2)
 
     def forward(self, pixels: Tensor, patches: Tensor) -> Tensor:
         """Logits: photo, class, row, column."""
         bands = self._inputs(pixels, patches, None).chunk(_BANDS, dim=1)
-        logits = torch.cat([self._judge(band)[0] for band in bands], dim=1)
+        logits = torch.cat([self._logits(band)[0] for band in bands], dim=1)
         return logits.transpose(1, 2).reshape(-1, len(self.fine), pixels.shape[1], pixels.shape[2])
 
     def _inputs(self, pixels: Tensor, patches: Tensor, places: Tensor | None) -> Tensor:
@@ -109,7 +109,7 @@ class PixelHead(nn.Module):
         learnt = self.refiner.patches(patches * patches.shape[1] ** 0.5)
         return torch.cat([inputs, _at(learnt, places, pixels.shape[1])], dim=2)
 
-    def _judge(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def _logits(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         count = self.projection.shape[1] - 1
         own = inputs[..., :count]
         units = _affine(own, self.projection).relu_()

@@ -10,11 +10,21 @@ from torch import Tensor
 
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
-from leafcoop.federation.round import OWN, SIZE, START, TALLY, VALIDATION_FOLD, Plan, Round, sharing, then
-from leafcoop.methods.fedavg import Trainee
-from leafcoop.model.mask_scores import overlap_shapes, overlap_tally
+from leafcoop.federation.round import (
+    CONFUSION,
+    OWN,
+    SIZE,
+    START,
+    VALIDATION_FOLD,
+    Plan,
+    Round,
+    with_budget_share,
+    with_later_step,
+)
+from leafcoop.methods.fedavg import Context
+from leafcoop.model.mask_scores import pixel_confusion, pixel_confusion_shapes
 from leafcoop.progress import track
-from leafcoop.sums import Array, Arrays, Shapes, named, total, under
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix, total
 from leafcoop.tasks.segmentation import closed_form
 from leafcoop.tasks.segmentation.closed_form import WHOLE, head_in, view
 from leafcoop.tasks.segmentation.module import summary_of
@@ -23,54 +33,54 @@ from leafcoop.tasks.segmentation.tiling import FAMILIAR, SUMMARY, labels_at, sid
 
 _UNKNOWN = {"centre": np.zeros(SUMMARY), "reach": np.array([4.0]), "tile": np.array([512.0, 512.0])}
 """Where nothing was released of the training photos, every photo is familiar."""
-_SPREADS_TO_REACH = 3.0
+_OOD_SPREADS = 3.0
 _FEWEST_TO_KNOW = 5
 
-_Judge = Callable[[Examples, Path, int], tuple[Tensor, Tensor]]
+_Predict = Callable[[Examples, Path, int], tuple[Tensor, Tensor]]
 """From a photo and its fold to its logits and patches, by a model that never saw it."""
 
 
 def closed_form_rounds(plan: Plan, encoder: Encoder | None) -> list[Round]:
     solving = closed_form.solving(plan, encoder)
-    if plan.bounded:
+    if plan.privacy_unit:
         return solving
     return [*solving, _scoring(plan, closed_form.state_shapes(plan), partial(_by_folds, encoder), False)]
 
 
-def around(trainee: Trainee, middle: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
+def around(context: Context, middle: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
     """A start before a method's updates, and scores after them."""
-    plan, solved = trainee.plan, trainee.plan.recipe.start == "oneshot"
+    plan, solved = context.plan, context.plan.recipe.start == "oneshot"
     start = (
-        closed_form.solving(plan.model_copy(update={"rounds": None}), trainee.encoder) if solved else [START]
+        closed_form.solving(plan.model_copy(update={"rounds": None}), context.encoder) if solved else [START]
     )
-    start = then(start, lambda state: {**initial(), **_bases(plan, state)})
-    if plan.bounded:
+    start = with_later_step(start, lambda state: {**initial(), **_bases(plan, state)})
+    if plan.privacy_unit:
         share = 0.5 if solved else 0.001
-        return [*sharing(start, share), *sharing(middle, 1 - share)]
-    return [*start, *middle, _scoring(plan, trainee.reads, partial(_by_learner, trainee), True)]
+        return [*with_budget_share(start, share), *with_budget_share(middle, 1 - share)]
+    return [*start, *middle, _scoring(plan, context.reads, partial(_by_learner, context), True)]
 
 
-def result_shapes(plan: Plan, trainee: Trainee | None) -> Shapes:
+def result_shapes(plan: Plan, context: Context | None) -> Shapes:
     """What `segmenter_in` reads, and the scores."""
-    shapes = dict(closed_form.state_shapes(plan) if trainee is None else trainee.reads)
-    if trainee and plan.recipe.train == "head":
-        shapes |= named("full", closed_form.shapes_of(plan))
+    shapes = dict(closed_form.state_shapes(plan) if context is None else context.reads)
+    if context and plan.recipe.train == "head":
+        shapes |= add_prefix("full", closed_form.shapes_of(plan))
     return (
         shapes
-        if plan.bounded
-        else {**shapes, **FAMILIAR, **named(TALLY, overlap_shapes(plan.classes)), SIZE: (2,)}
+        if plan.privacy_unit
+        else {**shapes, **FAMILIAR, **add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes)), SIZE: (2,)}
     )
 
 
-def segmenter_in(state: Arrays, trainee: Trainee | None) -> Arrays:
+def segmenter_in(state: Arrays, context: Context | None) -> Arrays:
     arrays = {name: state.get(name, unknown).astype(np.float32) for name, unknown in _UNKNOWN.items()}
-    if trainee is None:
+    if context is None:
         return arrays | head_in(state, WHOLE)
-    learner = trainee.learner
+    learner = context.learner
     learner.load(state)
-    if trainee.plan.recipe.train == "head":
-        return arrays | under("full", state) | learner.trained("head")
-    return arrays | named("deeplab", learner.trained("network")) | learner.normaliser_tensors()
+    if context.plan.recipe.train == "head":
+        return arrays | strip_prefix("full", state) | learner.trained("head")
+    return arrays | add_prefix("deeplab", learner.trained("network")) | learner.normaliser_tensors()
 
 
 def _bases(plan: Plan, state: Arrays) -> Arrays:
@@ -83,25 +93,25 @@ def _bases(plan: Plan, state: Arrays) -> Arrays:
         }
     else:
         base, full = head_in(state, VALIDATION_FOLD), head_in(state, WHOLE)
-    return named("base", base) | named("full", full)
+    return add_prefix("base", base) | add_prefix("full", full)
 
 
-def _by_folds(encoder: Encoder | None, received: Arrays) -> _Judge:
-    def judge(examples: Examples, path: Path, fold: int) -> tuple[Tensor, Tensor]:
+def _by_folds(encoder: Encoder | None, received: Arrays) -> _Predict:
+    def predict(examples: Examples, path: Path, fold: int) -> tuple[Tensor, Tensor]:
         assert encoder
         pixels, patches, _ = view(examples, path, encoder)
         return PixelHead.from_arrays(head_in(received, fold))(pixels, patches), patches
 
-    return judge
+    return predict
 
 
-def _by_learner(trainee: Trainee, received: Arrays) -> _Judge:
-    learner = trainee.learner
+def _by_learner(context: Context, received: Arrays) -> _Predict:
+    learner = context.learner
     learner.load(received)
     learner.eval()
 
-    def judge(examples: Examples, path: Path, fold: int) -> tuple[Tensor, Tensor]:
-        if trainee.plan.recipe.train == "head":
+    def predict(examples: Examples, path: Path, fold: int) -> tuple[Tensor, Tensor]:
+        if context.plan.recipe.train == "head":
             pixels, patches, _ = view(examples, path, learner.encoder)
             return learner.get_submodule("head")(pixels, patches), patches
         pixels = torch.from_numpy(examples.pixels.of([path], side_for(learner.encoder.preprocessing.size)))
@@ -111,19 +121,19 @@ def _by_learner(trainee: Trainee, received: Arrays) -> _Judge:
         )
         return logits, patches
 
-    return judge
+    return predict
 
 
-def _scoring(plan: Plan, reads: Shapes, judging: Callable[[Arrays], _Judge], one_fold: bool) -> Round:
+def _scoring(plan: Plan, reads: Shapes, predictor: Callable[[Arrays], _Predict], one_fold: bool) -> Round:
     """Each farm also remembers its own tally, for its own report."""
-    tally = named(TALLY, overlap_shapes(plan.classes))
+    tally = add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes))
     shapes = {**tally, "summaries": (SUMMARY,), "log sizes": (2,), "scored": (1,)}
 
     def farm_step(examples: Examples, received: Arrays) -> Arrays:
         held = examples[examples.folds == VALIDATION_FOLD] if one_fold else examples
-        summed = total(_each_photo(held, judging(received)), shapes)
+        summed = total(_each_photo(held, predictor(received)), shapes)
         size = np.array([len(examples), examples.weights.sum()])
-        return {**summed, SIZE: size, **named(OWN, {name: summed[name] for name in tally})}
+        return {**summed, SIZE: size, **add_prefix(OWN, {name: summed[name] for name in tally})}
 
     def hub_step(state: Arrays, summed: Arrays) -> Arrays:
         return {**{name: summed[name] for name in (*tally, SIZE)}, **_familiar(summed)}
@@ -131,17 +141,17 @@ def _scoring(plan: Plan, reads: Shapes, judging: Callable[[Arrays], _Judge], one
     return Round("scores", reads, farm_step, {**shapes, SIZE: (2,)}, hub_step)
 
 
-def _each_photo(examples: Examples, judge: _Judge) -> Iterator[Arrays]:
+def _each_photo(examples: Examples, predict: _Predict) -> Iterator[Arrays]:
     rows = zip(examples.paths, examples.folds, examples.weights, strict=True)
     for path, fold, weight in track(rows, "Scoring", len(examples)):
-        assert examples.outlines
+        assert examples.masks
         with torch.no_grad():
-            logits, patches = judge(examples, path, fold)
-        truth = examples.outlines.whole(path)
+            logits, patches = predict(examples, path, fold)
+        truth = examples.masks.whole(path)
         height, width = truth.labels.shape
         predicted = labels_at(logits[0].cpu().numpy(), (width, height))
         yield {
-            **named(TALLY, overlap_tally(truth, predicted, examples.outlines.classes, weight)),
+            **add_prefix(CONFUSION, pixel_confusion(truth, predicted, examples.masks.classes, weight)),
             "summaries": weight * summary_of(patches)[0].cpu().numpy(),
             "log sizes": weight * np.log([width, height]),
             "scored": np.array([weight]),
@@ -157,4 +167,4 @@ def _familiar(summed: Arrays) -> dict[str, Array]:
     if count < _FEWEST_TO_KNOW:
         return {**_UNKNOWN, "tile": tile}
     spread = max(1 - centre @ centre, 1e-3) * (count + 1) / (count - 1)
-    return {"centre": centre, "reach": np.array([_SPREADS_TO_REACH * spread]), "tile": tile}
+    return {"centre": centre, "reach": np.array([_OOD_SPREADS * spread]), "tile": tile}

@@ -10,8 +10,8 @@ from leafcoop.data.folders import Farm, Photo
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import counted
 from leafcoop.data.masks import UnreadableMask, read_mask
-from leafcoop.data.stores import Outlines
-from leafcoop.encoders.embedding import Embedded, survey
+from leafcoop.data.stores import MaskStore
+from leafcoop.encoders.embedding import Embedded, fingerprint_files
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.storage import Task
 from leafcoop.progress import track
@@ -31,13 +31,13 @@ def task_for(labels: Labels) -> Task:
     return "masks" if labels.masks else "classes"
 
 
-def survey_masks(photos: Sequence[Photo], outlines: Outlines) -> Embedded:
+def survey_masks(photos: Sequence[Photo], masks: MaskStore) -> Embedded:
     """The photos that can be read with their masks. Their features are each class's share of the mask."""
-    seen, count = survey([photo.path for photo in photos]), len(outlines.classes)
+    seen, count = fingerprint_files([photo.path for photo in photos]), len(masks.classes)
     shares, faults = {}, defaultdict(list)
     for row, index in track(enumerate(seen.readable), "Reading masks", len(seen.readable)):
         try:
-            labels = read_mask(photos[index], outlines.labels, outlines.classes).labels
+            labels = read_mask(photos[index], masks.labels, masks.classes).labels
         except UnreadableMask as error:
             faults[str(error)].append(photos[index].path)
             continue

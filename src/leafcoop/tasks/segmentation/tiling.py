@@ -29,7 +29,7 @@ Run = Callable[[Array], tuple[Array, float]]
 
 
 @dataclass(frozen=True)
-class Painted:
+class PredictedMask:
     labels: Array
     """Row, column, at the picture's own size."""
     certainty: Array
@@ -39,24 +39,26 @@ class Painted:
 
 
 @dataclass(frozen=True)
-class Painter:
+class TiledPredictor:
     run: Run
     side: int
     """Of the square that `run` takes."""
     tile: tuple[float, float]
     """The training photos' typical width and height. Tiles of that size show things at the learnt scale."""
 
-    def paint(self, picture: Image.Image, tiles: bool | None = None) -> Painted:
+    def predict(self, picture: Image.Image, tiles: bool | None = None) -> PredictedMask:
         """With `tiles` None, a large picture is tiled if its parts look more familiar than the whole."""
         if max(picture.size) > LARGEST_WHOLE if tiles is None else tiles:
             return self._tiled(picture)
-        logits, strangeness = self.run(np.asarray(squash(picture, self.side)))
-        if tiles is None and self._strangeness_of_parts(picture) < _CLEARLY * strangeness:
+        logits, ood_score = self.run(np.asarray(squash(picture, self.side)))
+        if tiles is None and self._ood_score_of_tiles(picture) < _CLEARLY * ood_score:
             return self._tiled(picture)
-        sums, counts = _tally(logits)
-        return Painted(labels_at(logits, picture.size), sums / np.maximum(counts, 1), strangeness > 1, False)
+        sums, counts = _class_totals(logits)
+        return PredictedMask(
+            labels_at(logits, picture.size), sums / np.maximum(counts, 1), ood_score > 1, False
+        )
 
-    def _strangeness_of_parts(self, picture: Image.Image) -> float:
+    def _ood_score_of_tiles(self, picture: Image.Image) -> float:
         spare = np.subtract(picture.size, self.tile)
         if (spare < self.tile).any():
             return math.inf
@@ -72,13 +74,13 @@ class Painter:
         )
         return width, height
 
-    def _tiled(self, picture: Image.Image) -> Painted:
+    def _tiled(self, picture: Image.Image) -> PredictedMask:
         height = self.canvas(picture.size)[1]
         scale, labels = height / picture.height, np.empty(picture.size[::-1], np.uint8)
-        tallies, strangeness, held, reached, done = [], [], None, 0, 0
+        confusions, ood_score, held, reached, done = [], [], None, 0, 0
         for rows, strange in self._bands(picture):
-            tallies.append(_tally(rows))
-            strangeness += strange
+            confusions.append(_class_totals(rows))
+            ood_score += strange
             reached += rows.shape[1]
             # The last rows wait for the next band, since enlarging them reads their neighbours.
             held = rows if held is None else np.concatenate([held[:, -3 * _MARGIN :], rows], axis=1)
@@ -86,8 +88,8 @@ class Painter:
             first = reached - held.shape[1]
             _enlarge(held, done * scale - first, end * scale - first, labels[done:end])
             done = end
-        sums, counts = np.sum(tallies, axis=0)
-        return Painted(labels, sums / np.maximum(counts, 1), bool(np.median(strangeness) > 1), True)
+        sums, counts = np.sum(confusions, axis=0)
+        return PredictedMask(labels, sums / np.maximum(counts, 1), bool(np.median(ood_score) > 1), True)
 
     def _bands(self, picture: Image.Image) -> Iterator[tuple[Array, list[float]]]:
         """The canvas's logits from the top down, and the tiles' strangeness. One row of tiles is held.
@@ -100,7 +102,7 @@ class Painter:
         window, tops = np.outer(fade, fade), tile_starts(height, side)
         band = None  # the classes' weighted logits, then the weights
         for top, end in track(zip(tops, [*tops[1:], height], strict=True), "Rows of tiles", len(tops)):
-            strangeness, bottom = [], min((top + side) * down, picture.height)
+            ood_score, bottom = [], min((top + side) * down, picture.height)
             for left in tile_starts(width, side):
                 box = (left * across, top * down, min((left + side) * across, picture.width), bottom)
                 logits, strange = self.run(np.asarray(picture.resize((side, side), _BICUBIC, box)))
@@ -108,10 +110,10 @@ class Painter:
                     band = np.zeros((len(logits) + 1, side, width), np.float32)
                 band[:-1, :, left : left + side] += logits * window
                 band[-1, :, left : left + side] += window
-                strangeness.append(strange)
+                ood_score.append(strange)
             assert band is not None
             done = end - top
-            yield band[:-1, :done] / band[-1, :done], strangeness
+            yield band[:-1, :done] / band[-1, :done], ood_score
             for plane in band:
                 plane[: side - done] = plane[done:]
                 plane[side - done :] = 0
@@ -154,7 +156,7 @@ def _enlarge(logits: Array, top: float, bottom: float, labels: Array) -> None:
             np.maximum(best, enlarged, out=best)
 
 
-def _tally(logits: Array) -> tuple[Array, Array]:
+def _class_totals(logits: Array) -> tuple[Array, Array]:
     """For each class, the summed probability and the count of the pixels that it won."""
     best = logits.max(axis=0)
     chances = 1 / sum(np.exp(plane - best) for plane in logits)
