@@ -27,7 +27,7 @@ import safetensors.numpy
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASES = sorted(path.parent.name for path in FIXTURES.glob("*/expected.json"))
 
-ENGINE = "leafcoop.field.page.writing.engine_files"
+ENGINE = "leafcoop.export.page.files.engine_files"
 """An export fetches the page's engine from npm and checks its hash, so nothing public can stand in for it."""
 
 ENCODER = "leafcoop-tests/tiny"

@@ -6,8 +6,9 @@ import made_masks
 import numpy as np
 import pytest
 
-from leafcoop.studies.agrivolt import measuring, presets, study_agrivolt
-from leafcoop.studies.agrivolt.farms import farm_numbers
+from leafcoop.federation.simulation import InProcessAggregator
+from leafcoop.studies.agrivolt import presets, study_agrivolt
+from leafcoop.studies.agrivolt.study import farm_numbers
 
 
 @pytest.fixture(scope="module")
@@ -17,12 +18,12 @@ def finished(tmp_path_factory):
     made_masks.farm(data / "cwfid", 20)
     trained = []
 
-    def transport(schedule, holders, real=measuring.InProcessAggregator):
+    def transport(schedule, holders):
         trained.append({path for own in holders.values() for path in own.paths})
-        return real(schedule, holders)
+        return InProcessAggregator(schedule, holders)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measuring, "InProcessAggregator", transport)
+        patch.setattr("leafcoop.studies.agrivolt.study.InProcess", transport)
         return study_agrivolt(data, preset="quick", out=out), data, out, trained
 
 
@@ -49,7 +50,7 @@ def test_the_tables_mark_the_papers_figures_and_the_cells_left_out(finished):
 
 def test_a_second_run_trains_nothing(finished, command, monkeypatch):
     study, data, out, _ = finished
-    monkeypatch.delattr(measuring.Bench, "measure")
+    monkeypatch.delattr("leafcoop.studies.agrivolt.study.InProcess")
     printed = command("study", "agrivolt", "--data", data, "--preset", "quick", "--out", out, "--json")[1]
     assert json.loads(printed) == json.loads(study.model_dump_json())
 

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.studies.ddd import measuring, study_ddd
+from leafcoop.federation.run import train_dataset
+from leafcoop.studies.ddd import study_ddd
 from leafcoop.studies.ddd.presets import PRESETS
 
 CLASSES = {"Corn leaf": "healthy", "Corn smut": "smut", "Apple rust": "rust", "Apple mildew": "mildew"}
@@ -34,12 +35,12 @@ def flags(tiny_encoder):
 def finished(data, flags, tmp_path_factory):
     out, runs = tmp_path_factory.mktemp("study"), []
 
-    def train(dataset, *arguments, real=measuring.train_dataset, **others):
+    def train(dataset, *arguments, **others):
         runs.append({f"{path.parts[-3]}/{path.parts[-2]}" for path in dataset.everyone.paths})
-        return real(dataset, *arguments, **others)
+        return train_dataset(dataset, *arguments, **others)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measuring, "train_dataset", train)
+        patch.setattr("leafcoop.studies.ddd.study.train_gathered", train)
         return study_ddd(data, out=out, **flags), out, runs
 
 

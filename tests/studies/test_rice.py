@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.studies.rice import measuring, published, study_rice
+from leafcoop.federation.run import train_dataset
+from leafcoop.studies.rice import study_rice
+from leafcoop.studies.rice.report import PAPER_TABLE_6, PAPER_TABLE_7
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +28,12 @@ def data(tmp_path_factory):
 def finished(data, tiny_encoder, tmp_path_factory):
     out, runs = tmp_path_factory.mktemp("study"), []
 
-    def train(dataset, labels, encoder, config, compare, real=measuring.train_dataset):
+    def train(dataset, labels, encoder, config, compare):
         runs.append((dataset.everyone, config))
-        return real(dataset, labels, encoder, config, compare=compare)
+        return train_dataset(dataset, labels, encoder, config, compare=compare)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measuring, "train_dataset", train)
+        patch.setattr("leafcoop.studies.rice.study.train_gathered", train)
         return study_rice(data, preset="quick", out=out, encoder=tiny_encoder), out, runs
 
 
@@ -83,9 +85,9 @@ def test_tables_put_the_papers_figures_beside_ours(finished):
 
 
 def test_the_papers_folds_average_to_its_table_7():
-    for farm, folds in published.TABLE_6.items():
+    for farm, folds in PAPER_TABLE_6.items():
         means = [fmean(each) for each in zip(*folds, strict=True)]
-        assert means == pytest.approx(published.TABLE_7[farm], abs=0.011)
+        assert means == pytest.approx(PAPER_TABLE_7[farm], abs=0.011)
 
 
 def test_continuing_runs_only_what_is_missing(finished, data, tiny_encoder, tmp_path, monkeypatch, command):
@@ -94,11 +96,11 @@ def test_continuing_runs_only_what_is_missing(finished, data, tiny_encoder, tmp_
     next(out.glob("cells/frozen.moon.by-file.*")).unlink()
     methods = []
 
-    def train(*arguments, compare, real=measuring.train_dataset):
+    def train(*arguments, compare):
         methods.append(arguments[3].method)
-        return real(*arguments, compare=compare)
+        return train_dataset(*arguments, compare=compare)
 
-    monkeypatch.setattr(measuring, "train_dataset", train)
+    monkeypatch.setattr("leafcoop.studies.rice.study.train_gathered", train)
     flags = ["--data", moved / "rice", "--preset", "quick", "--out", out, "--encoder", tiny_encoder]
     assert "cells left: 1." in command("study", "rice", *flags, "--minutes", 0)[1]
     code, printed, _ = command("study", "rice", *flags, "--json")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from leafcoop.data.dataset import Dataset
-from leafcoop.studies.splits import across_farms, for_tuning, split
+from leafcoop.studies.rice.splits import across_farms, for_tuning, split
 
 
 @pytest.fixture

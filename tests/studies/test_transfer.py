@@ -24,18 +24,9 @@ def test_each_site_is_scored_once_a_photograph_on_the_classes_that_others_have(
     command, data, tiny_encoder, tmp_path, monkeypatch
 ):
     out = tmp_path / "out"
-    arguments = [
-        "study",
-        "transfer",
-        "--data",
-        data,
-        "--out",
-        out,
-        "--encoder",
-        tiny_encoder,
-        "--preset",
-        "quick",
-    ]
+    arguments = ["study", "transfer", "--data", data, "--out", out, "--encoder", tiny_encoder]
+    arguments += ["--preset", "quick"]
+    assert "cells left: 4." in command(*arguments, "--minutes", 0)[1]
     code, text, err = command(*arguments, "--json")
     assert code == 0, err
     sites = json.loads(text)["sites"]
@@ -44,7 +35,7 @@ def test_each_site_is_scored_once_a_photograph_on_the_classes_that_others_have(
     assert all(site["both"]["5"] == [1] for site in sites.values())
     assert "rice, mean of farms" in (out / "tables.md").read_text()
 
-    monkeypatch.setattr("leafcoop.studies.transfer.running.measure", None)
+    monkeypatch.setattr("leafcoop.studies.transfer.study.alone", None)
     assert json.loads(command(*arguments, "--json")[1])["sites"] == sites
 
 

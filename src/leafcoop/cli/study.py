@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from leafcoop.studies.agrivolt import AgrivoltStudy
     from leafcoop.studies.ddd import DddStudy
     from leafcoop.studies.rice import RiceStudy
+    from leafcoop.studies.transfer import TransferStudy
 
 app = Typer(help="Run a paper's experiments again.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -79,23 +80,23 @@ def transfer(
     encoder: Annotated[str | None, Option(metavar="NAME", help="Another than --quality chooses.")] = None,
     quality: Annotated[str, Option(metavar="fast|best", help="As for train.")] = "fast",
     only: Annotated[str | None, Option(metavar="rice|plantdoc", help="Run only this half.")] = None,
+    minutes: Minutes = None,
     json: flags.Json = False,
 ) -> None:
     """Measure a model at sites that it has never seen, before and after adapt."""
-    from leafcoop.cli import printing
-    from leafcoop.studies.transfer import study_transfer
+    study = leafcoop.study_transfer(
+        data, preset=preset, out=out, encoder=encoder, quality=quality.lower(), only=only, minutes=minutes
+    )
+    if not json:
+        from leafcoop.cli import printing
 
-    study = study_transfer(data, preset=preset, out=out, encoder=encoder, quality=quality.lower(), only=only)
-    printing.problems(study.problems)
-    if json:
-        printing.as_json(study)
-        return
-    main = study.tables()[0]
-    printing.table(main.header, main.rows)
-    printing.say(f"\nTables: {out / 'tables.md'}")
+        main = study.tables()[0]
+        printing.table(main.header, main.rows)
+        printing.say("")
+    _show(study, out, json)
 
 
-def _show(study: "AgrivoltStudy | DddStudy | RiceStudy", out: Path, json: bool) -> None:
+def _show(study: "AgrivoltStudy | DddStudy | RiceStudy | TransferStudy", out: Path, json: bool) -> None:
     from leafcoop.cli import printing
 
     printing.problems(study.problems)

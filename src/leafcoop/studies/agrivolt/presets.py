@@ -71,7 +71,7 @@ SCHEDULES = {
 MASKS = {name: WHOLE._replace(masks=name) for name in ("true", "hybrid", "perturbed")}
 
 
-class Cell(NamedTuple):
+class Experiment(NamedTuple):
     benchmark: str
     variant: Variant
     held_out: int
@@ -99,7 +99,7 @@ def _runs() -> list[tuple[str, Variant]]:
 
 
 @dataclass(frozen=True)
-class Effort:
+class Settings:
     network: str
     size: int
     """Of a photo, and of a tile."""
@@ -112,33 +112,33 @@ class Effort:
 
 @dataclass(frozen=True)
 class Preset:
-    classes: Effort
-    masks: Effort
+    classes: Settings
+    masks: Settings
     held_out: int
     """How many of the farms are left out in turn."""
     runs: list[tuple[str, Variant]]
 
-    def effort(self, benchmark: str) -> Effort:
+    def settings(self, benchmark: str) -> Settings:
         return self.masks if BENCHMARKS[benchmark].photos == "aerial" else self.classes
 
-    def cells(self) -> list[Cell]:
-        return [Cell(*run, farm) for farm in range(self.held_out) for run in self.runs]
+    def experiments(self) -> list[Experiment]:
+        return [Experiment(*run, farm) for farm in range(self.held_out) for run in self.runs]
 
 
 _SMALL = "untrained:test_resnet"
 """The smallest ResNet in timm. On a CPU it affords the many cells on masks."""
-_QUICK = Effort(_SMALL, 32, rounds=1, batch=4, lr=0.01, local_steps=1)
+_QUICK = Settings(_SMALL, 32, rounds=1, batch=4, lr=0.01, local_steps=1)
 PRESETS = {
     "quick": Preset(_QUICK, _QUICK, held_out=1, runs=[*_runs()[:4], ("Aerial-AV", FULL)]),
     "cpu": Preset(
-        classes=Effort("resnet18.a1_in1k", 64, rounds=8, batch=12, lr=0.02, local_steps=4),
-        masks=Effort(_SMALL, 48, rounds=10, batch=4, lr=0.1, local_steps=4),
+        classes=Settings("resnet18.a1_in1k", 64, rounds=8, batch=12, lr=0.02, local_steps=4),
+        masks=Settings(_SMALL, 48, rounds=10, batch=4, lr=0.1, local_steps=4),
         held_out=1,
         runs=[run for run in _runs() if run[0] != "PlantVillage-AV" and not run[1].seed],
     ),
     "paper": Preset(
-        classes=Effort("resnet50.a1_in1k", 224, rounds=200, batch=32, lr=0.01, local_epochs=5),
-        masks=Effort("resnet50.a1_in1k", 256, rounds=200, batch=32, lr=0.01, local_epochs=5),
+        classes=Settings("resnet50.a1_in1k", 224, rounds=200, batch=32, lr=0.01, local_epochs=5),
+        masks=Settings("resnet50.a1_in1k", 256, rounds=200, batch=32, lr=0.01, local_epochs=5),
         held_out=FARMS,
         runs=_runs(),
     ),

@@ -1,4 +1,4 @@
-"""How each preset trains the classifier and the encoders."""
+"""The study's data sets, crops and networks, and how each preset trains them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,6 +6,9 @@ from typing import Literal
 from leafcoop.options import TrainConfig, make_config
 
 CROPS = ("tomato", "potato", "corn", "apple", "pepper")
+ALL = "all"
+LABORATORY, FIELD = "plantvillage", "plantdoc"
+CLASSIFIER, INDEPENDENT, BASELINE = "classifier", "independent", "baseline"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from leafcoop.studies.splits import SPLITS, Split
+from leafcoop.studies.rice.splits import SPLITS, Split
 
 MODELS = {"frozen": "Frozen encoder", "mobilenetv2": "MobileNetV2", "adsnn-bo": "ADSNN-BO"}
 NETWORKS = {"mobilenetv2": "untrained:mobilenetv2_100", "adsnn-bo": "untrained:adsnn-bo"}
@@ -25,7 +25,7 @@ _MAIN = [
 _OTHERS = [(model, method) for method in FEDERATED for model in NETWORKS if (model, method) not in _MAIN]
 
 
-class Cell(NamedTuple):
+class Experiment(NamedTuple):
     model: str
     method: str
     split: Split
@@ -37,7 +37,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Effort:
+class Settings:
     rounds: int
     folds: int
     """How many of the five are run."""
@@ -50,37 +50,37 @@ class Effort:
 
 @dataclass(frozen=True)
 class Preset:
-    frozen: Effort
-    networks: Effort
+    frozen: Settings
+    networks: Settings
     runs: list[tuple[str, str]]
     """Models and methods, the most important first."""
 
-    def effort(self, model: str) -> Effort:
+    def settings(self, model: str) -> Settings:
         return self.frozen if model == "frozen" else self.networks
 
-    def cells(self) -> list[Cell]:
+    def experiments(self) -> list[Experiment]:
         return [
-            Cell(model, method, split, fold)
+            Experiment(model, method, split, fold)
             for model, method in self.runs
-            for fold in range(self.effort(model).folds)
+            for fold in range(self.settings(model).folds)
             for split in SPLITS
         ]
 
 
 PRESETS = {
     "quick": Preset(
-        frozen=Effort(rounds=2, folds=1, lr=None, trials=2),
-        networks=Effort(rounds=1, folds=1, lr=0.01, trials=1, size=32),
+        frozen=Settings(rounds=2, folds=1, lr=None, trials=2),
+        networks=Settings(rounds=1, folds=1, lr=0.01, trials=1, size=32),
         runs=_ON_FROZEN + _MAIN[:3],
     ),
     "cpu": Preset(
-        frozen=Effort(rounds=20, folds=5, lr=None, trials=5),
-        networks=Effort(rounds=3, folds=1, lr=0.01, trials=4, size=48),
+        frozen=Settings(rounds=20, folds=5, lr=None, trials=5),
+        networks=Settings(rounds=3, folds=1, lr=0.01, trials=4, size=48),
         runs=_ON_FROZEN + _MAIN,
     ),
     "paper": Preset(
-        frozen=Effort(rounds=650, folds=5, lr=0.01, trials=20),
-        networks=Effort(rounds=650, folds=5, lr=0.01, trials=20, size=224),
+        frozen=Settings(rounds=650, folds=5, lr=0.01, trials=20),
+        networks=Settings(rounds=650, folds=5, lr=0.01, trials=20, size=224),
         runs=_ON_FROZEN + _MAIN + _OTHERS,
     ),
 }

@@ -1,11 +1,12 @@
-"""What the study found: the content of its tables, and of `study transfer --json`."""
+"""The transfer study's results, and their tables."""
 
+from collections.abc import Callable
 from statistics import fmean
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.errors import Problem
-from leafcoop.studies.cells import FORMAT
+from leafcoop.studies.runner import Results
 from leafcoop.studies.tables import Table, percent
 
 SHOTS = (1, 5, 20)
@@ -39,14 +40,14 @@ class SiteResult(BaseModel):
     """By number of classes."""
 
 
-class TransferStudy(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    format: int = FORMAT
-    preset: str
+class TransferStudy(Results, frozen=True):
     encoder: str
     sites: dict[str, SiteResult]
     problems: tuple[Problem, ...]
+    cells_left: int = 0
+
+    def page(self) -> list[str | Table]:
+        return ["# At an unseen site\n", *self.tables()]
 
     def tables(self) -> list[Table]:
         groups = {name: [site] for name, site in self.sites.items()}
@@ -54,58 +55,40 @@ class TransferStudy(BaseModel):
             groups[RICE_MEAN] = rice
         shots = [f"{count} a class" for count in SHOTS]
         note = "Accuracy in percent, by photograph."
+
+        def means(shares: Callable[[SiteResult], list[float]]) -> list[list[str]]:
+            return [
+                [name, *map(percent, zip(*map(shares, sites), strict=True))] for name, sites in groups.items()
+            ]
+
+        narrow = [
+            [name, str(count), str(n.farms), *(percent([x]) for x in (n.plain, n.adapted, n.worst_change))]
+            for name, site in self.sites.items()
+            for count, n in site.narrow.items()
+        ]
         return [
             Table(
                 "Adapted, with the site's other photos unlabelled",
-                self.preset,
                 f"Encoder {self.encoder}. {note}",
                 ["site", "plain", "no labels", *shots],
-                [
-                    [name, percent([s.plain for s in sites]), percent([s.unlabelled for s in sites])]
-                    + [percent([fmean(s.both[count]) for s in sites]) for count in SHOTS]
-                    for name, sites in groups.items()
-                ],
+                means(lambda s: [s.plain, s.unlabelled, *(fmean(s.both[count]) for count in SHOTS)]),
             ),
             Table(
                 "From the labelled photos only",
-                self.preset,
                 note,
                 ["site", *(f"{kind}, {each}" for kind in ("alone", "adapted") for each in shots)],
-                [
-                    [name]
-                    + [percent([fmean(s.alone[count]) for s in sites]) for count in SHOTS]
-                    + [percent([fmean(s.labelled[count]) for s in sites]) for count in SHOTS]
-                    for name, sites in groups.items()
-                ],
+                means(lambda s: [fmean(kind[count]) for kind in (s.alone, s.labelled) for count in SHOTS]),
             ),
             Table(
                 "Which photos to label",
-                self.preset,
                 f"{note} There are twice as many labels as classes.",
                 ["site", "at random", "suggested"],
-                [
-                    [
-                        name,
-                        percent([fmean(s.at_random) for s in sites]),
-                        percent([s.suggested for s in sites]),
-                    ]
-                    for name, sites in groups.items()
-                ],
+                means(lambda s: [fmean(s.at_random), s.suggested]),
             ),
             Table(
                 "Farms with one or two classes, without labels",
-                self.preset,
                 note,
                 ["site", "classes", "farms", "plain", "adapted", "worst change"],
-                [
-                    [
-                        name,
-                        str(count),
-                        str(n.farms),
-                        *(percent([x]) for x in (n.plain, n.adapted, n.worst_change)),
-                    ]
-                    for name, site in self.sites.items()
-                    for count, n in site.narrow.items()
-                ],
+                narrow,
             ),
         ]

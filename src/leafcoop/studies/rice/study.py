@@ -1,0 +1,179 @@
+"""The rice study's data, and the training and scoring of each cell."""
+
+import os
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+import numpy as np
+from pydantic import BaseModel
+
+from leafcoop.config import DEFAULT_ENCODER, HANDING_OVER, Recipe
+from leafcoop.data.dataset import Dataset, load_for_training, subset, training_labels, without_ignored
+from leafcoop.data.examples import FOLDS
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import Labels, read_labels
+from leafcoop.encoders.spec import Encoder, find_encoder
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.run import train_dataset
+from leafcoop.model.scores import Scores, confusion_counts, score
+from leafcoop.options import TrainConfig, make_config
+from leafcoop.studies.rice.presets import LARGE_ONLY, NETWORKS, PRESETS, Experiment
+from leafcoop.studies.rice.report import ALL, Measured, RiceStudy
+from leafcoop.studies.rice.splits import across_farms, for_tuning, split
+from leafcoop.studies.runner import Cell, Place, Runner, digest_of, preset_named
+from leafcoop.sums import Array
+from leafcoop.training.search import search
+
+_LABELS = "rice-labels.toml"
+
+
+def study_rice(
+    data: Place,
+    *,
+    preset: str = "cpu",
+    out: Place = "rice-study",
+    encoder: Place = DEFAULT_ENCODER,
+    minutes: float | None = None,
+) -> RiceStudy:
+    """Run the rice study, and write tables.md, results.json and figure6.png in `out`.
+
+    Cells that `out` already holds for the same photos and settings are not run again. No cell is begun
+    after `minutes`. docs/rice-study.md describes the presets.
+    """
+    setup = _Setup(Path(data), preset, encoder, Runner(out, minutes))
+    return setup.runner.run([setup.cell(each) for each in setup.plan.experiments()], setup.results)
+
+
+def _find(data: Path) -> tuple[list[Path], Labels]:
+    rice = data / "rice" if (data / "rice").is_dir() else data
+    folders = sorted(path for path in rice.glob("farm*") if path.is_dir())
+    files = [place / _LABELS for place in (rice, rice.resolve().parent) if (place / _LABELS).is_file()]
+    if not folders or not files:
+        raise LeafcoopError(
+            f"--data {data} has no {_LABELS if folders else 'farm folders'}. "
+            f"Give a folder that holds rice/farm1, rice/farm2 and so on, and {_LABELS}."
+        )
+    return folders, read_labels(files[0])
+
+
+class _Choice(BaseModel):
+    encoder: Encoder
+    lr: float | None
+
+
+class _Setup:
+    """What all the cells share."""
+
+    def __init__(self, data: Path, preset: str, encoder: Place, runner: Runner) -> None:
+        self.preset, self.plan, self.runner = preset, preset_named(preset, PRESETS), runner
+        folders, labels = _find(data)
+        farms = [without_ignored(farm, labels) for farm in read_farms(folders)]
+        self.labels = labels.covering(name for names in training_labels(farms).values() for name in names)
+        self.frozen, classes = find_encoder(os.fspath(encoder)), self.labels.names
+        self.dataset = load_for_training(farms, self.labels, classes, self.frozen, seed=0)
+        held = self.dataset.farms
+        if len(held) < 3 or min(own.photograph_count for own in held.values()) < FOLDS:
+            raise LeafcoopError(f"The study needs at least 3 farms, and {FOLDS} photographs at each.")
+        self.large_farms = tuple(sorted(sorted(held, key=lambda name: -len(held[name]))[:2]))
+        self.inputs = {
+            "photos": digest_of(self.dataset),
+            "classes": classes,
+            "encoder": self.frozen.identity,
+        }
+
+    def cell(self, experiment: Experiment) -> Cell[Measured]:
+        inputs = {**self.inputs, "effort": self.plan.settings(experiment.model)}
+        return Cell(experiment.name, inputs, Measured, partial(self._measure, experiment))
+
+    def results(self, done: dict[str, Measured], left: int) -> RiceStudy:
+        def by_class(labels: Array) -> dict[str, int]:
+            return dict(Counter(self.labels.names[at] for at in labels.tolist()))
+
+        farms = self.dataset.farms | {ALL: self.dataset.everyone}
+        first = {name: np.unique(own.photographs, return_index=True)[1] for name, own in farms.items()}
+        return RiceStudy(
+            preset=self.preset,
+            encoder=self.frozen.name,
+            frozen=self.plan.frozen,
+            networks=self.plan.networks,
+            files={name: by_class(own.labels) for name, own in farms.items()},
+            photographs={name: by_class(own.labels[first[name]]) for name, own in farms.items()},
+            large_farms=self.large_farms,
+            cells=tuple(done.values()),
+            cells_left=left,
+            problems=tuple(self.dataset.problems),
+        )
+
+    def _measure(self, experiment: Experiment) -> Measured:
+        began = monotonic()
+        dataset = split(self.dataset, experiment.split, experiment.fold)
+        method = experiment.method.removesuffix(LARGE_ONLY)
+        if method != experiment.method:
+            dataset = across_farms(dataset, self.large_farms)
+        if method == "oneshot":
+            choice, scores, handed_over = _Choice(encoder=self.frozen, lr=None), self._oneshot(dataset), 0
+        else:
+            choice = self._choose(experiment, dataset)
+            config = self._options(experiment.model, method, choice.lr)
+            found = train_dataset(dataset, self.labels, choice.encoder, config, compare=False).findings
+            kind = "alone" if method == "alone" else "shared"
+            scores = {name: getattr(each, kind) for name, each in {ALL: found, **found.farms}.items()}
+            handed_over = found.photos_handed_over
+        return Measured(
+            **experiment._asdict(),
+            encoder=choice.encoder.name,
+            lr=choice.lr,
+            photos_handed_over=handed_over,
+            seconds=monotonic() - began,
+            scores={name: each for name, each in scores.items() if each},
+        )
+
+    def _oneshot(self, dataset: Dataset) -> dict[str, Scores]:
+        """It chooses its settings on every fold that it is given, so it is not given the test fold."""
+        rest, config = subset(dataset, dataset.everyone.folds != 0), TrainConfig(masking=False)
+        head = train_dataset(rest, self.labels, self.frozen, config, compare=False).model.head()
+        farms = {ALL: dataset.everyone, **dataset.farms}
+        return {
+            name: score(confusion_counts(test, head.predict(test.features)), self.labels.names)
+            for name, own in farms.items()
+            if len(test := own[own.folds == 0])
+        }
+
+    def _choose(self, experiment: Experiment, dataset: Dataset) -> _Choice:
+        """One search for each test fold, by FedAvg, serves all the methods that train the same layers.
+
+        Training on the large farms alone has its own, since the others' photos are then all test photos.
+        """
+        model, settings = experiment.model, self.plan.settings(experiment.model)
+        encoder = self.frozen if model == "frozen" else find_encoder(NETWORKS[model], size=settings.size)
+        if settings.lr and model != "adsnn-bo":
+            return _Choice(encoder=encoder, lr=settings.lr)
+        method = "fedbn" if model == "frozen" and experiment.method in ("fedbn", "moon") else "fedavg"
+        scope = LARGE_ONLY if experiment.method.endswith(LARGE_ONLY) else ""
+
+        def choose() -> _Choice:
+            given = self._options(model, method, settings.lr)
+            best, config = search(
+                for_tuning(dataset), self.labels, encoder, given, settings.trials, train=train_dataset
+            )
+            return _Choice(encoder=best, lr=config.recipe.lr)
+
+        cell = self.cell(experiment._replace(method=f"search-{method}{scope}"))
+        return self.runner.result(Cell(cell.name, cell.inputs, _Choice, choose))
+
+    def _options(self, model: str, method: str, lr: float | None) -> TrainConfig:
+        recipe: dict[str, object] = {"start": "scratch", "train": "head" if model == "frozen" else "all"}
+        if method.startswith("pt-fedavg"):
+            method, _, percent = method.rpartition("-")
+            recipe["share"] = int(percent) / 100
+        if method == "lf-fedavg":
+            recipe["large_farms"] = self.large_farms
+        return make_config(
+            method,
+            rounds=self.plan.settings(model).rounds,
+            masking=False,
+            hand_over_photos=method in HANDING_OVER,
+            recipe=Recipe.model_validate({"lr": lr, **recipe}),
+        )
