@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import leafcoop
 from leafcoop.data.labels import Labels
-from leafcoop.network import link
+from leafcoop.network import transport
 from leafcoop.network.farm.agent import FarmAgent
 from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.hub.connections import FarmConnections
@@ -34,8 +34,8 @@ class Cooperative:
             self.restart(name)
 
     def in_place_of_the_link(self, monkeypatch):
-        monkeypatch.setattr(link, "online", self.online)
-        monkeypatch.setattr(link, "connect", contextmanager(lambda hub: iter([self])))
+        monkeypatch.setattr(transport, "online", self.online)
+        monkeypatch.setattr(transport, "connect", contextmanager(lambda hub: iter([self])))
         monkeypatch.setattr(FarmConnections, "pause", lambda self, waited: time.sleep(0.01))
         return self
 
@@ -54,10 +54,10 @@ class Cooperative:
             question, _ = unpack(Question, message)
             self.before(name, question)
             if name in self.away:
-                yield name, link.Silence("is offline")
+                yield name, transport.NoReply("is offline")
             else:
                 reply = self.after(name, question, self.agents[name].answer(message))
-                assert isinstance(reply, link.Silence) or len(reply) <= max_reply
+                assert isinstance(reply, transport.NoReply) or len(reply) <= max_reply
                 yield name, reply
 
     def train(self, **flags):

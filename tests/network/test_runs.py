@@ -10,7 +10,7 @@ from made_cooperative import Cooperative
 
 import leafcoop
 from leafcoop import LeafcoopError
-from leafcoop.network import link
+from leafcoop.network import transport
 from leafcoop.network.farm.home import sent_messages
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
@@ -92,7 +92,7 @@ def test_a_killed_hub_resumes_and_nobody_is_charged_twice(stage, epsilon, coop):
 @pytest.mark.parametrize("round_", [0, 1])
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_farm_that_restarts_rejoins_by_itself(stage, round_, coop):
-    coop.once(stage, lambda: coop.restart("west") or link.Silence("restarted"), after=True, skip=round_)
+    coop.once(stage, lambda: coop.restart("west") or transport.NoReply("restarted"), after=True, skip=round_)
     assert same_diagnoses(coop.train().model, coop.photos.values(), coop)
     assert coop.releases() == [3] * 4
 

@@ -12,7 +12,7 @@ from leafcoop.data.labels import Labels, read_labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.schedule import build_schedule
-from leafcoop.network import link
+from leafcoop.network import transport
 from leafcoop.network.documents import Document, Frozen, is_held, only_one, read
 from leafcoop.network.enrolment import Invitation, fingerprint
 from leafcoop.network.farm.agent import FarmAgent
@@ -100,13 +100,15 @@ def join_farm(
         said = None
         while not folder.identity.enrolled:
             try:
-                folder = link.enrol(folder, invited)
-            except link.HubDown as error:
+                folder = transport.enrol(folder, invited)
+            except transport.HubDown as error:
                 if said != (said := f"Waiting for the hub: {error}"):
                     note(said)
                 if stop.wait(_RETRY_SECONDS):
                     return
-        link.attend(folder, FarmAgent(folder, Path(photos).resolve(), spellings, note).answer, note, stop)
+        transport.run_farm(
+            folder, FarmAgent(folder, Path(photos).resolve(), spellings, note).answer, note, stop
+        )
 
 
 def preview_farm(invitation: Place, photos: Place, *, home: Place, labels: Place | None = None) -> Preview:

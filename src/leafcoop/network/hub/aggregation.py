@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from leafcoop.data.examples import Examples
 from leafcoop.federation.aggregation import PLAIN, Release, Sum, collect
 from leafcoop.federation.schedule import RoundSchedule
-from leafcoop.network import link
+from leafcoop.network import transport
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.run_record import Pending
 from leafcoop.network.messages import MAX_HEADER, Question
@@ -55,7 +55,7 @@ class NetworkAggregator:
         connections.stage("receiving photos")
         question = (Question(kind="photos", offer=offer.digest()), b"")
         for name, parcel in sorted(
-            connections.ask(dict.fromkeys(sorted(ready), question), link.MAX_MESSAGE - MAX_HEADER)
+            connections.ask(dict.fromkeys(sorted(ready), question), transport.MAX_MESSAGE - MAX_HEADER)
         ):
             try:
                 handed[name] = receiver.add(parcel)

@@ -15,7 +15,7 @@ from leafcoop.domain_gap import run as gaps
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.model.storage import check_destination
-from leafcoop.network import link
+from leafcoop.network import transport
 from leafcoop.network.documents import Frozen, is_held, only_one
 from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.hub import gap
@@ -89,11 +89,11 @@ class Hub:
     def serve(self, *, tell: Callable[[str], None] = _silent, stop: threading.Event | None = None) -> None:
         """Let farms connect until `stop` is set."""
         stop = stop or threading.Event()
-        with link.serving(self._folder) as server:
+        with transport.run_hub(self._folder) as restart_if_dead:
             tell(f"Serving on {self._folder.settings.listen}. Farms dial {self._folder.settings.address}.")
             threading.Thread(target=self._deliver_late, args=(tell, stop), daemon=True).start()
             while not stop.wait(1):
-                server.check()
+                restart_if_dead()
 
     def train(
         self,
@@ -190,8 +190,8 @@ class Hub:
 
     def status(self) -> HubStatus:
         hub, online = self._folder, None
-        with suppress(link.HubDown):
-            online = link.online(hub)
+        with suppress(transport.HubDown):
+            online = transport.online(hub)
         record = run.record if (run := Run.latest(hub.path)) else None
         return HubStatus(
             address=hub.settings.address,
@@ -230,8 +230,8 @@ class Hub:
     def _await_serve(self) -> None:
         """`serve` may have been started a moment ago."""
         for _ in range(_SERVE_SECONDS):
-            with suppress(link.HubDown):
-                link.online(self._folder)
+            with suppress(transport.HubDown):
+                transport.online(self._folder)
                 return
             time.sleep(1)
         raise LeafcoopError(f"The hub is not serving. Start `leafcoop hub serve {self._folder.path}` first.")
@@ -243,7 +243,7 @@ class Hub:
             with suppress(LeafcoopError), only_one(hub.path / _CALLS_LOCK, "busy", 0):
                 if (run := Run.latest_trained(hub.path)) is None:
                     continue
-                back = link.online(hub) & set(hub_training.undelivered(run.record))
+                back = transport.online(hub) & set(hub_training.undelivered(run.record))
                 if (due := {(run.record.offer.run, name) for name in back}) - tried:
                     with FarmConnections(hub, run, DEFAULT_DEADLINE, tell) as connections:
                         hub_training.deliver(connections)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Self
 
-from leafcoop.network import link
+from leafcoop.network import transport
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Run
 from leafcoop.network.messages import MAX_HEADER, Answer, Question, pack, unpack
@@ -28,7 +28,7 @@ class FarmConnections:
         self.faults: dict[str, str] = {}
         """How each farm fell out since this was cleared: a status of `Answer`, or "silent"."""
         self._stack = ExitStack()
-        self._link: link.Link | None = None
+        self._client: transport.ControlClient | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -54,7 +54,7 @@ class FarmConnections:
         received, sent = Counter(self.run.record.bytes_from), Counter(self.run.record.bytes_to)
         for name, reply in self._exchange(messages, seconds, reply_size + MAX_HEADER):
             self.preparing.discard(name)
-            if isinstance(reply, link.Silence):
+            if isinstance(reply, transport.NoReply):
                 self.mark_dropped(name, "silent", f"It {reply.cause}.")
                 continue
             received[name] += len(reply)
@@ -129,24 +129,24 @@ class FarmConnections:
 
     def _online(self) -> set[str]:
         try:
-            return link.online(self.hub)
-        except link.HubDown:
+            return transport.online(self.hub)
+        except transport.HubDown:
             return set()
 
     def _exchange(
         self, messages: Mapping[str, bytes], seconds: float, limit: int
-    ) -> Iterator[tuple[str, bytes | link.Silence]]:
+    ) -> Iterator[tuple[str, bytes | transport.NoReply]]:
         """While `hub serve` is down, every farm is silent."""
         unanswered = set(messages)
         try:
-            self._link = self._link or self._stack.enter_context(link.connect(self.hub))
-            for name, reply in self._link.ask(messages, seconds, limit):
+            self._client = self._client or self._stack.enter_context(transport.connect(self.hub))
+            for name, reply in self._client.ask(messages, seconds, limit):
                 unanswered.discard(name)
                 yield name, reply
-        except link.HubDown as error:
-            self._link = None
+        except transport.HubDown as error:
+            self._client = None
             self._stack.close()
             yield from (
-                (name, link.Silence(f"could not be asked: {str(error).rstrip('.')}"))
+                (name, transport.NoReply(f"could not be asked: {str(error).rstrip('.')}"))
                 for name in sorted(unanswered)
             )

@@ -1,4 +1,4 @@
-"""What both ends of the link agree on.
+"""The limits, timeouts and failures that the hub's side and the farm's side share.
 
 The sizes and times are for a link of 256 kbit/s with 300 ms of delay and 2% loss. Flower moves two chunks at
 a time, so each gets about 15 kB/s and takes 17 s. That is a seventh of TRANSFER_SECONDS, and a tenth of the
@@ -11,17 +11,17 @@ from leafcoop.errors import LeafcoopError
 
 FOLDER = "link"
 """Inside a hub's folder or a farm's home. It holds nothing that needs a backup."""
-DESK_FILE = "desk.json"
+CONTROL_FILE = "desk.json"
+"""The control API's port and secrets."""
 ENROL_ROUTE = "/v1/leafcoop/enrol"
 
-CHUNK = 256 * 1024
+CHUNK_BYTES = 256 * 1024
 MAX_MESSAGE = 1024**3
 MAX_BODY = 1024**2
 """Of one HTTP request or response: a chunk, or the list of the largest message's chunks."""
 
 TRANSFER_SECONDS = 120.0
-HOLD_SECONDS = 20.0
-"""The gateway holds a farm's poll until it has a message for it, or for this long."""
+LONG_POLL_SECONDS = 20.0
 KEEP_ALIVE_SECONDS = 60
 OFFLINE_SECONDS = 60.0
 """Without a request of any kind. Heartbeats come every 20 s, on a connection of their own."""
@@ -32,7 +32,7 @@ class HubDown(LeafcoopError):
 
 
 @dataclass(frozen=True)
-class Silence:
+class NoReply:
     """In place of a reply. The cause completes a sentence that starts with the farm's name."""
 
     cause: str

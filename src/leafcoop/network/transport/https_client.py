@@ -1,0 +1,93 @@
+"""A farm's HTTPS client, the enrolment request, and the causes of their failures."""
+
+import ssl
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+import httpx
+
+from leafcoop.network.enrolment import Invitation, TurnedAway
+from leafcoop.network.transport.protocol import ENROL_ROUTE, KEEP_ALIVE_SECONDS, MAX_BODY, HubDown
+
+if TYPE_CHECKING:
+    from leafcoop.network.farm.home import FarmHome
+
+
+def enrol(home: "FarmHome", invitation: Invitation) -> "FarmHome":
+    """The token is sent only once the hub has shown a certificate that the invitation trusts."""
+    address = home.identity.address
+    try:
+        client = new_client(home.identity.authority)
+    except (ssl.SSLError, ValueError, TypeError) as error:
+        raise TurnedAway("The invitation's certificate authority is damaged. Ask for a new one.") from error
+    try:
+        with client:
+            application = home.application(invitation).model_dump_json()
+            client.post(f"https://{address}{ENROL_ROUTE}", content=application).raise_for_status()
+    except httpx.HTTPError as error:
+        if cause := rejection(error) or certificate_error(error, address):
+            raise TurnedAway(cause) from error
+        raise HubDown(f"Cannot reach the hub at {address}: {describe(error)}") from error
+    return home.as_enrolled()
+
+
+def new_client(authority: str | None) -> httpx.Client:
+    """Trusts `authority` (PEM) alone, or the public authorities if None. No proxy, no redirects."""
+    tls = (
+        ssl.create_default_context(cadata=authority) if authority is not None else httpx.create_ssl_context()
+    )
+    tls.minimum_version = ssl.TLSVersion.TLSv1_2
+    return httpx.Client(
+        verify=tls,
+        trust_env=False,
+        timeout=30,
+        headers={"accept-encoding": "identity"},
+        limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS * 0.75),
+        event_hooks={"response": [_check_size]},
+    )
+
+
+def rejection(error: httpx.HTTPError) -> str | None:
+    """The hub's reason, if it has turned this farm away."""
+    if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == HTTPStatus.FORBIDDEN:
+        return describe(error) if _json_body(error.response).get("turned_away") else None
+    return None
+
+
+def certificate_error(error: BaseException, address: str) -> str | None:
+    """A message for the user, if `error` came from verifying the hub's certificate."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    if not isinstance(cause, ssl.SSLCertVerificationError):
+        return None
+    fault = cause.verify_message.rstrip(".")
+    return (
+        f"The certificate at {address} is not one that the invitation trusts ({fault}). "
+        "Check this computer's date, and ask the hub's coordinator whether the invitation is current."
+    )
+
+
+def describe(error: httpx.HTTPError) -> str:
+    """Safe to print, whoever answered."""
+    if isinstance(error, httpx.HTTPStatusError):
+        text = str(_json_body(error.response).get("cause", f"HTTP status {error.response.status_code}"))
+    else:
+        text = "no answer in time" if isinstance(error, httpx.TimeoutException) else str(error)
+    return "".join(filter(str.isprintable, text[:400])) or "the connection broke"
+
+
+def _json_body(response: httpx.Response) -> dict[str, object]:
+    try:
+        body = response.json()
+    except (ValueError, RecursionError):
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def _check_size(response: httpx.Response) -> None:
+    headers = response.headers
+    length = headers.get("content-length", "")
+    plain = length.isdecimal() and "transfer-encoding" not in headers and "content-encoding" not in headers
+    if not plain or int(length) > MAX_BODY:
+        raise httpx.RemoteProtocolError("the answer is not a leafcoop hub's")
