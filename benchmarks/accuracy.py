@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
+from leafcoop.config import TrainConfig
 from leafcoop.data.dataset import subset
 from leafcoop.encoders.spec import find_encoder
-from leafcoop.federation.round import HEAD
+from leafcoop.federation.plan import plan_for, privacy_for
 from leafcoop.federation.run import train_dataset
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.model.scores import confusion_counts, score
-from leafcoop.options import TrainConfig
 from leafcoop.sums import strip_prefix, total
 from leafcoop.tasks.classification import personal
-from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.head import HEAD, Head
 
 
 def rice(data: Path, repeats: int) -> dict[str, object]:
@@ -71,10 +71,10 @@ def plantdoc(data: Path) -> dict[str, object]:
     predictions = model.head().predict(test.features)
     scores = score(confusion_counts(test, predictions), labels.names)
     config = TrainConfig(masking=False)
-    plan = config.plan(len(labels.names), test.features.shape[1])
+    plan = plan_for(config, len(labels.names), test.features.shape[1])
     differing = {}
     for farms in (10, 1000):
-        schedule = build_schedule(plan, config.privacy(farms, one_computer=True))
+        schedule = build_schedule(plan, privacy_for(config, farms, one_computer=True))
         state = InProcessAggregator(schedule, photo_sets.spread(dataset, farms, seed=0).farms).run()
         diagnoses = Head.from_arrays(strip_prefix(HEAD, state)).predict(test.features).labels
         differing[farms] = int((diagnoses != predictions.labels).sum())

@@ -16,7 +16,7 @@ from PIL import Image, ImageFilter
 import leafcoop
 from leafcoop.data.folders import find_photos
 from leafcoop.data.masks import mask_colours
-from leafcoop.data.stores import squash
+from leafcoop.data.pictures import squash
 from leafcoop.model import storage
 from leafcoop.tasks.segmentation.tiling import TiledPredictor, side_for, tile_starts
 
@@ -98,7 +98,7 @@ def _judged(mask: Path, truth: np.ndarray, model: storage.SavedModel) -> dict[st
     with Image.open(mask) as drawn:
         labels = np.asarray(drawn)
     side, figures = side_for(model.card.encoder.preprocessing.size), {}
-    canvas = TiledPredictor(None, side, model.segmenter()["tile"].tolist()).canvas((MOSAIC, MOSAIC))
+    canvas = TiledPredictor(None, side, model.segmenters[0]["tile"].tolist()).canvas((MOSAIC, MOSAIC))
     for axis, lines, length in zip((1, 0), ("upright", "level"), canvas, strict=True):
         starts = np.array(tile_starts(length, side))
         edges = np.rint(np.append(starts[1:], starts[:-1] + side) * MOSAIC / length).astype(int) - 1

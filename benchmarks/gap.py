@@ -9,20 +9,20 @@ import photo_sets
 from scipy.stats import spearmanr
 
 import leafcoop
-from leafcoop.data.dataset import load_for_scoring, subset, without_ignored
+from leafcoop.config import TrainConfig, noise_from
+from leafcoop.data.dataset import load_for_scoring, subset, unsplit, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import read_labels
 from leafcoop.domain_gap import distance as equations
-from leafcoop.domain_gap.federated import DISTANCE, at_test_site
+from leafcoop.domain_gap.federated import DISTANCE, at_test_site, gap_plan, gap_schedule
 from leafcoop.domain_gap.findings import Gap
-from leafcoop.domain_gap.run import training_and_test, unsplit
+from leafcoop.domain_gap.run import training_and_test
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.loop import steps
-from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.plan import privacy_for
 from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.network.hub.gap import start_of
-from leafcoop.options import TrainConfig, noise_from
 from leafcoop.studies.ddd.presets import PRESETS
 from leafcoop.sums import Array
 
@@ -80,9 +80,8 @@ def forecast(data: Path, study: Path) -> None:
 
 def from_sums(farms: dict[str, Examples], classes: int, epsilon: float | None) -> Array:
     config = TrainConfig(noise=noise_from(epsilon), masking=True)
-    plan = config.plan(classes, farms["site"].features.shape[1])
-    plan = plan.model_copy(update={"method": "gap", "test_site": "site"})
-    schedule = build_schedule(plan, config.privacy(len(farms), one_computer=True))
+    plan = gap_plan(classes, farms["site"].features.shape[1], "site")
+    schedule = gap_schedule(plan, privacy_for(config, len(farms), one_computer=True))
     *_, last = steps(schedule, InProcessAggregator(schedule, farms), start_of(schedule, len(farms)))
     return last.state[DISTANCE]
 

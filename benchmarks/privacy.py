@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
+from leafcoop.config import TrainConfig, noise_from
 from leafcoop.data.dataset import Dataset, subset
 from leafcoop.data.examples import Examples
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.run import train_dataset
-from leafcoop.options import TrainConfig, noise_from
 
 EPSILONS = (1, 2, 4, 8)
 

@@ -19,7 +19,7 @@ import numpy as np
 import photo_sets
 import speed
 
-from leafcoop.config import Recipe
+from leafcoop.config import Recipe, TrainConfig
 from leafcoop.data.dataset import Dataset, subset
 from leafcoop.data.examples import Examples
 from leafcoop.data.labels import Labels
@@ -28,10 +28,10 @@ from leafcoop.encoders.embedding import count_features, embed
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import steps
+from leafcoop.federation.plan import plan_for, privacy_for
 from leafcoop.federation.run import train_dataset
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
-from leafcoop.options import TrainConfig
 
 
 def head(data: Path, scratch: Path) -> dict[str, object]:
@@ -101,7 +101,7 @@ def network(data: Path, scratch: Path, files: int = 256, size: int = 224) -> dic
     )
     config = TrainConfig(method="fedavg", rounds=9, recipe=Recipe(train="all", start="scratch"))
     schedule = build_schedule(
-        config.plan(len(folder.classes), features), config.privacy(4, one_computer=True), encoder
+        plan_for(config, len(folder.classes), features), privacy_for(config, 4, one_computer=True), encoder
     )
     ours = steps(
         schedule,

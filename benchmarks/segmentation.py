@@ -14,15 +14,14 @@ from pathlib import Path
 import numpy as np
 import photo_sets
 
-from leafcoop.config import Recipe
+from leafcoop.config import Recipe, TrainConfig
 from leafcoop.data.dataset import Dataset, load_for_training, subset
 from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
 from leafcoop.data.masks import mask_labels
+from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.run import train_dataset
 from leafcoop.model.mask_scores import MaskScores
-from leafcoop.options import TrainConfig
-from leafcoop.tasks.segmentation.evaluation import evaluate_masks
 
 Figures = Iterator[dict[str, object]]
 
@@ -39,7 +38,7 @@ def _on_coffee(data: Path, runs: dict[str, TrainConfig]) -> Figures:
     farm, labels, dataset = _spread(data / "coffee", 5)
     for name, config in runs.items():
         model = train_dataset(dataset, labels, config.encoder(None, None, "masks"), config).model
-        scores = evaluate_masks(model, [farm], labels, None)
+        scores = model.evaluate([farm], labels, None)
         yield {"run": name, "photos": scores.photos, **scores.iou, "severity error": scores.severity_error}
 
 
@@ -56,12 +55,12 @@ def cwfid(data: Path, folds: int = 3) -> Figures:
         ),
     }
     for name, (config, encoder, size) in runs.items():
-        found, scores = config.encoder(encoder, size, "masks"), []
+        found, scores = find_encoder(encoder, size), []
         for fold in range(folds):
             model = train_dataset(subset(dataset, outer != fold), labels, found, config).model
             held = set(dataset.everyone.paths[outer == fold])
             test = replace(farm, photos=tuple(photo for photo in farm.photos if photo.path in held))
-            scores.append(evaluate_masks(model, [test], labels, None))
+            scores.append(model.evaluate([test], labels, None))
         yield {"run": name, "photos": len(outer), **_joined_iou(scores, labels.names)}
 
 
@@ -80,7 +79,7 @@ def _spread(folder: Path, count: int) -> tuple[Farm, Labels, Dataset]:
     """Each farm gets a run of consecutive files."""
     farm = read_farm(folder)
     labels = mask_labels([farm], Labels())
-    dataset = load_for_training([farm], labels, labels.names, TrainConfig().encoder(None, None, "masks"), 0)
+    dataset = load_for_training([farm], labels, labels.names, find_encoder(), 0)
     edges = np.linspace(0, len(dataset.everyone), count + 1).round().astype(int).tolist()
     rows = {f"farm{number}": slice(*ends) for number, ends in enumerate(pairwise(edges))}
     return farm, labels, replace(dataset, rows=rows)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import photo_sets
 
+from leafcoop.config import TrainConfig
 from leafcoop.data.dataset import load_for_scoring, load_for_training, training_labels
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import QUALITIES, find_encoder
 from leafcoop.federation.run import train_dataset
 from leafcoop.model.scores import confusion_counts, score
-from leafcoop.options import TrainConfig
 
 
 def plantdoc(data: Path, quality: str) -> dict[str, object]:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from leafcoop.data import quality
 from leafcoop.export.contract import KEY, Contract, Hints, Masks
-from leafcoop.tasks.classification.head import LEAST_CONFIDENCE, LEAST_LEAD
+from leafcoop.model.diagnosis import LEAST_CONFIDENCE, LEAST_LEAD
 
 SIDE = 56
 SCRIPT = "<script>window.hacked=1</script>"

@@ -1,48 +1,46 @@
 """The Python API. It does all that the command line does."""
 
-import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from leafcoop.config import Recipe
-from leafcoop.data.folders import as_paths as _paths
-from leafcoop.data.folders import read_farms
+from leafcoop.config import DEFAULT_SUGGESTIONS, Place, make_config, takes_settings
+from leafcoop.data.folders import as_paths, read_farms
 from leafcoop.data.labels import Labels, read_labels
+from leafcoop.encoders.spec import EncoderSource
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation import run
-from leafcoop.federation.results import known_classes, save_with_report
-from leafcoop.model import diagnose, diagnosis, storage
-from leafcoop.model.scores import Scores
-from leafcoop.options import make_config, noise_from
+from leafcoop.federation.results import save_with_report
+from leafcoop.model import storage
+from leafcoop.model.card import Card, SavedModel
+from leafcoop.model.diagnose import diagnose
+from leafcoop.model.diagnosis import Diagnoses, Request
+from leafcoop.model.mask_scores import MaskEvaluation
+from leafcoop.model.scores import Evaluation, Scores
 from leafcoop.report.findings import Findings
-from leafcoop.tasks.classification import adaptation, diagnoser, evaluation
-from leafcoop.tasks.segmentation.evaluation import MaskEvaluation, evaluate_masks
-from leafcoop.tasks.segmentation.task import task_of
+from leafcoop.tasks import task_named, task_of
 
 if TYPE_CHECKING:
     from leafcoop.export.run import Export
-
-Place = str | os.PathLike[str]
 
 
 class Model:
     """A trained diagnoser, from `train` or `load`."""
 
-    def __init__(self, stored: storage.SavedModel) -> None:
+    def __init__(self, stored: SavedModel) -> None:
         self._stored = stored
 
     @property
-    def card(self) -> storage.Card:
+    def card(self) -> Card:
         """What the model says of itself: its method, labels, encoder and settings."""
         return self._stored.card
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The classes that it can diagnose."""
-        return known_classes(self._stored)
+        return self._stored.classes
 
     def diagnose(
         self,
@@ -53,13 +51,13 @@ class Model:
         heat_maps: bool = False,
         tiles: bool | None = None,
         together: bool = False,
-    ) -> diagnosis.Diagnoses:
+    ) -> Diagnoses:
         """Diagnose photos, and all photos in folders. `farm` chooses a diagnoser of an `alone` model.
 
         The rest are the flags of docs/diagnose.md. Without `out`, nothing is written.
         """
-        request = diagnose.Request(None if out is None else Path(out), heat_maps, tiles, together)
-        return diagnoser.diagnose_saved(self._stored, _paths(photos), farm, request)
+        request = Request(None if out is None else Path(out), heat_maps, tiles, together)
+        return diagnose(self._stored.diagnoser(farm), as_paths(photos), request)
 
     def export(
         self,
@@ -72,21 +70,19 @@ class Model:
         """Write `model.onnx` and the phone page in `out`. `int8` are photos to check a smaller form on."""
         from leafcoop.export.run import export  # it imports PyTorch
 
-        photos = None if int8 is None else _paths(int8)
+        photos = None if int8 is None else as_paths(int8)
         return export(self._stored, Path(out), None if advice is None else Path(advice), photos, farm)
 
     def evaluate(
         self, folders: Place | Iterable[Place], *, labels: Place | None = None, farm: str | None = None
-    ) -> evaluation.Evaluation | MaskEvaluation:
+    ) -> Evaluation | MaskEvaluation:
         """Score the model on labelled photos. Of a folder with splits, only the held-out one is scored."""
-        farms = read_farms(_paths(folders))
-        if task_of(farms) != self.card.task:
-            needs = "images/ beside masks/" if self.card.task == "masks" else "a subfolder for each class"
+        farms = read_farms(as_paths(folders))
+        if (task := task_named(self.card.task)) is not task_of(farms):
             raise LeafcoopError(
-                f"This model was trained on {self.card.task}, so {farms[0].name} needs {needs}."
+                f"This model was trained on {task.name}, so {farms[0].name} needs {task.layout}."
             )
-        evaluate = evaluate_masks if self.card.task == "masks" else evaluation.evaluate
-        return evaluate(self._stored, farms, _labels(labels), farm)
+        return self._stored.evaluate(farms, _labels(labels), farm)
 
     def adapt(
         self,
@@ -95,19 +91,16 @@ class Model:
         out: Place | None = None,
         labels: Place | None = None,
         unlabelled: Place | Iterable[Place] | None = None,
-        suggest: int = 10,
+        suggest: int = DEFAULT_SUGGESTIONS,
     ) -> "Adaptation":
         """Make a farm's personal model, and save it in `out`. Nothing is sent anywhere.
 
         Some, all or none of the photos in `folder` may have labels. See docs/new-site.md.
         """
-        adaptation.check_adaptable(self._stored, suggest)
         if out is not None:
             storage.check_destination(Path(out))
-        known = self.card.labels.merged(_labels(labels))
-        further = _paths(unlabelled) if unlabelled else []
-        site = adaptation.read_site(None if folder is None else Path(folder), further, known)
-        own = adaptation.adapt(self._stored, site, known, suggest)
+        further = as_paths(unlabelled) if unlabelled else []
+        own = self._stored.adapt(None if folder is None else Path(folder), further, _labels(labels), suggest)
         if out is not None:
             storage.save(own.model, Path(out))
         return Adaptation(
@@ -141,66 +134,37 @@ class Training:
     """What went amiss. Under differential privacy it is in neither the findings nor the report."""
 
 
+@takes_settings
 def train(
     farms: Place | Iterable[Place],
     *,
     out: Place | None = None,
     labels: Place | None = None,
-    method: str = "oneshot",
-    encoder: Place | None = None,
-    seed: int = 0,
-    rounds: int | None = None,
-    size: int | None = None,
-    recipe: Recipe | Mapping[str, object] | None = None,
-    hand_over_photos: bool = False,
-    shade: bool = False,
-    quality: str = "fast",
-    epsilon: float | None = None,
-    delta: float | None = None,
-    unit: str | None = None,
-    schedule: str | None = None,
-    clip: float | None = None,
-    masking: bool | None = None,
-    quorum: int | None = None,
-    colluders: int = 0,
     search: int = 0,
     blind: bool = False,
+    **settings: Any,
 ) -> Training:
     """Train one diagnoser on the farms' photos, and save it in `out` with its report.
 
-    The arguments are the flags of `leafcoop train`; `recipe` holds those of docs/rounds.md.
+    The keywords are the flags of `leafcoop train`, with those for SGD in `recipe`. `method` may also be a
+    `Method`, and `encoder` a function, a PyTorch module or an `EncoderRuntime`: see docs/extending.md.
     """
-    noise = noise_from(epsilon, delta=delta, unit=unit, schedule=schedule, clip=clip)
-    config = make_config(
-        method,
-        recipe=recipe or {},
-        hand_over_photos=hand_over_photos,
-        shade=shade,
-        quality=quality.lower(),
-        rounds=rounds,
-        seed=seed,
-        noise=noise,
-        masking=masking,
-        quorum=quorum,
-        colluders=colluders,
-    )
+    config = make_config(**settings)
     if out is not None:
         storage.check_destination(Path(out))
-    read, spellings = read_farms(_paths(farms)), _labels(labels)
     checkpoints = None if out is None else Path(out, ".checkpoints")
-    found = config.encoder(encoder, size, task_of(read))
-    trained = run.train(read, spellings, found, config, blind, checkpoints, search)
+    trained = run.train(read_farms(as_paths(farms)), _labels(labels), config, blind, checkpoints, search)
     report = None if out is None else save_with_report(trained.model, trained.findings, Path(out))
     if checkpoints:
         shutil.rmtree(checkpoints, ignore_errors=True)
     return Training(Model(trained.model), trained.findings, report, tuple(trained.problems))
 
 
-def load(model: Place, *, encoder: Place | None = None) -> Model:
-    """Open a saved model. `encoder` is a folder with its encoder's files, if they are to come from there."""
+def load(model: Place, *, encoder: EncoderSource | None = None) -> Model:
+    """Open a saved model. `encoder` is a folder with its encoder's files, or the object it was trained on."""
     stored = storage.load(Path(model))
     if encoder is not None:
-        moved = stored.card.encoder.kept_at(os.fspath(encoder))
+        moved = stored.card.encoder.kept_at(encoder)
         stored = replace(stored, card=stored.card.model_copy(update={"encoder": moved}))
     return Model(stored)
 

@@ -4,6 +4,7 @@ A farm step `f` obeys it when `f(A) + f(B) == f(A ∪ B)` for any two sets of ph
 """
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,3 +45,20 @@ def add_prefix(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
 def strip_prefix(prefix: str, arrays: Arrays) -> dict[str, Array]:
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+def pack_symmetric(symmetric: Array) -> Array:
+    """Its upper triangle by rows, which is half the upload."""
+    return np.asarray(symmetric[_upper(len(symmetric))])
+
+
+def unpack_symmetric(triangle: Array, side: int) -> Array:
+    symmetric = np.empty((side, side))
+    symmetric[_upper(side)] = triangle
+    symmetric.T[_upper(side)] = triangle
+    return symmetric
+
+
+@lru_cache(maxsize=4)
+def _upper(side: int) -> Array:
+    return np.triu(np.ones((side, side), bool))

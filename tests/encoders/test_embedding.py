@@ -12,9 +12,10 @@ import torch
 import transformers
 
 from leafcoop import LeafcoopError
-from leafcoop.encoders import devices, pytorch
+from leafcoop.encoders import devices
 from leafcoop.encoders.cache import FILE_NAME, open_cache
 from leafcoop.encoders.embedding import embed
+from leafcoop.encoders.runtime import TorchRuntime
 from leafcoop.encoders.spec import find_encoder
 
 
@@ -26,13 +27,13 @@ def photos(tmp_path, monkeypatch):
 
 @pytest.fixture
 def embedded_count(monkeypatch):
-    counts, original = [], pytorch.Backbone.__call__
+    counts, original = [], TorchRuntime.__call__
 
     def counting(self, pixels):
         counts.append(int(pixels.any(axis=(1, 2, 3)).sum()))
         return original(self, pixels)
 
-    monkeypatch.setattr(pytorch.Backbone, "__call__", counting)
+    monkeypatch.setattr(TorchRuntime, "__call__", counting)
     return lambda: sum(counts)
 
 
@@ -167,6 +168,6 @@ def test_the_best_device_is_chosen(cuda, mps, expected, monkeypatch):
 def test_this_machines_device_agrees_with_full_precision_on_the_cpu(tiny_encoder, monkeypatch):
     encoder = find_encoder(tiny_encoder)
     pixels = np.stack([np.asarray(made.picture((90, 140, 60), seed, (56, 56))) for seed in range(4)])
-    chosen = pytorch.load_backbone(encoder)(pixels)
+    chosen = TorchRuntime(encoder)(pixels)
     monkeypatch.setattr(os, "environ", {"LEAFCOOP_DEVICE": "cpu", "LEAFCOOP_PRECISION": "full"})
-    assert (chosen * pytorch.load_backbone(encoder)(pixels)).sum(axis=1).min() > 0.999
+    assert (chosen * TorchRuntime(encoder)(pixels)).sum(axis=1).min() > 0.999

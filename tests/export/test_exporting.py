@@ -23,7 +23,6 @@ from leafcoop.export import run as exporting
 from leafcoop.export.contract import KEY
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model import storage
-from leafcoop.tasks.classification.diagnoser import diagnoser_of
 from leafcoop.tasks.classification.head import Head, Hidden
 from leafcoop.tasks.classification.module import HeadModule
 
@@ -58,7 +57,7 @@ def traced_once(home, monkeypatch):
 
 def assert_alike(stored, exported, pictures):
     for picture in pictures:
-        ours, theirs = (each.see(picture, "") for each in (diagnoser_of(stored, None), exported.diagnoser))
+        ours, theirs = (each.see(picture, "") for each in (stored.diagnoser(None), exported.diagnoser))
         assert (ours.diagnosis.label, ours.diagnosis.reason) == (
             theirs.diagnosis.label,
             theirs.diagnosis.reason,

@@ -9,12 +9,13 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from leafcoop import LeafcoopError
+from leafcoop.config import Noise
 from leafcoop.federation.aggregation import Release, collect, write_request
 from leafcoop.federation.client import FarmClient, NetworkContext
-from leafcoop.federation.round import Plan
+from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.privacy.accounting import epsilon_of
-from leafcoop.privacy.config import Noise, PrivacyConfig, PrivacyLimits
+from leafcoop.privacy.config import PrivacyConfig, PrivacyLimits
 from leafcoop.privacy.ledger import Entry, Ledger, Superseded
 from leafcoop.privacy.secure_aggregation import STAGES, Aborted, Refused
 from leafcoop.privacy.statement import privacy_statement

@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from leafcoop.federation.round import CONFUSION, HEAD, Plan, settings_in
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.round import CONFUSION
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.model.scores import confusion_counts, score
 from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.sums import strip_prefix, total
-from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.calibration import settings_in
+from leafcoop.tasks.classification.head import HEAD, Head
 from leafcoop.tasks.classification.lda import Statistics
 
 PLAIN = PrivacyConfig(masked=False, quorum=1)

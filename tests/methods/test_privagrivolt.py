@@ -9,7 +9,7 @@ from PIL import Image
 import leafcoop
 from leafcoop.config import Recipe
 from leafcoop.encoders.spec import find_encoder
-from leafcoop.federation.round import Plan
+from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.methods import privagrivolt

@@ -9,7 +9,7 @@ from leafcoop.config import Recipe
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.compression import Compressor
-from leafcoop.federation.round import Plan
+from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.methods.moon import contrast

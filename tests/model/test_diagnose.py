@@ -10,8 +10,10 @@ from PIL import Image, ImageFilter
 
 import leafcoop
 from leafcoop.errors import LeafcoopError
-from leafcoop.model.diagnose import Request, diagnose
-from leafcoop.model.diagnosis import Segmenting, combined, of_mask, of_photo
+from leafcoop.model.diagnose import diagnose
+from leafcoop.model.diagnosis import Request
+from leafcoop.tasks.classification.diagnoser import ClassDiagnoser, of_photo
+from leafcoop.tasks.segmentation.diagnoser import MaskDiagnoser, of_mask
 from leafcoop.tasks.segmentation.tiling import TiledPredictor
 
 
@@ -22,7 +24,7 @@ def nearest_colour(pixels):
 
 def segmenter(classes=made_masks.CLASSES):
     colours = tuple(map(tuple, made_masks.MASK_COLOURS.tolist()))
-    return Segmenting(classes, colours, TiledPredictor(nearest_colour, 128, (64, 48)))
+    return MaskDiagnoser(classes, colours, TiledPredictor(nearest_colour, 128, (64, 48)))
 
 
 def leaf_at(path, seed, **saving):
@@ -63,7 +65,7 @@ def test_areas_severity_mask_overlay_and_table_all_show_the_leaf(tmp_path):
 
 
 def test_a_mask_is_upright_and_whole_while_its_overlay_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr("leafcoop.model.diagnose.LARGEST_OVERLAY", 32)
+    monkeypatch.setattr("leafcoop.tasks.segmentation.diagnoser.LARGEST_OVERLAY", 32)
     exif = Image.Exif()
     exif[0x0112] = 6
     truth = leaf_at(tmp_path / "a.png", 1, exif=exif)
@@ -115,11 +117,13 @@ def test_a_combined_answer_is_the_mean_of_the_familiar_photos():
     def photo(name, share, strange=False):
         return of_photo(f"plant/{name}", ["rust", "smut"], np.array([share, 1 - share]), strange)
 
-    answer = combined([photo("a", 0.9), photo("b", 0.48), photo("more/shoe", 0.0, strange=True)])
+    answer = ClassDiagnoser.combined(
+        [photo("a", 0.9), photo("b", 0.48), photo("more/shoe", 0.0, strange=True)]
+    )
     assert (answer.path, answer.label, answer.unsure, len(answer.photos)) == ("plant", "rust", False, 3)
     assert answer.confidence == pytest.approx(0.69)
-    assert combined([photo("a", 0.9), photo("b", 0.1)]).reason == "too close to call"
-    assert combined([photo("a", 0.9, strange=True)]).reason == "unlike the training photos"
+    assert ClassDiagnoser.combined([photo("a", 0.9), photo("b", 0.1)]).reason == "too close to call"
+    assert ClassDiagnoser.combined([photo("a", 0.9, strange=True)]).reason == "unlike the training photos"
 
 
 def test_a_combined_severity_is_that_of_the_summed_areas():
@@ -130,7 +134,10 @@ def test_a_combined_severity_is_that_of_the_summed_areas():
         ("lesion", pytest.approx(2 / 3)),
         ("background", None),
     ]
-    assert (combined(photos).severity, combined(photos).confidence) == pytest.approx((0.25, 0.8))
+    assert (
+        MaskDiagnoser.combined(photos).severity,
+        MaskDiagnoser.combined(photos).confidence,
+    ) == pytest.approx((0.25, 0.8))
 
 
 def test_a_segmenter_writes_its_masks_unasked(command, tiny_encoder, tmp_path, monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_fscore_support
 
+from leafcoop.model.diagnosis import Predictions
 from leafcoop.model.scores import confusion_counts, score
-from leafcoop.tasks.classification.head import Predictions
 
 
 def scored(examples, diagnoses, confidence=0.9):

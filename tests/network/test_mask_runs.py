@@ -7,7 +7,7 @@ import pytest
 from made_cooperative import Cooperative
 
 import leafcoop
-from leafcoop.federation.round import Plan
+from leafcoop.federation.plan import Plan
 from leafcoop.network.hub import training
 
 

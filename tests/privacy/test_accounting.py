@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from leafcoop.config import Noise
 from leafcoop.encoders.spec import find_encoder
-from leafcoop.federation.round import Plan
+from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.privacy import accounting
-from leafcoop.privacy.config import Noise, PrivacyConfig
+from leafcoop.privacy.config import PrivacyConfig
 
 
 def closed_form_delta(epsilon, multipliers):

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from leafcoop.federation.round import Plan
+from leafcoop.config import Noise
+from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
-from leafcoop.privacy.config import Noise, PrivacyConfig
+from leafcoop.privacy.config import PrivacyConfig
 
 EPSILON, DELTA, RUNS = 2, 1e-5, 200
 

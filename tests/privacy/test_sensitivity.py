@@ -8,14 +8,16 @@ import made_masks
 import numpy as np
 import pytest
 
+from leafcoop.config import Noise
 from leafcoop.data.dataset import load_for_training
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import read_labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.clipping import CLIP, clipped
-from leafcoop.federation.round import Plan, Round
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.round import Round
 from leafcoop.federation.schedule import build_schedule
-from leafcoop.privacy.config import Noise, PrivacyConfig
+from leafcoop.privacy.config import PrivacyConfig
 
 
 def flatten(upload, shapes):

@@ -6,6 +6,7 @@ import pytest
 
 from leafcoop.data.dataset import Dataset
 from leafcoop.studies.rice.splits import across_farms, for_tuning, split
+from leafcoop.tasks import task_named
 
 
 @pytest.fixture
@@ -13,7 +14,13 @@ def dataset():
     """`big` has 60 photographs twice over, and `small` a third copy of 15 of them."""
     rows = np.concatenate([np.arange(60), np.arange(60), np.arange(15)])
     everyone = replace(made.examples(60)[rows], paths=np.arange(135), contents=np.arange(135))
-    return Dataset(everyone.reweighted(), {"big": slice(0, 120), "small": slice(120, 135)}, [], False)
+    return Dataset(
+        everyone.reweighted(),
+        {"big": slice(0, 120), "small": slice(120, 135)},
+        [],
+        False,
+        task_named("classes"),
+    )
 
 
 @pytest.mark.parametrize("by", ["file", "photograph"])

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 import made
 import pytest
 
-from leafcoop.config import Recipe
+from leafcoop.config import Recipe, TrainConfig, noise_from
 from leafcoop.data.dataset import Dataset
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import train_dataset
-from leafcoop.options import TrainConfig, noise_from
+from leafcoop.tasks import task_named
 from leafcoop.training.search import search
 
 
@@ -72,7 +72,13 @@ def test_a_network_whose_features_are_used_keeps_its_settings():
 
 
 def test_the_choice_scores_best_in_real_training(encoder):
-    dataset = Dataset(made.examples(200, spread=1.5), {"a": slice(0, 90), "b": slice(90, 200)}, [], False)
+    dataset = Dataset(
+        made.examples(200, spread=1.5),
+        {"a": slice(0, 90), "b": slice(90, 200)},
+        [],
+        False,
+        task_named("classes"),
+    )
     labels, scores = Labels().covering(["x", "y", "z"]), {}
 
     def train(*arguments, compare):

@@ -17,7 +17,7 @@ from leafcoop.auditing import alignment
 from leafcoop.auditing.alignment import Overlay
 from leafcoop.auditing.neighbours import nearest_photographs
 from leafcoop.auditing.thumbnails import Thumbnails, reopen
-from leafcoop.data.stores import squash
+from leafcoop.data.pictures import squash
 from leafcoop.progress import track
 from leafcoop.sums import Array
 

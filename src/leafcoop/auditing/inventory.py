@@ -11,10 +11,10 @@ from leafcoop.auditing.thumbnails import Thumbnails, thumbnails_of
 from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import assign_folds
 from leafcoop.data.folders import Farm, Photo
-from leafcoop.data.labels import Labels, printable
+from leafcoop.data.labels import Labels
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.sums import Array
 
 LEAST_SIDE = 48

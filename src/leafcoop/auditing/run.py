@@ -17,14 +17,12 @@ from leafcoop.auditing.inventory import Inventory, take_inventory
 from leafcoop.auditing.page import render
 from leafcoop.auditing.results import Audit as Audit
 from leafcoop.auditing.results import FarmAudit
-from leafcoop.config import DEFAULT_ENCODER
-from leafcoop.data.folders import Farm, Photo, find_photos, read_farm
-from leafcoop.data.labels import Labels, printable, read_labels
+from leafcoop.config import DEFAULT_ENCODER, Place
+from leafcoop.data.folders import Farm, Photo, as_paths, find_photos, read_farm
+from leafcoop.data.labels import Labels, read_labels
 from leafcoop.data.lists import split_named
 from leafcoop.encoders.spec import find_encoder
-from leafcoop.errors import LeafcoopError, Problem
-
-Place = str | os.PathLike[str]
+from leafcoop.errors import LeafcoopError, Problem, printable
 
 _LISTS = "cleaned"
 _WRITTEN = ".written.json"  # the digests of the lists that the last audit wrote
@@ -42,12 +40,12 @@ def audit(
 
     With `out`, write there `audit.html`, `audit.json` and, in `cleaned`, a CSV list for each farm.
     """
-    paths = [Path(folders)] if isinstance(folders, str | os.PathLike) else [Path(each) for each in folders]
+    paths = as_paths(folders)
     spellings = Labels() if labels is None else read_labels(Path(labels))
     farms = _read(paths)
     if out is not None:
         _check_destination(Path(out), paths)
-    inventory = take_inventory(farms, spellings, find_encoder(os.fspath(encoder), size))
+    inventory = take_inventory(farms, spellings, find_encoder(encoder, size))
     suspects, backgrounds = find_suspects(inventory), try_backgrounds(inventory)
     kept, left_out = cleaning.choose(inventory)
     problems = [*checks.problems(inventory, suspects, backgrounds), *inventory.unread]
@@ -66,8 +64,6 @@ def audit(
 
 
 def _read(paths: Sequence[Path]) -> list[Farm]:
-    if not paths:
-        raise LeafcoopError("Name at least one folder.")
     given: dict[str, Path] = {}
     for path in paths:
         if (real := os.path.realpath(path)) in given:

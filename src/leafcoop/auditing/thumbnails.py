@@ -11,11 +11,9 @@ import numpy as np
 from PIL import Image
 
 from leafcoop.data import quality
-from leafcoop.data.labels import printable
-from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
-from leafcoop.data.stores import squash
+from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.encoders.cache import Entry, open_cache
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 from leafcoop.progress import track
 from leafcoop.sums import Array
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import leafcoop
-from leafcoop.cli import flags
+from leafcoop.cli import flags, printing
 from leafcoop.cli.flags import stop_signal
 from leafcoop.errors import LeafcoopError
 
@@ -26,8 +26,6 @@ def join(
     json: flags.Json = False,
 ) -> None:
     """Enrol, and take part in the hub's runs. Runs until stopped."""
-    from leafcoop.cli import printing
-
     if not dry_run:
         with stop_signal() as stop:
             leafcoop.join_farm(invite, photos, home=home, labels=labels, tell=printing.log, stop=stop)
@@ -65,8 +63,6 @@ def status(
     json: flags.Json = False,
 ) -> None:
     """Show the connection, the fingerprints, and what has been sent and spent."""
-    from leafcoop.cli import printing
-
     if (home := home or folder) is None:
         raise LeafcoopError("Give the farm's folder by --home.")
     found = leafcoop.farm_status(home)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import leafcoop
-from leafcoop.cli import flags
-from leafcoop.cli.flags import stop_signal, with_run_flags
+from leafcoop.cli import flags, printing
+from leafcoop.cli.flags import stop_signal, with_settings
 from leafcoop.cli.photos import Alpha, Out, show
 from leafcoop.config import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS
 
@@ -34,8 +34,6 @@ def init(
     ca: Annotated[Path | None, Option(metavar="FILE", help="Its authority, unless a public one.")] = None,
 ) -> None:
     """Make a hub's folder and its certificate."""
-    from leafcoop.cli import printing
-
     leafcoop.Hub.init(folder, address=address, labels=labels, listen=listen, cert=cert, key=key, ca=ca)
     printing.say(
         f"Made a hub for {address} in {folder}. Next: `leafcoop hub invite`, then `leafcoop hub serve`."
@@ -50,8 +48,6 @@ def invite(
     days: Annotated[float, Option(metavar="N", help="How long it can be used.")] = DEFAULT_INVITATION_DAYS,
 ) -> None:
     """Write an invitation for one farm."""
-    from leafcoop.cli import printing
-
     expires = leafcoop.Hub(folder).invite(name, out=out, days=days)
     printing.say(
         f"Send {out} to {name} privately. It works once, until {expires.astimezone():%Y-%m-%d %H:%M}."
@@ -61,8 +57,6 @@ def invite(
 @app.command()
 def revoke(folder: Folder, name: Name) -> None:
     """Shut a farm out, or cancel its invitation."""
-    from leafcoop.cli import printing
-
     leafcoop.Hub(folder).revoke(name)
     printing.say(f"{name} is revoked.")
 
@@ -70,14 +64,12 @@ def revoke(folder: Folder, name: Name) -> None:
 @app.command()
 def serve(folder: Folder) -> None:
     """Let farms connect. Runs until stopped."""
-    from leafcoop.cli import printing
-
     with stop_signal() as stop:
         leafcoop.Hub(folder).serve(tell=printing.log, stop=stop)
 
 
-@app.command()
-@with_run_flags
+@app.command(cls=flags.GroupedHelp)
+@with_settings
 def train(
     folder: Folder,
     out: flags.Out,
@@ -88,13 +80,17 @@ def train(
     deadline: Deadline = DEFAULT_DEADLINE,
     restart: Annotated[bool, Option("--restart", help="Give up an unfinished run.")] = False,
     json: flags.Json = False,
-    **run: Any,
+    **settings: Any,
 ) -> None:
     """Train with the farms, or resume an unfinished run."""
-    from leafcoop.cli import printing
-
     result = leafcoop.Hub(folder).train(
-        out=out, farms=farms, only=only or (), deadline=deadline, restart=restart, tell=printing.log, **run
+        out=out,
+        farms=farms,
+        only=only or (),
+        deadline=deadline,
+        restart=restart,
+        tell=printing.log,
+        **settings,
     )
     printing.problems(result.problems)
     if json:
@@ -111,15 +107,13 @@ def gap(
     only: Only = None,
     alpha: Alpha = None,
     encoder: flags.Encoder = DEFAULT_ENCODER,
-    epsilon: Annotated[float | None, Option(metavar="E", help="Add noise, for this ε a photograph.")] = None,
-    delta: Annotated[float | None, Option(metavar="D", help="Its δ.  [default: 1e-05]")] = None,
-    colluders: Annotated[int, Option(metavar="N", help="How many farms may be in league with the hub.")] = 0,
+    epsilon: Annotated[float | None, flags.option("epsilon")] = None,
+    delta: Annotated[float | None, flags.option("delta")] = None,
+    colluders: Annotated[int, flags.option("colluders")] = 0,
     deadline: Deadline = DEFAULT_DEADLINE,
     json: flags.Json = False,
 ) -> None:
     """Measure the gap from the other farms to one of them, from sums."""
-    from leafcoop.cli import printing
-
     found = leafcoop.Hub(folder).gap(
         test,
         out=out,
@@ -138,8 +132,6 @@ def gap(
 @app.command()
 def status(folder: Folder, json: flags.Json = False) -> None:
     """Show who is connected, the stage, and the bytes so far."""
-    from leafcoop.cli import printing
-
     found = leafcoop.Hub(folder).status()
     if json:
         printing.as_json(found)

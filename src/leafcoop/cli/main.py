@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from leafcoop.cli import farm, hub, model, photos, study, train
+from leafcoop.cli import farm, flags, hub, model, photos, printing, study, train
 from leafcoop.errors import LeafcoopError
 
 app = typer.Typer(
@@ -16,10 +16,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(train.demo, train.train, train.evaluate, model.diagnose, model.adapt),
+    *(train.demo, train.train, model.evaluate, model.diagnose, model.adapt),
     *(photos.audit, photos.gap, photos.shade, train.privacy, model.export, model.serve),
 ):
-    app.command()(command)
+    app.command(cls=flags.GroupedHelp if command is train.train else None)(command)
 app.add_typer(hub.app, name="hub")
 app.add_typer(farm.app, name="farm")
 app.add_typer(study.app, name="study")
@@ -47,7 +47,5 @@ def main() -> None:
     try:
         app(prog_name="leafcoop")
     except (LeafcoopError, OSError) as error:  # the system's errors name the file and the cause
-        from leafcoop.cli.printing import tell
-
-        tell(f"Error: {error}")
+        printing.tell(f"Error: {error}")
         sys.exit(2)

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import leafcoop
-from leafcoop.cli import flags
+from leafcoop.cli import flags, printing
 from leafcoop.cli.flags import stop_signal
-from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT
+from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT, DEFAULT_SUGGESTIONS
 from leafcoop.errors import LeafcoopError
+from leafcoop.tasks import diagnoser_class
 
 
 def diagnose(
@@ -38,19 +39,17 @@ def diagnose(
     json: flags.Json = False,
 ) -> None:
     """Say what each photo shows, or that the model is unsure."""
-    from leafcoop.cli import printing
-
     asked: dict[str, Any] = {"together": together, "heat_maps": heat_maps, "tiles": tiles}
     if exported := _exported(model):
         if farm or encoder:
             flag = "--farm" if farm else "--encoder"
             raise LeafcoopError(f"{flag} has no use with {exported}. Give it to `leafcoop export` instead.")
         opened = leafcoop.load_exported(exported)
-        result = opened.diagnose(photos, out=out or _default_out(opened.contract.task, heat_maps), **asked)
+        result = opened.diagnose(photos, out=out or opened.diagnoser.default_out(heat_maps), **asked)
     else:
         saved = leafcoop.load(model, encoder=encoder)
         result = saved.diagnose(
-            photos, out=out or _default_out(saved.card.task, heat_maps), farm=farm, **asked
+            photos, out=out or diagnoser_class(saved.card.task).default_out(heat_maps), farm=farm, **asked
         )
     printing.problems(result.problems)
     if json:
@@ -69,10 +68,6 @@ def _exported(model: Path) -> Path | None:
     return inside if inside.is_file() and not (model / "model.json").exists() else None
 
 
-def _default_out(task: str, heat_maps: bool) -> Path | None:
-    return Path("leafcoop-masks") if task == "masks" else Path("leafcoop-heat-maps") if heat_maps else None
-
-
 def adapt(
     model: flags.Model,
     out: flags.Out,
@@ -82,14 +77,14 @@ def adapt(
     unlabelled: Annotated[
         list[Path] | None, Option(metavar="FOLDER", help="More photos, whose folders are not classes.")
     ] = None,
-    suggest: Annotated[int, Option(metavar="N", help="How many photos to name for labelling next.")] = 10,
+    suggest: Annotated[
+        int, Option(metavar="N", help="How many photos to name for labelling next.")
+    ] = DEFAULT_SUGGESTIONS,
     labels: flags.Labels = None,
     encoder: flags.EncoderFolder = None,
     json: flags.Json = False,
 ) -> None:
     """Make a farm's personal model from its photos, with or without labels. Nothing is sent."""
-    from leafcoop.cli import printing
-
     shared = leafcoop.load(model, encoder=encoder)
     if out.resolve() == model.resolve() and shared.card.personal_to is None:
         raise LeafcoopError(f"--out {out} would replace the shared model. Name a new folder.")
@@ -117,8 +112,6 @@ def export(
     json: flags.Json = False,
 ) -> None:
     """Write a model as one ONNX file, with a page that runs it on a phone."""
-    from leafcoop.cli import printing
-
     result = leafcoop.load(model, encoder=encoder).export(out, advice=advice, int8=int8 or None, farm=farm)
     printing.problems(result.problems)
     if json:
@@ -152,7 +145,6 @@ def serve(
     farm: flags.Farm = None,
 ) -> None:
     """Serve the phone page and a JSON endpoint, until stopped."""
-    from leafcoop.cli import printing
     from leafcoop.export import server
 
     printing.tell("Getting the model ready.")
@@ -173,3 +165,20 @@ def serve(
         printing.say(f"Serving on {running.url}\nThe endpoint is described at {running.url}openapi.json")
         while not stop.wait(1):  # on Windows, an endless wait does not see Ctrl-C
             pass
+
+
+def evaluate(
+    model: flags.Model,
+    folders: Annotated[list[Path], Argument(help="Labelled photos, laid out as for train.")],
+    labels: flags.Labels = None,
+    farm: flags.Farm = None,
+    encoder: flags.EncoderFolder = None,
+    json: flags.Json = False,
+) -> None:
+    """Score a model on labelled photos that it was not trained on."""
+    result = leafcoop.load(model, encoder=encoder).evaluate(folders, labels=labels, farm=farm)
+    printing.problems(result.problems)
+    if json:
+        printing.as_json(result)
+    else:
+        printing.lines(result.summary())

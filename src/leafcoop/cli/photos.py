@@ -1,12 +1,12 @@
 """The commands that examine photos: audit, gap and shade."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Argument, Option
 
-from leafcoop.cli import flags
-from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.cli import flags, printing
+from leafcoop.config import DEFAULT_ENCODER, DEFAULT_STYLE, ShadeStyle
 from leafcoop.errors import LeafcoopError
 
 _MOST_OF_A_KIND = 3
@@ -28,7 +28,6 @@ def audit(
 ) -> None:
     """Find copies, doubtful labels and poor photos. No photo is changed."""
     from leafcoop.auditing import run
-    from leafcoop.cli import printing
 
     result = run.audit(folders, labels=labels, out=out, encoder=encoder, size=size)
     if json:
@@ -89,8 +88,6 @@ def gap(
 
 
 def show(found: "Gap", out: Path | None, json: bool) -> None:
-    from leafcoop.cli import printing
-
     printing.problems(found.problems)
     if json:
         printing.as_json(found)
@@ -139,7 +136,10 @@ def shade(
         bool, Option("--estimate", help="Find and remove the shade that is in the photos; draw none.")
     ] = False,
     style: Annotated[
-        str | None, Option(metavar="ground|aerial|varied", help="The shade to draw.  [default: ground]")
+        str | None,
+        Option(
+            metavar="|".join(get_args(ShadeStyle)), help=f"The shade to draw.  [default: {DEFAULT_STYLE}]"
+        ),
     ] = None,
     seed: Annotated[
         int | None, Option(metavar="N", help="Another seed draws other shade.  [default: 0]")
@@ -155,7 +155,6 @@ def shade(
     json: flags.Json = False,
 ) -> None:
     """Draw the shade of solar panels on copies of photos, or estimate it."""
-    from leafcoop.cli import printing
     from leafcoop.shade import run
 
     if estimate and (style is not None or seed is not None):
@@ -167,7 +166,7 @@ def shade(
     if estimate:
         result = run.estimate_shade(photos, out=out, site=site, frames=frames)
     else:
-        result = run.render_shade(photos, out=out, style=style or "ground", seed=seed or 0, site=site)
+        result = run.render_shade(photos, out=out, style=style or DEFAULT_STYLE, seed=seed or 0, site=site)
     printing.problems(result.problems)
     if json:
         printing.as_json(result)

@@ -12,13 +12,11 @@ import typer
 from pydantic_core import to_json
 from rich.cells import cell_len
 
-from leafcoop.data.labels import printable
+from leafcoop.errors import printable
+from leafcoop.tasks import Lines, task_named
 
 if TYPE_CHECKING:  # these are slow to import, and `diagnose` on an exported model needs none
-    from leafcoop import Adaptation, Diagnosis, Evaluation, Findings, Problem, Scores, Training
-    from leafcoop.model.mask_scores import MaskScores
-    from leafcoop.model.scores import ClassScores
-    from leafcoop.tasks.segmentation.evaluation import MaskEvaluation
+    from leafcoop import Adaptation, Diagnosis, Findings, Problem, Training
 
 
 def say(text: str) -> None:
@@ -51,6 +49,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         typer.echo("  ".join(cells).rstrip())
 
 
+def lines(parts: Lines) -> None:
+    for part in parts:
+        if isinstance(part, str):
+            say(part)
+        else:
+            table(part[0], part[1:])
+
+
 def training(result: Training) -> None:
     found = result.findings
     if found.photos is None:
@@ -58,12 +64,7 @@ def training(result: Training) -> None:
     else:
         files = f"{found.photos:,} files, {found.photographs:,} photographs"
         say(f"Trained on {files}, {len(found.classes)} classes.")
-        measure = "IoU" if found.task == "masks" else "Accuracy"
-        say(f"{measure} on held-out photographs of the member farms; expect less at a new farm.\n")
-        if found.task == "masks":
-            _overlaps([(name, farm.masks) for name, farm in found.farms.items()], found.masks)
-        else:
-            _accuracies(found)
+        lines(task_named(found.task).summary(found))
         if found.photos_handed_over:
             say(f"\nThe farms handed over {found.photos_handed_over:,} photos.")
         if found.blind:
@@ -72,65 +73,11 @@ def training(result: Training) -> None:
     say(f"\nReport: {result.report}")
 
 
-def _accuracies(found: Findings) -> None:
-    rows = [
-        [name, f"{farm.photos:,}", *map(_accuracy, (farm.alone, farm.shared, farm.personal, farm.left_out))]
-        for name, farm in found.farms.items()
-    ]
-    rows.append(
-        ["all", f"{found.photos:,}", *map(_accuracy, (found.alone, found.shared, found.personal)), ""]
-    )
-    table(["farm", "files", "alone", "shared", "personal", "left out"], rows)
-
-
-def _overlaps(farms: Iterable[tuple[str, MaskScores | None]], overall: MaskScores | None) -> None:
-    if overall is None:
-        say("No photo was held out. Score the model with `leafcoop evaluate`.")
-        return
-    rows = [
-        [
-            name,
-            f"{each.photos:,}",
-            f"{each.miou:.3f}",
-            *(f"{each.iou[c]:.3f}" if c in each.iou else "-" for c in overall.iou),
-        ]
-        for name, each in (*farms, ("all", overall))
-        if each
-    ]
-    table(["farm", "scored", "mIoU", *overall.iou], rows)
-    if overall.agriculture_vision_miou is not None:
-        say(f"\nmIoU by Agriculture-Vision's rule: {overall.agriculture_vision_miou:.3f}.")
-    if overall.severity_error is not None:
-        say(f"\nSeverity is off by {100 * overall.severity_error:.2f} percentage points on average.")
-
-
 def _estimate(found: Findings) -> str:
     if found.estimate is None:
         return "No estimate of its accuracy was released: score it with `leafcoop evaluate`."
     low, high = found.estimate.interval
     return f"Its accuracy, estimated under noise from the training photos, is {low:.0%} to {high:.0%}."
-
-
-def evaluation(result: Evaluation | MaskEvaluation) -> None:
-    from leafcoop.tasks.segmentation.evaluation import MaskEvaluation
-
-    if isinstance(result, MaskEvaluation):
-        _overlaps(result.farms.items(), result)
-        return
-    say(f"{result.photos:,} files, {result.photographs:,} photographs. 95% intervals in brackets.\n")
-    columns = ["accuracy", "photograph_accuracy", "macro_f1", "weighted_f1"]
-    farms = [*result.farms.items(), ("all", result)]
-    table(
-        ["farm", "files", "accuracy", "by photograph", "macro F1", "weighted F1"],
-        [[name, f"{each.photos:,}", *_with_intervals(each, columns)] for name, each in farms],
-    )
-    say("")
-    measures = ["precision", "recall", "f1"]
-    rows = [[name, f"{c.photos:,}", *_with_intervals(c, measures)] for name, c in result.classes.items()]
-    for how in ("macro", "weighted"):
-        rows.append([f"{how} average", "", *_with_intervals(result, [f"{how}_{what}" for what in measures])])
-    table(["class", "files", "precision", "recall", "F1"], rows)
-    say(f"\nUnsure of {result.unsure:.1%}. Calibration error {result.calibration_error:.3f}.")
 
 
 def diagnoses(results: Iterable[Diagnosis]) -> None:
@@ -151,10 +98,12 @@ def _cells(diagnosis: Diagnosis) -> dict[str, str]:
 
 
 def adaptation(result: Adaptation, out: Path) -> None:
+    from leafcoop.model.scores import with_intervals
+
     say(f"Saved a personal model in {out}. It knows {', '.join(result.model.classes)}.")
     say(f"It learnt from {result.labelled:,} labelled and {result.unlabelled:,} unlabelled photographs.")
     if result.scores:
-        say(f"Accuracy on the farm's held-out photographs: {_with_intervals(result.scores, ['accuracy'])[0]}")
+        say(f"Accuracy on the farm's held-out photographs: {with_intervals(result.scores, ['accuracy'])[0]}")
     else:
         say("Without labels its accuracy here is unknown, and may be low.")
     if result.label_next:
@@ -167,15 +116,6 @@ def _verdict(diagnosis: Diagnosis) -> str:
         hint = f"; the photo is {diagnosis.hint}" if diagnosis.hint else ""
         return f"unsure: {diagnosis.reason} (nearest: {diagnosis.label}){hint}"
     return f"{diagnosis.label} ({min(diagnosis.confidence, 0.99):.0%})"
-
-
-def _accuracy(scores: Scores | None) -> str:
-    return "-" if scores is None else f"{scores.accuracy:.1%}"
-
-
-def _with_intervals(scores: Scores | ClassScores, names: Iterable[str]) -> list[str]:
-    bounds = [(getattr(scores, name), *scores.intervals[name]) for name in names]
-    return [f"{value:.1%} ({100 * low:.0f}-{100 * high:.0f})" for value, low, high in bounds]
 
 
 def _plain(text: str) -> str:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import leafcoop
-from leafcoop.cli import flags
-from leafcoop.cli.flags import with_run_flags
-from leafcoop.config import DEFAULT_DELTA, DEFAULT_ENCODER
+from leafcoop.cli import flags, printing
+from leafcoop.cli.flags import with_settings
+from leafcoop.config import DEFAULT_DELTA, DEFAULT_ENCODER, PAPER_BETA, RUN, SGD
 
 
 def demo(
@@ -16,8 +16,6 @@ def demo(
     encoder: flags.Encoder = DEFAULT_ENCODER,
 ) -> None:
     """Run the whole job on synthetic leaves."""
-    from leafcoop.cli import printing
-
     printing.say("These leaves are synthetic: leafcoop draws them. The scores say nothing about real crops.")
     result = leafcoop.run_demo(out, encoder=encoder)
     printing.training(result.training)
@@ -25,24 +23,26 @@ def demo(
     printing.diagnoses(result.diagnoses)
 
 
-@with_run_flags
+@with_settings
 def train(
     farms: Annotated[list[Path], Argument(help="A folder of class folders, or a CSV list, for each farm.")],
     out: flags.Out,
     labels: flags.Labels = None,
     search: Annotated[
-        int, Option(metavar="TRIALS", help="First search for the rate and ADSNN-BO's settings.")
+        int,
+        Option(
+            metavar="TRIALS", help="First search for the rate and ADSNN-BO's settings.", rich_help_panel=SGD
+        ),
     ] = 0,
     blind: Annotated[
-        bool, Option("--blind", help="Look for no copies across farms, as over a network.")
+        bool,
+        Option("--blind", help="Look for no copies across farms, as over a network.", rich_help_panel=RUN),
     ] = False,
     json: flags.Json = False,
-    **run: Any,
+    **settings: Any,
 ) -> None:
     """Train one diagnoser on the farms' photos, and write its report."""
-    from leafcoop.cli import printing
-
-    result = leafcoop.train(farms, out=out, labels=labels, search=search, blind=blind, **run)
+    result = leafcoop.train(farms, out=out, labels=labels, search=search, blind=blind, **settings)
     printing.problems(result.problems)
     if json:
         printing.as_json(result.findings)
@@ -50,42 +50,21 @@ def train(
         printing.training(result)
 
 
-def evaluate(
-    model: flags.Model,
-    folders: Annotated[list[Path], Argument(help="Labelled photos, laid out as for train.")],
-    labels: flags.Labels = None,
-    farm: flags.Farm = None,
-    encoder: flags.EncoderFolder = None,
-    json: flags.Json = False,
-) -> None:
-    """Score a model on labelled photos that it was not trained on."""
-    from leafcoop.cli import printing
-
-    result = leafcoop.load(model, encoder=encoder).evaluate(folders, labels=labels, farm=farm)
-    printing.problems(result.problems)
-    if json:
-        printing.as_json(result)
-    else:
-        printing.evaluation(result)
-
-
 def privacy(
     noise_max: Annotated[float | None, Option(metavar="S", help="The noise multiplier at the start.")] = None,
     noise_min: Annotated[float | None, Option(metavar="S", help="And at the end, if it decays.")] = None,
-    beta: Annotated[float, Option(metavar="B", help="The power of the decay.")] = 2.0,
+    beta: Annotated[float, Option(metavar="B", help="The power of the decay.")] = PAPER_BETA,
     rounds: Annotated[int, Option(metavar="R", help="How many releases.")] = 1,
-    delta: Annotated[float, Option(metavar="D", help="δ.")] = DEFAULT_DELTA,
+    delta: Annotated[float, flags.option("delta")] = DEFAULT_DELTA,
     epsilon: Annotated[float | None, Option(metavar="E", help="Find the noise that gives this ε.")] = None,
-    schedule: flags.Schedule = None,
+    schedule: Annotated[str | None, flags.option("schedule")] = None,
     farms: Annotated[int, Option(metavar="N", help="How many honest farms add noise to the sum.")] = 1,
-    unit: flags.Unit = None,
+    unit: Annotated[str | None, flags.option("unit")] = None,
     classes: Annotated[int | None, Option(metavar="N", help="Warn if noise would swamp so many.")] = None,
     photographs: Annotated[int | None, Option(metavar="N", help="At all farms, for that warning.")] = None,
     json: flags.Json = False,
 ) -> None:
     """Give ε for a schedule of noise, or the noise for an ε."""
-    from leafcoop.cli import printing
-
     found = leafcoop.privacy_budget(
         epsilon=epsilon,
         noise_max=noise_max,

@@ -1,25 +1,24 @@
 """The federated dataset: farms' labels joined, photos embedded, copies grouped and splits kept apart."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import Examples, assign_folds, weigh
 from leafcoop.data.folders import Farm, Photo
-from leafcoop.data.labels import Labels, printable
+from leafcoop.data.labels import Labels
 from leafcoop.data.lists import counted
-from leafcoop.data.site import Site, read_site
-from leafcoop.data.stores import MaskStore
-from leafcoop.encoders.embedding import embed
-from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.sums import Array
-from leafcoop.tasks.segmentation.task import survey_masks, task_of
+from leafcoop.tasks import Task, task_of
+
+if TYPE_CHECKING:
+    from leafcoop.encoders.spec import Encoder
 
 
 class NoPhotos(LeafcoopError):
@@ -33,6 +32,7 @@ class Dataset:
     rows: dict[str, slice]
     problems: list[Problem]
     blind: bool
+    task: Task
 
     @property
     def farms(self) -> dict[str, Examples]:
@@ -57,32 +57,11 @@ def training_labels(farms: Iterable[Farm]) -> dict[str, set[str]]:
     }
 
 
-def with_sites(dataset: Dataset, farms: Sequence[Farm]) -> Dataset:
-    """With the panels that the farms' site files describe, and a note of the photos that lack a prior."""
-    from leafcoop.shade.geometry import conditions_of  # SciPy's import would slow every other run
-
-    sites: dict[Path, Site] = {}
-    for farm in farms:
-        if site := read_site(farm.folder):
-            sites |= dict.fromkeys((photo.path for photo in farm.photos), site)
-    lacking = defaultdict(list)
-    for path in dataset.everyone.paths:
-        if cause := conditions_of(path, sites.get(path), 8).fallback:
-            lacking[cause].append(path)
-    problems = [
-        problem
-        for cause, paths in lacking.items()
-        for problem in counted("no_shade_prior", f"Shade is found by the detector alone ({cause})", paths)
-    ]
-    everyone = replace(dataset.everyone, sites=sites)
-    return replace(dataset, everyone=everyone, problems=dataset.problems + problems)
-
-
 def load_for_training(
     farms: Sequence[Farm],
     labels: Labels,
     classes: Sequence[str],
-    encoder: Encoder,
+    encoder: "Encoder",
     seed: int,
     *,
     blind: bool = False,
@@ -120,11 +99,11 @@ def load_for_training(
     result = subset(dataset, ~held_out & ~leaks, problems)
     if private:
         result = replace(result, rows={name: result.rows.get(name, slice(0, 0)) for name in splits})
-    return replace(result, problems=result.problems + _under_two_labels(result.everyone, classes))
+    return replace(result, problems=result.problems + _under_two_labels(result, classes))
 
 
 def load_for_scoring(
-    farms: Sequence[Farm], labels: Labels, classes: Sequence[str | None], encoder: Encoder
+    farms: Sequence[Farm], labels: Labels, classes: Sequence[str | None], encoder: "Encoder"
 ) -> Dataset:
     """The held-out split of each farm that has one, and all photos of the others."""
     problems, scored = [], []
@@ -135,25 +114,21 @@ def load_for_scoring(
         scored.append(farm)
     dataset, _ = _load(scored, labels, classes, encoder, seed=0, blind=False)
     result = subset(dataset, np.ones(len(dataset.everyone), bool), problems)
-    return replace(result, problems=result.problems + _under_two_labels(result.everyone, classes))
+    return replace(result, problems=result.problems + _under_two_labels(result, classes))
 
 
 def _load(
     farms: Sequence[Farm],
     labels: Labels,
     classes: Sequence[str | None],
-    encoder: Encoder,
+    encoder: "Encoder",
     seed: int,
     blind: bool,
 ) -> tuple[Dataset, list[Photo]]:
     """Every readable photo. One whose label is not among `classes` gets the label -1."""
     listed = [(farm.name, photo) for farm in farms for photo in farm.photos]
-    masks = None
-    if task_of(farms) == "masks":
-        masks = MaskStore({photo.path: photo for _, photo in listed}, labels, [str(c) for c in classes])
-        embedded = survey_masks([photo for _, photo in listed], masks)
-    else:
-        embedded = embed([photo.path for _, photo in listed], encoder)
+    task = task_of(farms)
+    embedded, numbered, masks = task.read([photo for _, photo in listed], labels, classes, encoder)
     problems = [problem for farm in farms for problem in farm.problems] + embedded.problems
     photos = [listed[index][1] for index in embedded.readable]
     if not photos:
@@ -161,7 +136,6 @@ def _load(
     sizes = Counter(listed[index][0] for index in embedded.readable)
     edges = np.cumsum([0, *(sizes[farm.name] for farm in farms)]).tolist()
     rows = {farm.name: slice(*ends) for farm, ends in zip(farms, pairwise(edges), strict=True)}
-    position: dict[str | None, int] = {name: at for at, name in enumerate(classes) if name}
     contents, photographs = np.zeros((2, len(photos)), np.int64)
     for part in rows.values() if blind else [slice(0, len(photos))]:
         numbers: dict[bytes, int] = {}
@@ -169,10 +143,6 @@ def _load(
             part.start + numbers.setdefault(each, len(numbers)) for each in embedded.digests[part]
         ]
         photographs[part] = part.start + group_copies(embedded.fingerprints[part])
-    if masks:
-        numbered = np.where(embedded.features > 0, embedded.features, np.inf).argmin(axis=1)
-    else:
-        numbered = np.array([position.get(labels.resolve(photo.label), -1) for photo in photos])
     everyone = Examples(
         paths=np.array([photo.path for photo in photos], object),
         features=embedded.features,
@@ -183,7 +153,7 @@ def _load(
         folds=assign_folds(photographs, embedded.digests, seed),
         masks=masks,
     )
-    return Dataset(everyone, rows, problems, blind), photos
+    return Dataset(everyone, rows, problems, blind, task), photos
 
 
 def subset(dataset: Dataset, kept: Array, noted: Iterable[Problem] = ()) -> Dataset:
@@ -198,7 +168,7 @@ def subset(dataset: Dataset, kept: Array, noted: Iterable[Problem] = ()) -> Data
         problems.append(Problem("empty_farm", f"{name} adds nothing: it has no photo that can be used."))
         del rows[name]
     everyone = dataset.everyone if kept.all() else dataset.everyone[kept].reweighted()
-    return Dataset(everyone, rows, problems, dataset.blind)
+    return replace(dataset, everyone=everyone, rows=rows, problems=problems)
 
 
 def _nothing_left(names: list[str], problems: list[Problem]) -> NoPhotos:
@@ -206,12 +176,13 @@ def _nothing_left(names: list[str], problems: list[Problem]) -> NoPhotos:
     return NoPhotos("\n".join([f"No photo in {', '.join(names)} can be used.", *causes]))
 
 
-def _under_two_labels(examples: Examples, classes: Sequence[str | None]) -> list[Problem]:
+def _under_two_labels(dataset: Dataset, classes: Sequence[str | None]) -> list[Problem]:
+    examples = dataset.everyone
     pairs = np.unique(np.stack([examples.photographs, examples.labels]), axis=1)
     disputed = np.flatnonzero(np.bincount(pairs[0]) > 1)
     rows = np.flatnonzero(np.isin(examples.photographs, disputed))
     rows = rows[np.argsort(examples.photographs[rows], kind="stable")]
-    if not len(rows) or examples.masks:
+    if not len(rows) or not dataset.task.per_photo:
         return []
     first = examples[rows[examples.photographs[rows] == disputed[0]]]
     _, two = np.unique(first.labels, return_index=True)
@@ -220,3 +191,7 @@ def _under_two_labels(examples: Examples, classes: Sequence[str | None]) -> list
         f"Photographs under more than one class ({len(disputed)}), such as {such_as}. Check their labels."
     )
     return [Problem("in_two_classes", message, tuple(map(printable, examples.paths[rows])))]
+
+
+def unsplit(farm: Farm) -> Farm:
+    return replace(farm, photos=tuple(replace(photo, split="train") for photo in farm.photos))

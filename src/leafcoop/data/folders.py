@@ -6,16 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from leafcoop.data.labels import name_key, printable
+from leafcoop.config import Place
+from leafcoop.data.labels import name_key
 from leafcoop.data.lists import Row, Split, read_list, split_named
 from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
 from leafcoop.data.masks.tiles import leaking
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes, scan
-from leafcoop.errors import LeafcoopError, Problem
-
-Place = str | os.PathLike[str]
+from leafcoop.errors import LeafcoopError, Problem, printable
 
 _LIST_SUFFIXES = (".csv", ".tsv")
 _SETTINGS = (*LABELS_FILE_NAMES, "site.toml", "site.toml.txt")

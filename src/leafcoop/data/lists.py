@@ -15,9 +15,9 @@ from os.path import isdir, isfile
 from pathlib import Path
 from typing import Literal
 
-from leafcoop.data.labels import name_key, printable, read_text
+from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.pictures import SUFFIXES
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 
 MAX_LIST_BYTES = 100_000_000
 

@@ -217,3 +217,8 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
         )
     except (ImageCms.PyCMSError, OSError, ValueError):
         return None  # viewers, too, show a photo with a damaged profile as if it had none
+
+
+def squash(picture: Image.Image, size: int) -> Image.Image:
+    # The gap lets Pillow shrink a large picture by box averages first, with no visible difference.
+    return picture.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta, timezone, tzinfo
 from pathlib import Path
 
-from leafcoop.data.labels import name_key, printable, read_text
-from leafcoop.errors import LeafcoopError
+from leafcoop.data.labels import name_key, read_text
+from leafcoop.errors import LeafcoopError, printable
 
 SITE_FILE_NAMES = ("site.toml", "site.toml.txt")  # Notepad adds .txt and Explorer hides it
 MAX_SITE_BYTES = 100_000

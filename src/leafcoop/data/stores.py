@@ -14,15 +14,10 @@ from PIL import Image
 
 from leafcoop.data.folders import Photo
 from leafcoop.data.labels import Labels
-from leafcoop.data.masks import Mask, UnreadableMask, read_mask
-from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
+from leafcoop.data.masks import Mask, UnreadableMask, background_of, read_mask
+from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.errors import LeafcoopError
 from leafcoop.sums import Array
-
-
-def squash(picture: Image.Image, size: int) -> Image.Image:
-    # The gap lets Pillow shrink a large picture by box averages first, with no visible difference.
-    return picture.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
 
 
 class PixelStore:
@@ -69,6 +64,10 @@ class MaskStore:
     labels: Labels
     classes: Sequence[str]
     _squashed: PixelStore = field(default_factory=PixelStore)
+
+    @property
+    def background(self) -> int | None:
+        return background_of(self.classes)
 
     def whole(self, path: Path) -> Mask:
         try:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from leafcoop.data.labels import name_key, printable
+from leafcoop.data.labels import name_key
 from leafcoop.data.lists import counted, is_hidden
 from leafcoop.data.pictures import SUFFIXES
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "photos", "pictures", "jpegimages"})
 

@@ -10,12 +10,19 @@ from functools import partial
 
 import numpy as np
 
+from leafcoop.config import Recipe
 from leafcoop.data.examples import Examples
 from leafcoop.domain_gap.distance import averaged, class_counts, class_sums, distances_to
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.round import Plan, Round
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.round import Round
+from leafcoop.federation.schedule import RoundSchedule, with_noise
+from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.sums import Array, Arrays
+from leafcoop.tasks import task_named
 
+GAP = "gap"
+"""Stands in a plan, and among a policy's `methods`, where a training run has its method."""
 LEAST_PHOTOGRAPHS = 10
 MEANS_OF = "class means of "
 """Begins the first round's name, so that a farm's ledger and log say whose means were released."""
@@ -35,10 +42,21 @@ def at_test_site(examples: Examples, classes: int) -> Examples:
     return replace(examples, labels=examples.labels + classes)
 
 
-def rounds(plan: Plan) -> list[Round]:
+def gap_plan(classes: int, features: int, test_site: str) -> Plan:
+    return Plan(method=GAP, classes=classes, features=features, test_site=test_site)
+
+
+def gap_schedule(plan: Plan, privacy: PrivacyConfig) -> RoundSchedule:
+    plan = plan.model_copy(update={"privacy_unit": privacy.unit})
     if plan.test_site is None or plan.privacy_unit == "farm":
         raise LeafcoopError("`gap` needs a test site, and its noise can protect only a photograph.")
-    count, name = (plan.classes,), MEANS_OF + plan.test_site
+    if not task_named(plan.task).per_photo or plan.recipe != Recipe():
+        raise LeafcoopError("The gap measure is for folders of classes, and trains nothing.")
+    return RoundSchedule(plan, privacy, *with_noise(_rounds(plan, plan.test_site), privacy.noise))
+
+
+def _rounds(plan: Plan, test_site: str) -> list[Round]:
+    count, name = (plan.classes,), MEANS_OF + test_site
     means = {"means": (plan.classes, plan.features)}
     first, second = {"sums": means["means"], "counts": count}, {"sums": count * 2, "counts": count}
     if not plan.privacy_unit:

@@ -8,24 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.atomic import PARTIAL_PREFIX, write_atomically
-from leafcoop.config import DEFAULT_ENCODER
-from leafcoop.data.dataset import Dataset, held_out_split, load_for_scoring, subset, without_ignored
+from leafcoop.config import DEFAULT_ENCODER, Place
+from leafcoop.data.dataset import Dataset, held_out_split, load_for_scoring, subset, unsplit, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, read_farms
-from leafcoop.data.labels import Labels, likely_same, printable, read_labels
+from leafcoop.data.labels import Labels, likely_same, read_labels
 from leafcoop.domain_gap import distance as equations
 from leafcoop.domain_gap.findings import Agreement, FarmGaps, Gap, agreement, as_matrix, describe
 from leafcoop.domain_gap.page import render
-from leafcoop.encoders.embedding import embed
+from leafcoop.encoders.embedding import embedded_by
 from leafcoop.encoders.spec import Encoder, find_encoder
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.federation.run import check_class_count
 from leafcoop.model import storage
+from leafcoop.model.card import SavedModel
 from leafcoop.sums import Array
+from leafcoop.tasks.classification.model import ClassModel, classifier_of
 
-__all__ = ["Gap", "gap"]
-
-Place = str | os.PathLike[str]
 PAGE = "gap.html"
 _FINDINGS = "gap.json"
 _FEW = 5
@@ -49,7 +48,7 @@ def gap(
     check_flags(alpha, out)
     places = [training] if isinstance(training, str | os.PathLike) else list(training)
     farms, problems = _sides([Path(place) for place in places], Path(test))
-    model = None if classifier is None else storage.load(Path(classifier))
+    model = None if classifier is None else classifier_of(storage.load(Path(classifier)), "--classifier")
     encoder_model = storage.load(Path(encoder)) if Path(encoder, storage.CARD).is_file() else None
     spellings = Labels() if labels is None else read_labels(Path(labels))
     spellings = model.card.labels.merged(spellings) if model else spellings
@@ -61,7 +60,7 @@ def gap(
     check_class_count(Labels(classes=dict.fromkeys(classes, ())))
     if model:
         _check_knows(model, set[str]().union(*list(resolved.values())[:-1]))
-    features = encoder_model.card.encoder if encoder_model else find_encoder(os.fspath(encoder))
+    features = encoder_model.card.encoder if encoder_model else find_encoder(encoder)
 
     dataset, site, count = (
         load_for_scoring(farms, spellings, classes, features),
@@ -118,10 +117,6 @@ def save(findings: Gap, out: Place | None) -> Gap:
     return findings
 
 
-def unsplit(farm: Farm) -> Farm:
-    return replace(farm, photos=tuple(replace(photo, split="train") for photo in farm.photos))
-
-
 def training_and_test(dataset: Dataset, site: str) -> tuple[Examples, Examples]:
     """The training side and the test side, each weighed as if the other did not exist."""
     if site not in dataset.rows or len(dataset.rows) < 2:
@@ -131,13 +126,6 @@ def training_and_test(dataset: Dataset, site: str) -> tuple[Examples, Examples]:
     tested = np.zeros(len(dataset.everyone), bool)
     tested[dataset.rows[site]] = True
     return subset(dataset, ~tested).everyone, subset(dataset, tested).everyone
-
-
-def embedded_by(encoder: Encoder, examples: Examples) -> Examples:
-    embedded = embed(list(examples.paths), encoder)
-    if embedded.problems:
-        raise LeafcoopError(f"Photos have changed meanwhile. {embedded.problems[0].message} Try again.")
-    return replace(examples, features=embedded.features)
 
 
 def _sides(training: list[Path], test: Path) -> tuple[list[Farm], list[Problem]]:
@@ -191,17 +179,10 @@ def _typical(test: Examples, classes: int) -> dict[int, tuple[str, ...]]:
     return typical
 
 
-def _learnt(model: storage.SavedModel) -> list[str]:
-    known = np.any([head.known for head in model.heads], axis=0)
-    return [name for name, yes in zip(model.card.classes, known, strict=True) if yes]
-
-
-def _check_knows(model: storage.SavedModel, trained: set[str]) -> None:
-    if model.card.task == "masks":
-        raise LeafcoopError("--classifier was trained on masks. Give a model trained on folders of classes.")
+def _check_knows(model: ClassModel, trained: set[str]) -> None:
     if len(model.heads) > 1:
         raise LeafcoopError("--classifier has a diagnoser for each farm. Give a model that has one.")
-    if trained.isdisjoint(known := _learnt(model)):
+    if trained.isdisjoint(known := model.classes):
         raise LeafcoopError(
             f"--classifier knows none of the training classes. It knows {', '.join(known)}. Give a model "
             "trained on these farms, or join the spellings by --labels."
@@ -209,15 +190,15 @@ def _check_knows(model: storage.SavedModel, trained: set[str]) -> None:
 
 
 def _agreement(
-    model: storage.SavedModel,
-    encoder_model: storage.SavedModel | None,
+    model: ClassModel,
+    encoder_model: SavedModel | None,
     encoder: Encoder,
     classes: Sequence[str],
     test: Examples,
     distances: Array,
     alpha: float,
 ) -> tuple[Agreement, list[Problem]]:
-    known, problems = _learnt(model), []
+    known, problems = model.classes, []
     trained = [name for name, yes in zip(classes, equations.held(distances)[0], strict=True) if yes]
     _check_knows(model, set(trained))
     if odd := sorted(set(known) ^ set(trained)):
@@ -232,7 +213,7 @@ def _agreement(
         # A model does not list its photos, so classes in common are the only sign of photos in common.
         spellings = [
             s
-            for name in _learnt(encoder_model)
+            for name in encoder_model.classes
             for s in (name, *encoder_model.card.labels.classes.get(name, ()))
         ]
         if common := sorted({model.card.labels.resolve(each) or "" for each in spellings} & set(known)):

@@ -49,7 +49,8 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def open_cache(recipe: bytes) -> Iterator[Cache]:
+def open_cache(recipe: bytes | None) -> Iterator[Cache]:
+    """Without a recipe, entries last only as long as the block."""
     path = cache_folder() / FILE_NAME
     cure = "Delete it, or set LEAFCOOP_CACHE to a folder that you can write to and that has room."
     try:
@@ -59,10 +60,10 @@ def open_cache(recipe: bytes) -> Iterator[Cache]:
     except OSError as error:
         raise LeafcoopError(f"Cannot create the cache {path}: {error.strerror}. {cure}") from error
     try:
-        with closing(sqlite3.connect(path, timeout=120)) as connection:
+        with closing(sqlite3.connect(path if recipe else "", timeout=120)) as connection:
             connection.execute(
                 "CREATE TABLE IF NOT EXISTS photos (key BLOB PRIMARY KEY, features BLOB, fingerprint BLOB)"
             )
-            yield Cache(connection, recipe)
+            yield Cache(connection, recipe or b"")
     except sqlite3.Error as error:
         raise LeafcoopError(f"Cannot use the cache {path}: {error}. {cure}") from error

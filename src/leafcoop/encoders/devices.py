@@ -20,6 +20,9 @@ class Device:
         return 4 if self.name == "cpu" else 32  # a small batch stays in the processor's cache
 
 
+EXACT = Device("cpu", None)
+
+
 def choose_device() -> Device:
     """CUDA, else MPS, else the CPU. LEAFCOOP_DEVICE and LEAFCOOP_PRECISION override the choice."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,12 +14,13 @@ from typing import TypeVar
 import numpy as np
 
 from leafcoop.data.copies import FINGERPRINT_VERSION, fingerprint
+from leafcoop.data.examples import Examples
 from leafcoop.data.lists import counted
-from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
-from leafcoop.data.stores import squash
+from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.encoders.cache import Cache, Entry, open_cache
+from leafcoop.encoders.runtime import EncoderRuntime, runtime_for
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import Problem
+from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.progress import track
 from leafcoop.sums import Array
 
@@ -43,7 +44,7 @@ class Embedded:
 
 
 def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
-    with open_cache(_recipe(encoder)) as cache:
+    with open_cache(_recipe(runtime_for(encoder))) as cache:
         digests = [_digest(path) for path in track(paths, "Reading photos", len(paths))]
         distinct = {d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}
         missing = [(digest, path) for digest, path in distinct.items() if cache.get(digest) is None]
@@ -67,18 +68,17 @@ def fingerprint_files(paths: Sequence[Path]) -> Embedded:
 
 def count_features(encoder: Encoder) -> int:
     """From a blank picture, which is cached like any other so that the network need not be loaded again."""
-    with open_cache(_recipe(encoder)) as cache:
+    with open_cache(_recipe(runtime_for(encoder))) as cache:
         if (entry := cache.get(b"blank")) is None:
-            from leafcoop.encoders.pytorch import load_backbone
-
             size = encoder.preprocessing.size
-            entry = Entry(load_backbone(encoder)(np.zeros((1, size, size, 3), np.uint8))[0], b"")
+            entry = Entry(runtime_for(encoder)(np.zeros((1, size, size, 3), np.uint8))[0], b"")
             cache.put([(b"blank", entry)])
         return len(entry.features)
 
 
-def _recipe(encoder: Encoder) -> bytes:
-    return hashlib.sha256(f"{encoder.identity} {FINGERPRINT_VERSION}".encode()).digest()
+def _recipe(runtime: EncoderRuntime) -> bytes | None:
+    identity = runtime.identity
+    return hashlib.sha256(f"{identity} {FINGERPRINT_VERSION}".encode()).digest() if identity else None
 
 
 def _digest(path: Path) -> bytes | str:
@@ -113,16 +113,13 @@ def _fill(cache: Cache, missing: list[tuple[bytes, Path]], encoder: Encoder) -> 
             else:
                 yield item
 
-    stream = pictures()
+    stream, runtime = pictures(), runtime_for(encoder)
     for first in stream:
-        from leafcoop.encoders.pytorch import load_backbone  # PyTorch takes seconds to import
-
-        backbone = load_backbone(encoder)
-        batch = [first, *islice(stream, backbone.batch_size - 1)]
+        batch = [first, *islice(stream, runtime.batch_size - 1)]
         # Always a full batch: kernels, and so the last bits of a photo's features, vary with its size.
-        pixels = np.zeros((backbone.batch_size, *first[1].shape), np.uint8)
+        pixels = np.zeros((runtime.batch_size, *first[1].shape), np.uint8)
         pixels[: len(batch)] = [picture for _, picture, _ in batch]
-        features = backbone(pixels)[: len(batch)]
+        features = runtime(pixels)[: len(batch)]
         cache.put((key, Entry(row, mark)) for (key, _, mark), row in zip(batch, features, strict=True))
     return faults
 
@@ -165,3 +162,13 @@ def _collect(
         features[row] = entry.features
         fingerprints.append(entry.fingerprint)
     return Embedded(list(readable), list(readable.values()), fingerprints, features, problems)
+
+
+def embedded_by(encoder: Encoder, examples: Examples) -> Examples:
+    """The same examples, with another encoder's features."""
+    if not len(examples):
+        return examples
+    embedded = embed(list(examples.paths), encoder)
+    if embedded.problems:
+        raise LeafcoopError(f"Photos have changed since the run began. {embedded.problems[0].message}")
+    return replace(examples, features=embedded.features)

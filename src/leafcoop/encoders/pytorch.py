@@ -1,6 +1,7 @@
 """An encoder as a PyTorch module, for embedding and for training."""
 
 import math
+from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
+from leafcoop.encoders.runtime import is_module
 from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
 from leafcoop.errors import LeafcoopError
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
@@ -24,8 +26,13 @@ class Network(nn.Module):
         self._device = device
         self._mean = torch.tensor(encoder.preprocessing.mean, device=device.name) * 255
         self._std = torch.tensor(encoder.preprocessing.std, device=device.name) * 255
-        folder = None if encoder.name.startswith(UNTRAINED) else encoder.folder()
-        self._like_timm = folder is None or is_timm(folder)
+        if (given := encoder.given) is not None and not is_module(given):
+            raise LeafcoopError(
+                f"The encoder {encoder.name} only gives features. To train its layers, segment, draw heat "
+                "maps or export, give a PyTorch module."
+            )
+        folder = encoder.folder()
+        self._like_timm, self._given = folder is None or is_timm(folder), given is not None
         tuned = encoder.tuning.tensors if encoder.tuning else {}
         try:
             self.body: Any = _body(encoder, folder, device)
@@ -47,14 +54,24 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return self.read(pixels)[0]
 
+    def features(self, pixels: Array) -> Array:
+        with torch.inference_mode():
+            return np.asarray(self(torch.tensor(pixels)).cpu().numpy())
+
     def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and the last layer's patches: photo, channel, row, column."""
         device = self._device
         pixels = self.light(pixels.to(device.name))[0] if self.light else pixels.to(device.name)
         scaled = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
         with torch.autocast(device.name, device.reduced, enabled=device.reduced is not None):
-            parts, patches = self._timm(scaled) if self._like_timm else self._transformers(scaled)
+            run = self._module if self._given else self._timm if self._like_timm else self._transformers
+            parts, patches = run(scaled)
         return torch.cat([_unit(part) for part in parts], dim=1) / math.sqrt(len(parts)), patches
+
+    def _module(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
+        output = self.body(pixels)
+        patches = output[:, :, None, None] if output.ndim == 2 else output
+        return [patches.mean(dim=(2, 3))], patches
 
     def _timm(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
         output = self.body.forward_features(pixels)
@@ -72,7 +89,7 @@ class Network(nn.Module):
         # The picture is square, so whatever exceeds a square number are class and register tokens.
         prefix = output.shape[1] - math.isqrt(output.shape[1]) ** 2
         whole, peaks = _pool_tokens(output, prefix)
-        # Two thirds of the way up, patches still describe texture, which the last block gives up for meaning.
+        # Max-pooled last-layer patch tokens, plus mean-pooled ones of block 8 of 12 for their texture.
         middle = blocks[(len(blocks) - 1) * 2 // 3]
         if middle.shape == output.shape and hasattr(self.body, "layernorm"):
             peaks = _unit(peaks) + _unit(self.body.layernorm(middle)[:, prefix:].mean(dim=1))
@@ -87,6 +104,8 @@ def load_some(module: nn.Module, arrays: Arrays) -> None:
 
 
 def _body(encoder: Encoder, folder: Path | None, device: Device) -> Any:
+    if encoder.given is not None:
+        return deepcopy(encoder.given)  # each network trains or casts its own
     if folder is None:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # every farm must start from the same network
@@ -141,29 +160,16 @@ def _unit(vectors: Tensor) -> Tensor:
     return nn.functional.normalize(vectors.float(), dim=1)
 
 
-class Backbone:
-    def __init__(self, encoder: Encoder, device: Device) -> None:
-        self.encoder, self.batch_size = encoder, device.batch_size
-        self.network = Network(encoder, device)
-        for layer in self.network.body.modules():
-            if device.reduced and isinstance(layer, torch.nn.Linear):
-                layer.to(device.reduced)  # or autocast would convert these weights again for every batch
-        keep_freed_memory()
-
-    def __call__(self, pixels: Array) -> Array:
-        """Features for `pixels`: photo, row, column, RGB byte."""
-        with torch.inference_mode():
-            features: Array = self.network(torch.from_numpy(pixels)).cpu().numpy()
-        if not np.isfinite(features).all():
-            raise LeafcoopError(
-                f"The encoder {self.encoder.name} gave values that are not numbers. "
-                "Set LEAFCOOP_PRECISION=full, or choose another by --encoder."
-            )
-        return features
+def frozen_network(encoder: Encoder) -> Network:
+    """For inference on the best device at hand. The latest one stays loaded."""
+    return _frozen(encoder, choose_device())
 
 
-def load_backbone(encoder: Encoder) -> Backbone:
-    return _load(encoder, choose_device())
-
-
-_load = lru_cache(maxsize=1)(Backbone)
+@lru_cache(maxsize=1)
+def _frozen(encoder: Encoder, device: Device) -> Network:
+    network = Network(encoder, device)
+    for layer in network.body.modules():
+        if device.reduced and isinstance(layer, nn.Linear):
+            layer.to(device.reduced)  # or autocast would convert these weights again for every batch
+    keep_freed_memory()
+    return network

@@ -4,21 +4,29 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
-from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.config import DEFAULT_ENCODER, Place
+from leafcoop.encoders.runtime import is_module, probe
 from leafcoop.errors import LeafcoopError
 from leafcoop.sums import Arrays
 
-UNTRAINED = "untrained:"
+UNTRAINED, PYTHON = "untrained:", "python:"
 QUALITIES = {"fast": DEFAULT_ENCODER, "best": "facebook/dinov2-base"}
 """The encoder that each `--quality` stands for."""
 
+EncoderSource = Place | Callable[..., Any]
+
+_PROBE_TOLERANCE = 0.02
+"""Above what 16-bit arithmetic changes."""
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
 # Code and pickled weights are never fetched.
@@ -50,11 +58,11 @@ class Encoder(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
-    """A Hugging Face repository, the absolute path of a folder, or `untrained:` and a network's name."""
+    """A Hugging Face repository, a folder's absolute path, or `untrained:` or `python:` and a name."""
     revision: str | None
     """The repository's commit; None for a folder."""
     digest: str
-    """SHA-256 of the configuration and the weights, the same wherever they are kept."""
+    """SHA-256 of the configuration and the weights, the same wherever they are kept; else a `probe`."""
     preprocessing: Preprocessing
     pooling: Literal["whole-and-peak"] = "whole-and-peak"
     unshade: Literal["strips-1"] | None = None
@@ -62,6 +70,17 @@ class Encoder(BaseModel):
     tuned: str | None = None
     """SHA-256 of its `tuning`, which the model keeps."""
     _tuning: Tuning | None = None
+    _given: Any = None
+
+    @property
+    def given(self) -> Any:
+        """The function, module or runtime of a `python:` encoder. A model never names code to be run."""
+        if self.name.startswith(PYTHON) and self._given is None:
+            raise LeafcoopError(
+                f"This model was trained on the encoder {self.name}. Open it in Python, and give that "
+                "encoder again: leafcoop.load(model, encoder=...)."
+            )
+        return self._given
 
     @property
     def tuning(self) -> Tuning | None:
@@ -89,8 +108,10 @@ class Encoder(BaseModel):
             self.model_dump_json(exclude={"name", "revision"}, exclude_none=True).encode()
         ).hexdigest()
 
-    def folder(self) -> Path:
-        """Where its files are, fetching them if need be."""
+    def folder(self) -> Path | None:
+        """Where its files are, if it has any. They are fetched if need be."""
+        if self.name.startswith((UNTRAINED, PYTHON)):
+            return None
         folder = Path(self.name) if self.revision is None else _fetch(self.name, self.revision)
         if not folder.is_dir() or _digest(folder) != self.digest:
             raise LeafcoopError(
@@ -99,35 +120,49 @@ class Encoder(BaseModel):
             )
         return folder
 
-    def kept_at(self, place: str | Path) -> "Encoder":
-        """The same encoder from another folder or repository."""
-        other = find_encoder(place)
-        if other.digest != self.digest:
-            raise LeafcoopError(f"--encoder {place} is not the encoder of this model. It needs {self.name}.")
-        return self.model_copy(update={"name": other.name, "revision": other.revision})
+    def kept_at(self, place: EncoderSource) -> "Encoder":
+        """The same encoder from another folder or repository, or from its Python object."""
+        other = find_encoder(place, self.preprocessing.size if callable(place) else None)
+        same = other.digest == self.digest
+        if callable(place) and self.name.startswith(PYTHON):
+            ours, theirs = (np.frombuffer(bytes.fromhex(each.digest), "<f2") for each in (self, other))
+            same = np.allclose(ours, theirs, rtol=0, atol=_PROBE_TOLERANCE)
+        if not same:
+            raise LeafcoopError(
+                f"--encoder {other.name} is not the encoder of this model. It needs {self.name}."
+            )
+        moved = self.model_copy(update={"name": other.name, "revision": other.revision})
+        moved._given = other._given
+        return moved
 
 
 def find_encoder(
-    name: str | os.PathLike[str] | None = None, size: int | None = None, quality: str = "fast"
+    given: EncoderSource | None = None, size: int | None = None, quality: str = "fast"
 ) -> Encoder:
-    """Pin a folder, a Hugging Face repository (`owner/name[@revision]`), a timm name or an untrained network.
+    """Pin a folder, a Hugging Face `owner/name[@revision]`, a timm name, an untrained network or an object.
 
-    `name` and `size` replace those that `quality` chooses.
+    `given` and `size` replace those that `quality` chooses.
     """
     if quality not in QUALITIES:
         raise LeafcoopError(f"There is no --quality {quality}. Choose {' or '.join(QUALITIES)}.")
-    name = QUALITIES[quality] if name is None else os.fspath(name)
     if size is not None and not 32 <= size <= 1024:
         raise LeafcoopError(f"--size {size}: give from 32 to 1024 pixels.")
-    if str(name).startswith(UNTRAINED):
-        plain = Preprocessing(size=size or 224, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
-        digest = hashlib.sha256(str(name).encode()).hexdigest()
-        return Encoder(name=str(name), revision=None, digest=digest, preprocessing=plain)
+    plain = Preprocessing(size=size or 224, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
+    if callable(given):
+        name = PYTHON + getattr(given, "__name__", type(given).__name__)
+        encoder = Encoder(name=name, revision=None, digest="", preprocessing=plain)
+        # Training must not see later changes to a module, and a loaded network is known by this object.
+        encoder._given = deepcopy(given) if is_module(given) else given
+        return encoder.model_copy(update={"digest": probe(encoder).astype("<f2").tobytes().hex()})
+    name = QUALITIES[quality] if given is None else os.fspath(given)
+    if name.startswith(UNTRAINED):
+        digest = hashlib.sha256(name.encode()).hexdigest()
+        return Encoder(name=name, revision=None, digest=digest, preprocessing=plain)
     if Path(name).expanduser().is_dir():
         folder = Path(name).expanduser().resolve()
         source, revision = str(folder), None
     else:
-        source, _, wanted = str(name).partition("@")
+        source, _, wanted = name.partition("@")
         if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
             source = _timm_repository(source)
         folder = _fetch(source, wanted or None)

@@ -32,6 +32,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from leafcoop.tasks import TaskName
+
 KEY = "leafcoop"
 FORMAT = 1
 FILE = "model.onnx"
@@ -66,7 +68,7 @@ class Masks(_Part):
 
 class Contract(_Part):
     format: Literal[1] = 1
-    task: Literal["classes", "masks"]
+    task: TaskName
     classes: tuple[str, ...] = Field(min_length=1)
     """In the order of the outputs. They are users' text."""
     side: int = Field(ge=8, le=4096)

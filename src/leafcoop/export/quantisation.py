@@ -8,11 +8,11 @@ import onnx
 from onnx import helper, numpy_helper
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.data.stores import squash
+from leafcoop.data.pictures import squash
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.diagnose import pictures_of
-from leafcoop.sums import Array, Arrays
+from leafcoop.sums import Arrays
 
 LEAST_PHOTOS = 20
 MOST_PHOTOS = 200
@@ -77,16 +77,14 @@ def check(
 ) -> Check:
     """On at most MOST_PHOTOS of `paths`, evenly spread."""
     spread = np.linspace(0, len(paths) - 1, min(len(paths), MOST_PHOTOS)).round().astype(int)
-    masks, side = original.contract.masks is not None, original.contract.side
+    diagnoser, side = original.diagnoser, original.contract.side
     differences, wavered = [], []
-    for _, picture in pictures_of(
-        [paths[at] for at in spread], original.diagnoser, problems, "Checking int8"
-    ):
+    for _, picture in pictures_of([paths[at] for at in spread], diagnoser, problems, "Checking int8"):
         pixels = np.asarray(squash(picture, side))
         before = original.run(pixels)
         if before["strangeness"] <= 1:
             after = small.run(pixels)
-            differences.append(_pixels_apart(before, after) if masks else _labels_apart(before, after))
+            differences.append(diagnoser.disagreement(before, after))
             wavered.append(_unsure(before) != _unsure(after))
     if (photos := len(wavered)) < LEAST_PHOTOS:
         raise LeafcoopError(
@@ -95,28 +93,16 @@ def check(
         )
     apart, among = np.sum(differences, axis=0)
     changed, wavering = float(np.mean(apart[among > 0] / among[among > 0])), float(np.mean(wavered))
-    what = "of the masks' overlap" if masks else "of the answers"
     return Check(
         photos=photos,
         changed=changed,
         wavering=wavering,
         passed=changed <= MOST_CHANGED and wavering <= MOST_WAVERING,
-        summary=f"On {photos} photos it changed {changed:.1%} {what} (limit {MOST_CHANGED:.0%}), "
-        f"and whether the model is unsure on {wavering:.1%} (limit {MOST_WAVERING:.0%}).",
+        summary=f"On {photos} photos it changed {changed:.1%} of {diagnoser.compared} "
+        f"(limit {MOST_CHANGED:.0%}), and whether the model is unsure on {wavering:.1%} "
+        f"(limit {MOST_WAVERING:.0%}).",
     )
 
 
 def _unsure(outputs: Arrays) -> bool:
     return bool(outputs.get("unsure", outputs["strangeness"] > 1))
-
-
-def _labels_apart(before: Arrays, after: Arrays) -> Array:
-    other = before["probabilities"].argmax() != after["probabilities"].argmax()
-    return np.array([[other and not (_unsure(before) and _unsure(after))], [1]])
-
-
-def _pixels_apart(before: Arrays, after: Arrays) -> Array:
-    """For each class, the pixels that one form gives it, and those that either does."""
-    classes = np.arange(len(before["logits"]))[:, None, None]
-    ours, theirs = (outputs["logits"].argmax(axis=0) == classes for outputs in (before, after))
-    return np.array([(ours ^ theirs).sum(axis=(1, 2)), (ours | theirs).sum(axis=(1, 2))])

@@ -18,7 +18,7 @@ from leafcoop.data.pictures import UnreadablePhoto, opened
 from leafcoop.export.contract import Contract
 from leafcoop.export.page.files import HEADERS, INDEX
 from leafcoop.export.runtime import ExportedModel
-from leafcoop.model.diagnosis import Diagnosis, combined
+from leafcoop.model.diagnosis import Diagnosis
 
 MAX_PHOTOS = 12
 UPLOAD_SECONDS = 300
@@ -144,7 +144,7 @@ def _answer(model: ExportedModel, body: bytes, is_json: bool, limits: Limits) ->
         photos = Plant.model_validate_json(body).photos
     except ValidationError as error:
         raise HTTPException(422, f"{error.errors()[0]['msg']}. {_HOW}") from None
-    return combined(_each(model, photos, limits)).model_copy(update={"path": "plant"})
+    return model.diagnoser.combined(_each(model, photos, limits)).model_copy(update={"path": "plant"})
 
 
 def _each(model: ExportedModel, photos: Sequence[bytes], limits: Limits) -> list[Diagnosis]:

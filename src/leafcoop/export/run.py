@@ -14,8 +14,8 @@ from leafcoop.export.contract import FILE, Contract
 from leafcoop.export.graph import contract_of, graph_of, serialised
 from leafcoop.export.page.advice import read_advice
 from leafcoop.export.runtime import ExportedModel, load_exported
+from leafcoop.model.card import SavedModel
 from leafcoop.model.diagnose import photos_in
-from leafcoop.model.storage import SavedModel
 
 
 class Export(BaseModel):

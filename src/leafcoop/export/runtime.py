@@ -8,19 +8,15 @@ from pathlib import Path
 import onnxruntime
 from pydantic import ValidationError
 
-from leafcoop.data.folders import Place, as_paths
-from leafcoop.data.labels import printable
-from leafcoop.errors import LeafcoopError
+from leafcoop.config import Place
+from leafcoop.data.folders import as_paths
+from leafcoop.errors import LeafcoopError, printable
 from leafcoop.export.contract import FORMAT, KEY, Contract
-from leafcoop.model.diagnose import Request, diagnose
-from leafcoop.model.diagnosis import Classifying, Diagnoser, Diagnoses, Seen, Segmenting
+from leafcoop.model.diagnose import diagnose
+from leafcoop.model.diagnosis import Diagnoses, Request, Seen
 from leafcoop.sums import Array
-from leafcoop.tasks.segmentation.tiling import TiledPredictor
+from leafcoop.tasks import diagnoser_class
 
-OUTPUTS = {
-    "classes": ["probabilities", "strangeness", "unsure", "evidence"],
-    "masks": ["logits", "strangeness"],
-}
 _CURE = "Give the model.onnx that `leafcoop export` wrote, or export it again."
 
 
@@ -30,11 +26,13 @@ class ExportedModel:
     def __init__(self, source: Path | bytes) -> None:
         name = "The exported model" if isinstance(source, bytes) else str(source)
         self._session = _session(source, name)
-        self.contract = contract = _contract(self._session, name)
-        self.diagnoser: Diagnoser = Classifying(contract.classes, contract.side, self._classify)
-        if masks := contract.masks:
-            predictor = TiledPredictor(self._segment, contract.side, masks.tile)
-            self.diagnoser = Segmenting(contract.classes, masks.colours, predictor)
+        self.contract = _contract(self._session, name)
+        try:
+            self.diagnoser = diagnoser_class(self.contract.task).from_export(self.contract, self.run)
+        except ValueError as error:
+            raise LeafcoopError(
+                f"The description inside {name} is not that of its network. {_CURE}"
+            ) from error
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -60,17 +58,9 @@ class ExportedModel:
 
     def run(self, pixels: Array) -> dict[str, Array]:
         """The graph's outputs for pixels (row, column, RGB byte), each without its first axis."""
-        names = OUTPUTS[self.contract.task]
+        names = self.diagnoser.outputs
         outputs = self._session.run(names, {"pixels": pixels[None]})
         return {name: output[0] for name, output in zip(names, outputs, strict=True)}
-
-    def _classify(self, pixels: Array) -> tuple[Array, float, Array]:
-        outputs = self.run(pixels)
-        return outputs["probabilities"], float(outputs["strangeness"]), outputs["evidence"]
-
-    def _segment(self, pixels: Array) -> tuple[Array, float]:
-        outputs = self.run(pixels)
-        return outputs["logits"], float(outputs["strangeness"])
 
 
 def load_exported(model: Place) -> ExportedModel:
@@ -110,12 +100,11 @@ def _contract(session: onnxruntime.InferenceSession, name: str) -> Contract:
         raise LeafcoopError(f"The description inside {name} is damaged. {_CURE}") from error
     inputs = {each.name: each.shape for each in session.get_inputs()}
     outputs = {each.name: each.shape for each in session.get_outputs()}
-    names = OUTPUTS[contract.task]
+    names = diagnoser_class(contract.task).outputs
     if (
         inputs != {"pixels": [1, contract.side, contract.side, 3]}
         or not outputs.keys() >= set(names)
         or outputs[names[0]][:2] != [1, len(contract.classes)]
-        or (contract.masks is None) != (contract.task == "classes")
     ):
         raise LeafcoopError(f"The description inside {name} is not that of its network. {_CURE}")
     return contract

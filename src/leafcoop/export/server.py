@@ -15,8 +15,7 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
-from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT
-from leafcoop.data.folders import Place
+from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT, Place
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page
 from leafcoop.export.contract import FILE

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from leafcoop.config import HANDING_OVER
 from leafcoop.data.examples import Examples
 from leafcoop.federation.aggregation import PLAIN, Release, identity_of, read_request, session_for
 from leafcoop.federation.checkpoints import Checkpoint, Checkpoints
@@ -98,13 +97,6 @@ class FarmClient:
         reply = self._continue(attempt, stage, message)
         self._attempt = None if stage == "unmask" else attempt
         return reply
-
-    def hand_over(self) -> Examples:
-        from leafcoop.methods.lf_pt_fedavg import handed_over
-
-        if self.schedule.plan.method not in HANDING_OVER:
-            raise Refused(f"The method {self.schedule.plan.method} hands over no photos.")
-        return handed_over(self.examples, self.schedule.plan, self.name)
 
     def _begin(self, request: bytes) -> bytes:
         release, sent = read_request(self.schedule, request)

@@ -1,25 +1,23 @@
-"""A method's rounds under a run's terms. The hub and each farm work this out for themselves."""
+"""The round schedule: a method's rounds, with their clipping and noise. Every party works it out itself."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leafcoop.config import DEFAULT_ROUNDS, HANDING_OVER, Recipe
+from leafcoop.config import Noise
+from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.clipping import clipped
-from leafcoop.federation.round import MAX_TRAINED, Plan, Round
+from leafcoop.federation.plan import MAX_TRAINED, Context, Plan, sample_size
+from leafcoop.federation.round import Round
+from leafcoop.methods import Method, find_method
 from leafcoop.privacy import accounting
-from leafcoop.privacy.config import Noise, PrivacyConfig
+from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.fixed_point import FixedPointCodec, length_of, noisy_codec
-from leafcoop.tasks.classification import closed_form
-
-if TYPE_CHECKING:
-    from leafcoop.methods.fedavg import Context
+from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.tasks import task_named
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,6 @@ class RoundSchedule:
     rounds: Sequence[Round]
     multipliers: Sequence[float]
     """Each round's noise over its sensitivity. Empty without noise."""
-    context: "Context | None" = None
-    """What a round-based method trains."""
 
     def sampled(self, number: int, farms: Collection[str]) -> list[str]:
         """Those that take part in a round. The seed decides, so every party can work it out."""
@@ -47,6 +43,14 @@ class RoundSchedule:
     def cost(self, number: int) -> float:
         return accounting.cost_of([self.multipliers[number]]) if self.multipliers else float("inf")
 
+    def asks_photos_of(self, farm: str) -> bool:
+        """A farm's consent and its handing over both read this, so they cannot differ."""
+        return False
+
+    def hand_over(self, examples: Examples, farm: str) -> Examples:
+        """The photos that this farm gives the hub."""
+        raise Refused("This run hands over no photos.")
+
     @property
     def total_cost(self) -> float:
         return accounting.cost_of(self.multipliers) if self.multipliers else float("inf")
@@ -57,64 +61,52 @@ class RoundSchedule:
         return not (self.privacy.masked or self.multipliers)
 
 
-def build_schedule(plan: Plan, privacy: PrivacyConfig, encoder: Encoder | None = None) -> RoundSchedule:
-    """Without the encoder, a round-based method's course can be weighed up but not run."""
-    noise, context = privacy.noise, None
-    plan = plan.model_copy(update={"privacy_unit": privacy.unit})
-    check_fit(plan.method, plan.recipe, noise, privacy.masked)
-    if plan.method == "gap":
-        rounds = import_module("leafcoop.domain_gap.federated").rounds(plan)
-    elif plan.method == "oneshot":
-        rounds = _closed_form(plan, encoder)
-    elif privacy.unit == "photo":
-        # One gradient step a round: a second would depend on the first, and have no bound for a photograph.
-        rounds = _closed_form(plan.model_copy(update={"rounds": plan.rounds or DEFAULT_ROUNDS}), encoder)
-    elif encoder is None and plan.sizes is None:
-        raise LeafcoopError("The plan does not say how large the trained network is.")
-    else:
-        from leafcoop.methods.fedavg import Context  # PyTorch takes seconds to import
+@dataclass(frozen=True)
+class TrainingSchedule(RoundSchedule):
+    context: Context
 
-        context = Context(plan, encoder)
+    def asks_photos_of(self, farm: str) -> bool:
+        return self.context.method.hands_over_photos and self.context.method.asks_photos_of(farm, self.plan)
+
+    def hand_over(self, examples: Examples, farm: str) -> Examples:
+        method = self.context.method
+        if not method.hands_over_photos:
+            raise Refused(f"The method {method.name} hands over no photos.")
+        return method.photos_to_hand_over(examples, self.plan) if self.asks_photos_of(farm) else examples[:0]
+
+
+def build_schedule(
+    plan: Plan, privacy: PrivacyConfig, encoder: Encoder | None = None, method: Method | None = None
+) -> TrainingSchedule:
+    """Give `method` where it is not installed. Without `encoder`, the rounds can be counted but not run."""
+    plan = plan.model_copy(update={"privacy_unit": privacy.unit})
+    context = Context(plan, method or find_method(plan.method), task_named(plan.task), encoder)
+    context.method.check_privacy(plan.recipe, privacy.noise, privacy.masked)
+    context.task.check(plan)
+    if context.uses_sgd:
+        if encoder is None and plan.sizes is None:
+            raise LeafcoopError("The plan does not say how large the trained network is.")
         sizes = [size for (size,) in context.vectors.values()]
         if sum(sizes) > MAX_TRAINED:
             raise LeafcoopError(f"That would train {sum(sizes):,} values, and the limit is {MAX_TRAINED:,}.")
         plan = plan.model_copy(update={"sizes": tuple(sizes)})
-        module = "lf_pt_fedavg" if plan.method in HANDING_OVER else plan.method
-        rounds = import_module(f"leafcoop.methods.{module}").rounds(context)
+    return TrainingSchedule(
+        plan, privacy, *with_noise(context.method.rounds(context), privacy.noise), context
+    )
+
+
+def with_noise(rounds: Sequence[Round], noise: Noise | None) -> tuple[Sequence[Round], Sequence[float]]:
+    """The rounds, clipped if need be, and each one's noise multiplier."""
     if noise is None:
-        return RoundSchedule(plan, privacy, rounds, (), context)
+        return rounds, ()
     bounded = ("sums", "gradient") if noise.unit == "photo" else ("sums", "gradient", "update")
-    if any(each.kind not in bounded for each in rounds):
-        raise LeafcoopError(f"--method {plan.method} cannot bound what one {noise.unit} changes.")
-    if noise.unit == "farm":
-        rounds = clipped(rounds, noise.clip)
-    return RoundSchedule(plan, privacy, rounds, _multipliers(rounds, noise), context)
-
-
-def _closed_form(plan: Plan, encoder: Encoder | None) -> list[Round]:
-    if plan.task == "classes":
-        return closed_form.rounds(plan)
-    from leafcoop.tasks.segmentation import rounds as pixel_schedule
-
-    return pixel_schedule.closed_form_rounds(plan, encoder)
-
-
-def sample_size(share: float, farms: int) -> int:
-    return max(math.ceil(share * farms - 1e-9), 1)
-
-
-def check_fit(method: str, recipe: Recipe, noise: Noise | None, masked: bool) -> None:
-    if noise and method in HANDING_OVER:
-        raise LeafcoopError(f"--method {method} hands over photos, so it refuses --epsilon.")
-    if noise and noise.unit == "photo" and (method not in ("oneshot", "fedavg", "gap") or recipe != Recipe()):
-        raise LeafcoopError(
-            "--unit photo bounds each photograph's gradient, which takes oneshot, or fedavg with no flag but "
-            "--rounds. For anything else, use --unit farm."
-        )
-    if recipe.compress and (masked or noise):
-        raise LeafcoopError(
-            "Compressed uploads cannot be masked or noised. With --compress, give --no-masking."
-        )
+    for each in rounds:
+        if each.kind not in bounded or each.share <= 0:
+            raise LeafcoopError(
+                f"The round '{each.name}' has no bound for one {noise.unit}, or no share of ε."
+            )
+    rounds = clipped(rounds, noise.clip) if noise.unit == "farm" else rounds
+    return rounds, _multipliers(rounds, noise)
 
 
 def _multipliers(rounds: Sequence[Round], noise: Noise) -> list[float]:

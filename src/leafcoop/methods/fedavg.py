@@ -1,172 +1,146 @@
-"""One round of training and averaging. A method is a `Rule` that bends it."""
+"""FedAvg (McMahan et al. 2017), with the hooks by which the other round-based methods differ from it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from leafcoop.config import DEFAULT_ROUNDS, Unit
 from leafcoop.data.examples import Examples
-from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.round import CURVE, FARMS, OWN, VALIDATION_FOLD, Plan, Round
+from leafcoop.federation.plan import Context, Plan
+from leafcoop.federation.round import CURVE, FARMS, OWN, Round
+from leafcoop.methods import Method
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
-from leafcoop.tasks.classification.learner import PhotoLearner
-from leafcoop.tasks.segmentation.learners import PixelLearner, TileLearner
-from leafcoop.training import sgd
-from leafcoop.training.learner import Learner
-from leafcoop.training.sgd import Penalty
+
+if TYPE_CHECKING:
+    from leafcoop.training.sgd import Penalty
 
 
-@dataclass(frozen=True)
-class Extra:
-    """Arrays of a method's own, which travel with each update."""
+class FedAvg(Method):
+    """Farms train by SGD, and the hub takes the mean of their changes, weighted by photographs."""
 
-    reads: Shapes
-    """They start as zeros."""
-    shapes: Shapes
-    upload: Callable[[Penalty | None, Array], Arrays]
-    """From the penalty, once the farm has trained with it, and the farm's change."""
-    hub_step: Callable[[Arrays, Arrays], Arrays]
+    privacy_units = ("photo", "farm")
+    remembers: ClassVar[tuple[str, ...]] = ()
+    """Which of its trained vectors a farm keeps for its next round. They come back under `OWN`."""
 
+    def server_step(self, state: Arrays, change: Array) -> Arrays:
+        """The entries of the hub's state that change, from the farms' mean change to `state["parameters"]`.
 
-@dataclass(frozen=True)
-class Rule:
-    penalty: Callable[["Context", Examples, Arrays], Penalty | None] | None = None
-    """Made once the received weights are loaded. It is given what was received, and the farm's memory."""
-    weigh: Callable[[Plan, float, Array, float], tuple[float, float]] | None = None
-    """From the loss at the received weights, the change and the rate: the change's factor and divisor."""
-    remembers: tuple[str, ...] = ()
-    """Which of its trained vectors a farm keeps for its next round."""
-    keeps: Callable[[Examples, Plan], Array] | None = None
-    """Which rows a farm still trains on."""
-    extra: Extra | None = None
+        Any further arrays that it returns are in the next round's `state`, and in checkpoints.
+        """
+        return {"parameters": state["parameters"] + change}
 
+    def penalty(self, context: Context, examples: Examples, received: Arrays) -> "Penalty | None":
+        """A further loss for a farm's SGD. It is asked for once the received weights are loaded."""
+        return None
 
-@dataclass
-class Context:
-    """Builds its learner on first use, so that a farm can weigh up a run before it loads anything."""
+    def local_rows(self, examples: Examples, plan: Plan) -> Array:
+        """Which rows a farm trains on."""
+        return plan.trains_on(examples)
 
-    plan: Plan
-    encoder: Encoder | None
-    spare: dict[str, Learner] = field(default_factory=dict)
+    def extra_reads(self, context: Context) -> Shapes:
+        """Further arrays of the hub's state that go to the farms. They start as zeros."""
+        return {}
 
-    @property
-    def kind(self) -> type[Learner]:
-        if self.plan.task == "classes":
-            return PhotoLearner
-        return PixelLearner if self.plan.recipe.train == "head" else TileLearner
+    def extra_shapes(self, context: Context) -> Shapes:
+        """Further arrays in an upload: those of `extra_upload`, and "divisor" if it has `weigh`."""
+        return {}
 
-    @cached_property
-    def learner(self) -> Learner:
-        assert self.encoder
-        learner = self.kind(self.plan, self.encoder)
-        if self.plan.sizes not in (None, tuple(map(len, learner.start.values()))):
-            raise LeafcoopError(
-                "The network on this computer differs in size from the hub's. Check both installs."
-            )
-        return learner
+    def extra_upload(self, context: Context, penalty: "Penalty | None", change: Array) -> Arrays:
+        """From the penalty, once the farm has trained with it, and the farm's change."""
+        return {}
 
-    @cached_property
-    def vectors(self) -> Shapes:
-        sizes = self.plan.sizes or map(len, self.learner.start.values())
-        return {name: (size,) for name, size in zip(("parameters", "buffers", "norms"), sizes, strict=True)}
+    def weigh(self, plan: Plan, loss: float, change: Array, rate: float) -> tuple[float, float]:
+        """From the loss before training: the factor of a farm's change and its part of the divisor."""
+        return 1, 1
 
-    @property
-    def reads(self) -> Shapes:
-        return {**self.vectors, **self.kind.fixed_shapes(self.plan)}
+    def updates(self, context: Context) -> list[Round]:
+        count = context.plan.rounds or DEFAULT_ROUNDS
+        return [self.update(context, "update", number, count) for number in range(1, count + 1)]
 
+    def uses_sgd(self, unit: Unit | None) -> bool:
+        # A second local step would depend on the first, and so have no bound for one photograph.
+        return unit != "photo"
 
-def update(context: Context, rule: Rule, name: str, number: int, count: int) -> Round:
-    """Round `number` of `count`, from 1."""
-    recipe = context.plan.recipe
-    rate = recipe.rate * ((1 + math.cos(math.pi * (number - 1) / count)) / 2 if recipe.cosine else 1)
-    shapes = {"change": context.vectors["parameters"], "buffers": context.vectors["buffers"]}
-    if not context.plan.privacy_unit:
-        shapes |= {"photographs": (1,), "progress": (3,)}
-    if rule.weigh:
-        shapes["divisor"] = (1,)
-    reads = context.reads
-    if rule.extra:
-        reads, shapes = {**reads, **rule.extra.reads}, {**shapes, **rule.extra.shapes}
-    step, average = partial(_train, context, rule, number, rate, shapes), partial(_average, rule)
-    return Round(f"{name} {number}", reads, step, shapes, average, "update", sample=recipe.sample)
+    def rounds(self, context: Context) -> list[Round]:
+        if not context.uses_sgd:
+            return context.task.closed_form(context.with_rounds(context.plan.rounds or DEFAULT_ROUNDS))
+        return context.task.around(context, self.updates(context), partial(self._initial_state, context))
 
-
-def initial(context: Context, rule: Rule) -> Arrays:
-    """What the hub's state needs before the first update, apart from the learner's fixed arrays."""
-    extra = {
-        name: np.zeros(shape, np.float32) for name, shape in (rule.extra.reads if rule.extra else {}).items()
-    }
-    return {**context.learner.start, **extra, CURVE: np.zeros((0, 2), np.float32)}
-
-
-def training_rows(examples: Examples, plan: Plan) -> Array:
-    """Under noise nothing is validated, so nothing is held out."""
-    return np.asarray((examples.folds != VALIDATION_FOLD) | bool(plan.privacy_unit))
-
-
-def _train(
-    context: Context,
-    rule: Rule,
-    number: int,
-    rate: float,
-    shapes: Shapes,
-    examples: Examples,
-    received: Arrays,
-) -> Arrays:
-    plan, learner = context.plan, context.learner
-    learning = training_rows(examples, plan)
-    own = examples[learning & rule.keeps(examples, plan) if rule.keeps else learning]
-    learner.load({**received, "norms": strip_prefix(OWN, received).get("norms", received["norms"])})
-    with sgd.repeatable(learner, plan.seed, number) as random:
-        _, right, validated = sgd.assess(learner, examples[~learning])
-        before, _, weight = sgd.assess(learner, own) if rule.weigh else (0, 0, 0)
-        penalty = rule.penalty(context, own, received) if rule.penalty else None
-        loss = sgd.train(learner, own, plan.recipe, rate, penalty, random)
-    trained = learner.vectors()
-    change = trained["parameters"] - received["parameters"]
-    factor, divisor = rule.weigh(plan, before / max(weight, 1e-9), change, rate) if rule.weigh else (1, 1)
-    # Under noise farms count equally, since weighting by size would give each a different sensitivity.
-    size = float(bool(len(own)) if plan.privacy_unit else own.weights.sum())
-    upload = {
-        "change": change * np.float32(size * factor),
-        "buffers": (trained["buffers"] - received["buffers"]) * np.float32(size),
-        "divisor": np.array([size * divisor], np.float32),
-        "photographs": np.array([size], np.float32),
-        "progress": np.array([size * loss, right, validated], np.float32),
-        **(rule.extra.upload(penalty, change) if rule.extra else {}),
-    }
-    if plan.privacy_unit:
-        upload["buffers"][learner.whole_numbers()] = 0  # counts of batches would use up the clipping norm
-        # To stop on a value that is no number would tell the hub something of the photos.
-        upload = {name: np.nan_to_num(array, posinf=0, neginf=0) for name, array in upload.items()}
-    elif not np.isfinite(upload["change"]).all():
-        raise LeafcoopError(f"Training diverged in round {number}. Lower --lr from {plan.recipe.rate:g}.")
-    return {name: upload[name] for name in shapes} | add_prefix(
-        OWN, {name: trained[name] for name in rule.remembers}
-    )
-
-
-def _average(rule: Rule, state: Arrays, total: Arrays) -> Arrays:
-    """Buffers are not gradients, so no rule bends their mean."""
-    size = max(total.get("photographs", state[FARMS])[0], 1e-9)
-    # Noise could take a divisor to 0, and the step with it to infinity.
-    divisor = max(total["divisor"][0], 1e-9 if "photographs" in total else 1) if "divisor" in total else size
-    changed = {
-        "parameters": (state["parameters"] + total["change"] / divisor).astype(np.float32),
-        "buffers": (state["buffers"] + total["buffers"] / size).astype(np.float32),
-    }
-    if "progress" in total:
-        loss, right, validated = total["progress"]
-        changed[CURVE] = np.vstack(
-            [state[CURVE], [loss / size, right / validated if validated > 1e-6 else -1]]
+    def update(self, context: Context, name: str, number: int, count: int) -> Round:
+        """Round `number` of `count`, from 1."""
+        recipe = context.plan.recipe
+        rate = recipe.rate * ((1 + math.cos(math.pi * (number - 1) / count)) / 2 if recipe.cosine else 1)
+        shapes = {"change": context.vectors["parameters"], "buffers": context.vectors["buffers"]}
+        if not context.plan.privacy_unit:
+            shapes |= {"photographs": (1,), "progress": (3,)}
+        shapes |= self.extra_shapes(context)
+        reads, step = (
+            {**context.reads, **self.extra_reads(context)},
+            partial(self._train, context, number, rate, shapes),
         )
-    return {**changed, **(rule.extra.hub_step(state, total) if rule.extra else {})}
+        return Round(
+            f"{name} {number}",
+            reads,
+            step,
+            shapes,
+            partial(self.aggregate, context),
+            "update",
+            sample=recipe.sample,
+        )
 
+    def aggregate(self, context: Context, state: Arrays, total: Arrays) -> Arrays:
+        """The hub step. Buffers, such as BatchNorm's statistics, are not gradients and are just averaged."""
+        divisor = size = max(total.get("photographs", state[FARMS])[0], 1e-9)
+        if "divisor" in total:  # noise could take it to 0, and the step with it to infinity
+            divisor = max(total["divisor"][0], 1e-9 if "photographs" in total else 1)
+        changed = dict(self.server_step(state, total["change"] / divisor))
+        changed["parameters"] = changed["parameters"].astype(np.float32)
+        changed["buffers"] = (state["buffers"] + total["buffers"] / size).astype(np.float32)
+        if "progress" in total:
+            loss, right, validated = total["progress"]
+            point = [loss / size, right / validated if validated > 1e-6 else -1]
+            changed[CURVE] = np.vstack([state[CURVE], point])
+        return changed
 
-def rounds(context: Context) -> list[Round]:
-    from leafcoop.tasks.classification import sgd_rounds
+    def _initial_state(self, context: Context) -> Arrays:
+        shapes = {**self.extra_reads(context), CURVE: (0, 2)}
+        return context.learner.start | {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
 
-    return sgd_rounds.rounds(context, Rule())
+    def _train(
+        self, context: Context, number: int, rate: float, shapes: Shapes, examples: Examples, received: Arrays
+    ) -> Arrays:
+        """The farm step."""
+        from leafcoop.training import sgd
+
+        plan, learner = context.plan, context.learner
+        own = examples[self.local_rows(examples, plan)]
+        learner.load({**received, "norms": strip_prefix(OWN, received).get("norms", received["norms"])})
+        with sgd.repeatable(learner, plan.seed, number) as random:
+            _, right, validated = sgd.assess(learner, examples[~plan.trains_on(examples)])
+            before, _, weight = sgd.assess(learner, own) if "divisor" in shapes else (0, 0, 0)
+            penalty = self.penalty(context, own, received)
+            loss = sgd.train(learner, own, plan.recipe, rate, penalty, random)
+        trained = learner.vectors()
+        change = trained["parameters"] - received["parameters"]
+        factor, divisor = self.weigh(plan, before / max(weight, 1e-9), change, rate)
+        # Under noise farms count equally, since weighting by size would give each a different sensitivity.
+        size = float(bool(len(own)) if plan.privacy_unit else own.weights.sum())
+        upload = {
+            "change": change * np.float32(size * factor),
+            "buffers": (trained["buffers"] - received["buffers"]) * np.float32(size),
+            "divisor": np.array([size * divisor], np.float32),
+            "photographs": np.array([size], np.float32),
+            "progress": np.array([size * loss, right, validated], np.float32),
+            **self.extra_upload(context, penalty, change),
+        }
+        if plan.privacy_unit:
+            upload["buffers"][learner.whole_numbers()] = 0  # counts of batches would use up the clipping norm
+            # To stop on a value that is no number would tell the hub something of the photos.
+            upload = {name: np.nan_to_num(array, posinf=0, neginf=0) for name, array in upload.items()}
+        elif not np.isfinite(upload["change"]).all():
+            raise LeafcoopError(f"Training diverged in round {number}. Lower --lr from {plan.recipe.rate:g}.")
+        remembered = add_prefix(OWN, {name: trained[name] for name in self.remembers})
+        return {name: upload[name] for name in shapes} | remembered

@@ -9,17 +9,24 @@ from functools import partial
 import numpy as np
 
 from leafcoop.data.examples import Examples
-from leafcoop.federation.round import FARMS, OWN, Plan, Round
-from leafcoop.methods.fedavg import Context, Rule, training_rows
+from leafcoop.federation.plan import Context, Plan
+from leafcoop.federation.round import FARMS, OWN, Round
+from leafcoop.methods import Architecture
+from leafcoop.methods.fedavg import FedAvg
 from leafcoop.sums import Arrays, strip_prefix
-from leafcoop.tasks.classification import sgd_rounds
 
 
-def rounds(context: Context) -> list[Round]:
-    reads = {"norms": context.vectors["norms"]}
-    shapes = {"change": reads["norms"], **({} if context.plan.privacy_unit else {"photographs": (1,)})}
-    averaging = Round("norms", reads, partial(_send, context.plan), shapes, _average, "update")
-    return sgd_rounds.rounds(context, Rule(remembers=("norms",)), after=[averaging])
+class FedBN(FedAvg):
+    """FedAvg in which each farm keeps its own BatchNorm layers."""
+
+    architecture = Architecture(hidden_layer=True, local_batch_norm=True)
+    remembers = ("norms",)
+
+    def updates(self, context: Context) -> list[Round]:
+        reads = {"norms": context.vectors["norms"]}
+        shapes = {"change": reads["norms"], **({} if context.plan.privacy_unit else {"photographs": (1,)})}
+        averaging = Round("norms", reads, partial(_send, context.plan), shapes, _average, "update")
+        return [*super().updates(context), averaging]
 
 
 def _send(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
@@ -27,7 +34,7 @@ def _send(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
     change = np.zeros_like(received["norms"]) if own is None else own - received["norms"]
     if plan.privacy_unit:
         return {"change": np.nan_to_num(change, posinf=0, neginf=0) * bool(len(examples))}
-    size = np.float32(0 if own is None else examples.weights[training_rows(examples, plan)].sum())
+    size = np.float32(0 if own is None else examples.weights[plan.trains_on(examples)].sum())
     return {"change": size * change, "photographs": np.array([size])}
 
 

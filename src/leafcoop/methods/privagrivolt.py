@@ -5,22 +5,26 @@ in the same upload as the update, so they are clipped, noised and masked with it
 """
 
 import math
-from functools import partial
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
+from leafcoop.config import Recipe
 from leafcoop.data.examples import Examples
-from leafcoop.data.masks import background_of
-from leafcoop.federation.round import Plan, Round
-from leafcoop.methods.fedavg import Context, Extra, Rule
-from leafcoop.sums import Array, Arrays
-from leafcoop.tasks.classification import sgd_rounds
-from leafcoop.training.batches import Batch
-from leafcoop.training.learner import Output
-from leafcoop.training.sgd import Penalty
+from leafcoop.federation.plan import Context
+from leafcoop.methods import Architecture
+from leafcoop.methods.fedavg import FedAvg
+from leafcoop.sums import Array, Arrays, Shapes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from leafcoop.data.dataset import Dataset
+    from leafcoop.data.folders import Farm
+    from leafcoop.training.batches import Batch
+    from leafcoop.training.learner import Output
+    from leafcoop.training.sgd import Penalty
 
 PROTOTYPES = "prototypes"
 _SUMS, _COUNTS = "prototype sums", "prototype counts"
@@ -31,17 +35,60 @@ _PRIVATE_LENGTH = 0.3
 """Under noise, the prototypes' length as a share of the update's."""
 
 
-def rounds(context: Context) -> list[Round]:
-    plan, extra = context.plan, None
-    if plan.recipe.contrast:
-        shape = (plan.classes, plan.hidden_units or plan.features)
-        shapes = {_SUMS: shape} if plan.privacy_unit else {_SUMS: shape, _COUNTS: shape[:1]}
-        extra = Extra({PROTOTYPES: shape}, shapes, partial(_upload, plan), partial(_move, plan))
-    return sgd_rounds.rounds(context, Rule(penalty=_Objective, extra=extra))
+class PrivAgriVolt(FedAvg):
+    """FedAvg with a shade normaliser, a shadow-consistency loss and shared prototypes."""
+
+    settings = ("normaliser", "consistency", "shade_masks", "contrast", "temperature", "prototype_rate")
+    architecture = Architecture(hidden_layer=True, shade_aware=True)
+    default_noise = {"unit": "farm", "schedule": "decaying"}
+
+    def prepare(self, dataset: "Dataset", farms: Sequence["Farm"], recipe: Recipe) -> "Dataset":
+        """The farms' own panels guide the estimate of shade, unless the renderer brings its own."""
+        if recipe.train == "head" or recipe.render:
+            return dataset
+        from leafcoop.shade.geometry import with_sites
+
+        return with_sites(dataset, farms)
+
+    def penalty(self, context: Context, examples: Examples, received: Arrays) -> "Penalty":
+        return _Objective(context, examples, received)
+
+    def extra_reads(self, context: Context) -> Shapes:
+        plan = context.plan
+        return (
+            {PROTOTYPES: (plan.classes, context.hidden_units or plan.features)}
+            if plan.recipe.contrast
+            else {}
+        )
+
+    def extra_shapes(self, context: Context) -> Shapes:
+        if not (shape := self.extra_reads(context).get(PROTOTYPES)):
+            return {}
+        return {_SUMS: shape} if context.plan.privacy_unit else {_SUMS: shape, _COUNTS: shape[:1]}
+
+    def extra_upload(self, context: Context, penalty: "Penalty | None", change: Array) -> Arrays:
+        assert isinstance(penalty, _Objective)
+        if not context.plan.privacy_unit:
+            return {_SUMS: penalty.sums, _COUNTS: penalty.counts}
+        # Each class's direction alone, sized to take a fixed part of whatever norm the upload is clipped to.
+        length = _PRIVATE_LENGTH * float(np.linalg.norm(change)) / math.sqrt(context.plan.classes)
+        return {
+            _SUMS: length * penalty.sums / (np.linalg.norm(penalty.sums, axis=-1, keepdims=True) + _EPSILON)
+        }
+
+    def aggregate(self, context: Context, state: Arrays, total: Arrays) -> Arrays:
+        plan, changed = context.plan, super().aggregate(context, state, total)
+        if _SUMS not in total:
+            return changed
+        counts = np.linalg.norm(total[_SUMS], axis=1) if plan.privacy_unit else total[_COUNTS]
+        moved = moving_average(state[PROTOTYPES], total[_SUMS], counts, plan.recipe.prototype_rate)
+        return {**changed, PROTOTYPES: moved}
 
 
-def regions(patches: Tensor, shade: Tensor) -> tuple[Tensor, Tensor]:
+def regions(patches: "Tensor", shade: "Tensor") -> tuple["Tensor", "Tensor"]:
     """Equation 14: each photo's mean features in shade and in light."""
+    from torch.nn import functional
+
     small = functional.interpolate(shade[:, None], patches.shape[2:], mode="area")
     shaded, lit = (
         (part * patches).sum(dim=(2, 3)) / (part.sum(dim=(2, 3)) + _EPSILON) for part in (small, 1 - small)
@@ -49,17 +96,21 @@ def regions(patches: Tensor, shade: Tensor) -> tuple[Tensor, Tensor]:
     return shaded, lit
 
 
-def consistency(patches: Tensor, shade: Tensor) -> Tensor:
+def consistency(patches: "Tensor", shade: "Tensor") -> "Tensor":
     """Equation 15, as a mean over the photos that have both shade and light."""
+    from torch.nn import functional
+
     mixed = (shade.mean(dim=(1, 2)) - 0.5).abs() < 0.5 - _LEAST_REGION
     losses = 1 - functional.cosine_similarity(*regions(patches.float(), shade), eps=_EPSILON)
     return (losses * mixed).sum() / mixed.sum().clamp(min=1)
 
 
 def contrast(
-    embeddings: Tensor, labels: Tensor, weights: Tensor, prototypes: Tensor, temperature: float
-) -> Tensor:
+    embeddings: "Tensor", labels: "Tensor", weights: "Tensor", prototypes: "Tensor", temperature: float
+) -> "Tensor":
     """Equation 16, as a weighted mean. A class with no prototype yet is neither a target nor a rival."""
+    from torch.nn import functional
+
     present = prototypes.any(dim=1)
     cosines = (
         functional.normalize(embeddings, eps=_EPSILON) @ functional.normalize(prototypes, eps=_EPSILON).T
@@ -71,8 +122,12 @@ def contrast(
     return losses @ weights / weights.sum().clamp(min=_EPSILON)
 
 
-def class_sums(embeddings: Tensor, labels: Tensor, weights: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+def class_sums(
+    embeddings: "Tensor", labels: "Tensor", weights: "Tensor", classes: int
+) -> tuple["Tensor", "Tensor"]:
     """Equation 17."""
+    from torch.nn import functional
+
     membership = functional.one_hot(labels, classes) * weights[:, None]
     return membership.T @ embeddings, membership.sum(dim=0)
 
@@ -87,15 +142,19 @@ class _Objective:
     """The two further terms of equation 19. It also keeps the sums of equation 17."""
 
     def __init__(self, context: Context, examples: Examples, received: Arrays) -> None:
+        import torch
+
         self._recipe, device = context.plan.recipe, context.learner.device.name
-        self._background = background_of(examples.masks.classes) if examples.masks else None
+        self._background = examples.masks.background if examples.masks else None
         given = received.get(PROTOTYPES, np.zeros((0, 0)))
         self._prototypes = torch.tensor(given, dtype=torch.float32, device=device)
         if self._background is not None and len(given):
             self._prototypes[self._background] = 0  # noise would give it one
         self.sums, self.counts = np.zeros(given.shape), np.zeros(len(given))
 
-    def __call__(self, batch: Batch, output: Output) -> Tensor:
+    def __call__(self, batch: "Batch", output: "Output") -> "Tensor":
+        import torch
+
         recipe, loss = self._recipe, output.logits.new_zeros(())
         if recipe.consistency and output.patches is not None and output.shade is not None:
             loss = loss + recipe.consistency * consistency(output.patches, output.shade)
@@ -107,14 +166,14 @@ class _Objective:
             )
             # Only directions are compared, and unit vectors stay within the range of fixed point.
             sums, counts = class_sums(
-                functional.normalize(embeddings.detach()), labels, weights, len(self.sums)
+                torch.nn.functional.normalize(embeddings.detach()), labels, weights, len(self.sums)
             )
             self.sums += sums.cpu().numpy()
             self.counts += counts.cpu().numpy()
         return loss
 
 
-def _rows(batch: Batch, representation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _rows(batch: "Batch", representation: "Tensor") -> tuple["Tensor", "Tensor", "Tensor"]:
     """An embedding, a label and a weight for each photo, or for each pixel of the representation."""
     labels, weights = batch.targets, batch.weights
     if representation.ndim == 4:
@@ -123,19 +182,3 @@ def _rows(batch: Batch, representation: Tensor) -> tuple[Tensor, Tensor, Tensor]
             each[:, step // 2 :: step, step // 2 :: step] for each in (labels, weights * step**2)
         )
     return representation.movedim(1, -1).flatten(0, -2), labels.flatten(), weights.flatten()
-
-
-def _upload(plan: Plan, objective: Penalty | None, change: Array) -> Arrays:
-    assert isinstance(objective, _Objective)
-    if not plan.privacy_unit:
-        return {_SUMS: objective.sums, _COUNTS: objective.counts}
-    # Each class's direction alone, sized to take a fixed part of whatever norm the upload is clipped to.
-    length = _PRIVATE_LENGTH * float(np.linalg.norm(change)) / math.sqrt(plan.classes)
-    return {
-        _SUMS: length * objective.sums / (np.linalg.norm(objective.sums, axis=1, keepdims=True) + _EPSILON)
-    }
-
-
-def _move(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
-    counts = np.linalg.norm(total[_SUMS], axis=1) if plan.privacy_unit else total[_COUNTS]
-    return {PROTOTYPES: moving_average(state[PROTOTYPES], total[_SUMS], counts, plan.recipe.prototype_rate)}

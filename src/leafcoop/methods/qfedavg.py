@@ -7,16 +7,19 @@ FedAvg. Both are sent divided by L, which cancels and keeps them within the rang
 
 import numpy as np
 
-from leafcoop.federation.round import Plan, Round
-from leafcoop.methods.fedavg import Context, Rule
-from leafcoop.sums import Array
-from leafcoop.tasks.classification import sgd_rounds
+from leafcoop.federation.plan import Context, Plan
+from leafcoop.methods.fedavg import FedAvg
+from leafcoop.sums import Array, Shapes
 
 
-def rounds(context: Context) -> list[Round]:
-    return sgd_rounds.rounds(context, Rule(weigh=weigh))
+class QFedAvg(FedAvg):
+    """FedAvg in which farms with a higher loss count for more."""
 
+    settings = ("q",)
 
-def weigh(plan: Plan, loss: float, change: Array, rate: float) -> tuple[float, float]:
-    q, loss = plan.recipe.q, float(np.clip(loss, 1e-10, 1e10))
-    return loss**q, q * loss ** (q - 1) * float(np.square(change, dtype=float).sum()) / rate + loss**q
+    def extra_shapes(self, context: Context) -> Shapes:
+        return {"divisor": (1,)}
+
+    def weigh(self, plan: Plan, loss: float, change: Array, rate: float) -> tuple[float, float]:
+        q, loss = plan.recipe.q, float(np.clip(loss, 1e-10, 1e10))
+        return loss**q, q * loss ** (q - 1) * float(np.square(change, dtype=float).sum()) / rate + loss**q

@@ -3,62 +3,44 @@
 import io
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from leafcoop.atomic import check_writable, write_atomically
 from leafcoop.data.folders import find_photos
-from leafcoop.data.labels import printable
 from leafcoop.data.lists import as_csv, counted, inert
-from leafcoop.data.masks import background_of
-from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
-from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.model.diagnosis import Diagnoser, Diagnoses, Diagnosis, Seen, Segmenting, combined
+from leafcoop.data.pictures import UnreadablePhoto, read_bytes
+from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.model.diagnosis import Diagnoser, Diagnoses, Diagnosis, Request
 from leafcoop.progress import track
-from leafcoop.sums import Array
 
-Shortcut = Callable[[Sequence[Path]], tuple[list[Diagnosis], list[Problem]]]
-"""A quicker way to many diagnoses, where no picture is wanted."""
-
-
-@dataclass(frozen=True)
-class Request:
-    """The flags of `leafcoop diagnose`."""
-
-    out: Path | None = None
-    heat_maps: bool = False
-    tiles: bool | None = None
-    together: bool = False
+_TABLE = "diagnoses"
+_ENDINGS = {"mask": "_mask.png", "overlay": "_overlay.jpg", "heat_map": "_heat.jpg"}
+_STEM_BYTES = 200
+"""File systems allow 255 for a name."""
 
 
-def diagnose(
-    diagnoser: Diagnoser, places: Sequence[Path], request: Request, shortcut: Shortcut | None = None
-) -> Diagnoses:
-    masks = isinstance(diagnoser, Segmenting)
-    _check(request, masks)
+def diagnose(diagnoser: Diagnoser, places: Sequence[Path], request: Request) -> Diagnoses:
+    diagnoser.check(request)
     paths = photos_in(places, request.out)
     output = None if request.out is None else OutputFolder(request.out)
-    if shortcut and not request.heat_maps:
-        found, problems = shortcut(paths)
+    if quick := diagnoser.diagnose_many(paths, request):
+        found, problems = quick
     else:
         found, problems = [], []
         for path, picture in pictures_of(paths, diagnoser, problems, "Diagnosing"):
             seen = diagnoser.see(picture, printable(path), request.tiles)
-            if output and request.heat_maps:
-                picture = decode(read_bytes(path), at_least=LARGEST_HEAT_MAP // 2)
-            drawn = masks or request.heat_maps
-            found.append(output.pictures(path, picture, seen) if output and drawn else seen.diagnosis)
+            written = output.pictures(path, diagnoser.draw(path, picture, seen, request)) if output else {}
+            found.append(seen.diagnosis.model_copy(update=written))
             del picture, seen  # or two mosaics would be held while the next is read
     if not found:
         raise LeafcoopError("\n".join(["No photo could be read.", *(each.message for each in problems)]))
-    result = Diagnoses([combined(found)] if request.together else found)
+    result = Diagnoses([diagnoser.combined(found)] if request.together else found)
     result.problems = tuple(problems)
-    result.table = output.table(result) if output else None
+    result.table = output.table(result, diagnoser) if output else None
     return result
 
 
@@ -81,48 +63,26 @@ def pictures_of(
     problems += [p for cause in skipped for p in counted("unreadable", f"Skipped, {cause}", skipped[cause])]
 
 
-def _check(request: Request, masks: bool) -> None:
-    if request.heat_maps and masks:
-        raise LeafcoopError("This model draws masks, which show more than a heat map. Leave out --heat-maps.")
-    if request.heat_maps and request.out is None:
-        raise LeafcoopError("Heat maps need a folder to go in. Name one by `out`.")
-    if request.tiles is not None and not masks:
-        flag = "--tiles" if request.tiles else "--whole"
-        raise LeafcoopError(f"{flag} is for a model that was trained on masks. Leave it out.")
-
-
-LARGEST_OVERLAY = 4096
-LARGEST_HEAT_MAP = 1024
-_TABLE = "diagnoses"
-_ENDINGS = {"mask": "_mask.png", "overlay": "_overlay.jpg", "heat_map": "_heat.jpg"}
-_STEM_BYTES = 200
-"""File systems allow 255 for a name."""
-_HEAT = (255, 0, 160)
-"""A colour that no leaf has."""
-
-
 class OutputFolder:
     def __init__(self, folder: Path) -> None:
         check_writable(folder)
         self._folder, self._taken = folder, set[str]()
 
-    def pictures(self, photo: Path, picture: Image.Image, seen: Seen) -> Diagnosis:
-        """Write the mask and overlay, or the heat map. The diagnosis comes back with their paths."""
-        if seen.mask is not None:
-            overlay = overlaid(picture, seen.mask, background_of([*seen.diagnosis.probabilities]))
-            files = {"mask": _encoded(seen.mask, "PNG"), "overlay": _encoded(overlay, "JPEG")}
-        else:
-            assert seen.evidence is not None
-            files = {"heat_map": _encoded(heated(picture, seen.evidence), "JPEG")}
-        stem = photo.stem
+    def pictures(self, photo: Path, pictures: Mapping[str, Image.Image]) -> dict[str, str]:
+        """Write them, and return their paths."""
+        stem, files = photo.stem, {}
         while len(os.fsencode(stem)) > _STEM_BYTES:
             stem = stem[:-1]
-        paths = self._write(stem, {_ENDINGS[kind]: data for kind, data in files.items()})
-        return seen.diagnosis.model_copy(update=dict(zip(files, map(printable, paths), strict=True)))
+        for kind, picture in pictures.items():
+            file, ending = io.BytesIO(), _ENDINGS[kind]
+            # With subsampling, small lesions would lose their colour.
+            picture.save(file, "PNG" if ending.endswith(".png") else "JPEG", quality=90, subsampling=0)
+            files[ending] = file.getvalue()
+        return dict(zip(pictures, map(printable, self._write(stem, files)), strict=True))
 
-    def table(self, diagnoses: Sequence[Diagnosis]) -> Path:
+    def table(self, diagnoses: Sequence[Diagnosis], diagnoser: Diagnoser) -> Path:
         """A row for each photo, and then one for their combined answer."""
-        rows = [_row(each) for diagnosis in diagnoses for each in (*diagnosis.photos, diagnosis)]
+        rows = [_row(each, diagnoser) for diagnosis in diagnoses for each in (*diagnosis.photos, diagnosis)]
         return self._write(_TABLE, {".csv": as_csv([rows[0].keys(), *(row.values() for row in rows)])})[0]
 
     def _write(self, stem: str, files: Mapping[str, bytes]) -> list[Path]:
@@ -148,52 +108,18 @@ def is_drawn(path: Path, out: Path | None) -> bool:
     )
 
 
-def overlaid(picture: Image.Image, mask: Image.Image, background: int | None) -> Image.Image:
-    """The picture, tinted in each class's colour but the background's."""
-    small = _within(picture, LARGEST_OVERLAY)
-    mask = mask.resize(small.size, Image.Resampling.NEAREST)
-    cover = Image.fromarray(np.where(np.asarray(mask) == background, np.uint8(0), np.uint8(115)))
-    return Image.composite(mask.convert("RGB"), small, cover)
-
-
-def heated(picture: Image.Image, evidence: Array) -> Image.Image:
-    small = _within(picture, LARGEST_HEAT_MAP)
-    cover = Image.fromarray(np.rint(evidence * 170).astype(np.uint8)).resize(
-        small.size, Image.Resampling.BICUBIC
-    )
-    return Image.composite(Image.new("RGB", small.size, _HEAT), small, cover)
-
-
-def _within(picture: Image.Image, longest: int) -> Image.Image:
-    scale = min(longest / max(picture.size), 1)
-    width, height = (max(round(side * scale), 1) for side in picture.size)
-    return picture.resize((width, height), Image.Resampling.BILINEAR)
-
-
-def _encoded(picture: Image.Image, kind: str) -> bytes:
-    file = io.BytesIO()
-    picture.save(file, kind, quality=90, subsampling=0)  # or small lesions would lose their colour
-    return file.getvalue()
-
-
 def _is_free(path: Path, data: bytes) -> bool:
     if not os.path.lexists(path):
         return True
     return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
 
 
-def _row(diagnosis: Diagnosis) -> dict[str, object]:
+def _row(diagnosis: Diagnosis, diagnoser: Diagnoser) -> dict[str, object]:
     cells: dict[str, object] = {
         "path": f"all {len(diagnosis.photos)} together" if diagnosis.photos else diagnosis.path,
         **diagnosis.model_dump(include={"label", "confidence", "unsure", "reason", "hint"}),
+        **diagnoser.columns(diagnosis),
     }
-    if diagnosis.areas is None:
-        cells |= {f"probability of {name}": share for name, share in diagnosis.probabilities.items()}
-        cells["heat_map"] = diagnosis.heat_map
-    else:
-        cells["severity"] = diagnosis.severity
-        cells |= {f"area of {name}": share for name, share in diagnosis.areas.items()}
-        cells |= {"mask": diagnosis.mask, "overlay": diagnosis.overlay}
     return {
         name: inert(cell) if isinstance(cell, str) else f"{cell:.6f}" if isinstance(cell, float) else cell
         for name, cell in cells.items()

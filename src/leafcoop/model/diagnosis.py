@@ -1,25 +1,58 @@
-"""The answer for a photo, and for several photos of one plant. `field.contract` states the rules."""
+"""The answer for a photo, and the interface of whatever gives it. `export/contract.py` states the rules."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.data.masks import background_of
-from leafcoop.data.pictures import MAX_BYTES, decode
+from leafcoop.data.pictures import MAX_BYTES
 from leafcoop.data.quality import measure
-from leafcoop.data.stores import squash
 from leafcoop.errors import Problem
-from leafcoop.model.mask_scores import leaf_and_stress, severity
-from leafcoop.sums import Array
-from leafcoop.tasks.classification.head import Predictions
-from leafcoop.tasks.segmentation.tiling import TiledPredictor
+from leafcoop.sums import Array, Arrays
 
-_UNFAMILIAR: Literal["unlike the training photos"] = "unlike the training photos"
+if TYPE_CHECKING:
+    from leafcoop.export.contract import Contract
+
+UNFAMILIAR: Literal["unlike the training photos"] = "unlike the training photos"
+
+
+LEAST_CONFIDENCE = 0.4
+LEAST_LEAD = 0.1
+"""Over the second class. Below either of these, a photo is too close to call."""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One row for each photo."""
+
+    probabilities: Array
+    unfamiliar: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+
+    def __getitem__(self, rows: Array) -> "Predictions":
+        return Predictions(self.probabilities[rows], self.unfamiliar[rows])
+
+    @property
+    def labels(self) -> Array:
+        return np.asarray(self.probabilities.argmax(axis=1))
+
+    @property
+    def confidence(self) -> Array:
+        return np.asarray(self.probabilities.max(axis=1))
+
+    @property
+    def unsure(self) -> Array:
+        second = np.sort(self.probabilities, axis=1)[:, :-1].max(axis=1, initial=0)
+        close = (self.confidence < LEAST_CONFIDENCE) | (self.confidence - second < LEAST_LEAD)
+        return np.asarray(close | self.unfamiliar)
 
 
 class Diagnosis(BaseModel):
@@ -56,59 +89,6 @@ class Diagnoses(list[Diagnosis]):
     """The CSV file, if one was written."""
 
 
-def of_photo(path: str, classes: Sequence[str], shares: Array, unfamiliar: bool) -> Diagnosis:
-    unsure = bool(Predictions(shares[None], np.array([unfamiliar])).unsure[0])
-    return Diagnosis(
-        path=path,
-        label=classes[int(shares.argmax())],
-        confidence=shares.max(),
-        unsure=unsure,
-        reason=_UNFAMILIAR if unfamiliar else "too close to call" if unsure else None,
-        probabilities=dict(zip(classes, shares.tolist(), strict=True)),
-    )
-
-
-def of_mask(path: str, classes: Sequence[str], areas: Array, certainty: Array, unfamiliar: bool) -> Diagnosis:
-    stress, background = leaf_and_stress(classes)[1], background_of(classes)
-    best = max(np.flatnonzero(areas).tolist(), key=lambda at: (at in stress, at != background, areas[at]))
-    return Diagnosis(
-        path=path,
-        label=classes[best],
-        confidence=certainty[best],
-        unsure=unfamiliar,
-        reason=_UNFAMILIAR if unfamiliar else None,
-        probabilities=dict(zip(classes, certainty.tolist(), strict=True)),
-        areas=dict(zip(classes, areas.tolist(), strict=True)),
-        severity=severity(areas, classes),
-    )
-
-
-def combined(photos: Sequence[Diagnosis]) -> Diagnosis:
-    """One answer for one model's diagnoses of one plant. Its path is the folder that holds them all.
-
-    It is a mean and not a product: photos of one plant share their errors, and add little certainty.
-    """
-    familiar = [each for each in photos if each.reason != _UNFAMILIAR]
-    counted, classes = familiar or photos, list(photos[0].probabilities)
-    path = str(_holder([Path(each.path) for each in photos]))
-    shares = np.array([[*each.probabilities.values()] for each in counted])
-    if photos[0].areas is None:
-        answer = of_photo(path, classes, shares.mean(axis=0), not familiar)
-    else:
-        areas = np.array([[*(each.areas or {}).values()] for each in counted])
-        certainty = (shares * areas).sum(axis=0) / np.maximum(areas.sum(axis=0), 1e-30)
-        answer = of_mask(path, classes, areas.mean(axis=0), certainty, not familiar)
-    hint = next((each.hint for each in photos if each.hint and answer.unsure), None)
-    return answer.model_copy(update={"photos": tuple(photos), "hint": hint})
-
-
-def _holder(paths: Sequence[Path]) -> Path:
-    return next((f for f in paths[0].parents if all(path.is_relative_to(f) for path in paths)), Path())
-
-
-Colour = tuple[int, int, int]
-
-
 @dataclass(frozen=True)
 class Seen:
     diagnosis: Diagnosis
@@ -119,43 +99,91 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Classifying:
-    classes: tuple[str, ...]
-    side: int
-    run: Callable[[Array], tuple[Array, float, Array]]
-    """From pixels (row, column, RGB byte) to probabilities, strangeness and evidence (class, row, column)."""
-    max_bytes: ClassVar = MAX_BYTES
+class Request:
+    """The flags of `leafcoop diagnose`."""
 
-    def decode(self, data: bytes) -> Image.Image:
-        return decode(data, at_least=self.side)
-
-    def see(self, picture: Image.Image, path: str, tiles: bool | None = None) -> Seen:
-        shares, ood_score, evidence = self.run(np.asarray(squash(picture, self.side)))
-        diagnosis = of_photo(path, self.classes, shares, ood_score > 1)
-        return Seen(hinted(diagnosis, picture), evidence=evidence[shares.argmax()])
+    out: Path | None = None
+    heat_maps: bool = False
+    tiles: bool | None = None
+    together: bool = False
 
 
 @dataclass(frozen=True)
-class Segmenting:
+class Diagnoser(ABC):
+    """From a picture to its diagnosis, whether PyTorch or ONNX Runtime runs the network."""
+
     classes: tuple[str, ...]
-    colours: tuple[Colour, ...]
-    predictor: TiledPredictor
-    max_bytes: ClassVar = 1_000_000_000
-    """Drones' mosaics are often not compressed."""
+    max_bytes: ClassVar[int] = MAX_BYTES
+    outputs: ClassVar[list[str]]
+    """Of the exported graph. The first has a row for each class."""
+    compared: ClassVar[str]
+    """What `disagreement` counts, in words."""
 
-    def decode(self, data: bytes) -> Image.Image:
-        return decode(data)
+    @classmethod
+    @abstractmethod
+    def from_export(cls, contract: "Contract", run: Callable[[Array], Arrays]) -> "Diagnoser":
+        """`run` gives the graph's `outputs`. A ValueError means that the contract is another task's."""
 
-    def see(self, picture: Image.Image, path: str, tiles: bool | None = None) -> Seen:
-        painted = self.predictor.predict(picture, tiles)
-        mask = Image.fromarray(painted.labels)
-        areas = np.array(mask.histogram()[: len(self.classes)]) / painted.labels.size
-        mask.putpalette([level for colour in self.colours for level in colour])
-        diagnosis = of_mask(path, self.classes, areas, painted.certainty, painted.unfamiliar)
-        return Seen(hinted(diagnosis.model_copy(update={"tiled": painted.tiled}), picture), mask=mask)
+    @abstractmethod
+    def contract_fields(self) -> dict[str, Any]:
+        """The inverse of `from_export`."""
 
+    @staticmethod
+    @abstractmethod
+    def probabilities(outputs: Arrays) -> Array:
+        """With the classes first."""
 
-Diagnoser = Classifying | Segmenting
+    @staticmethod
+    @abstractmethod
+    def disagreement(first: Arrays, second: Arrays) -> Array:
+        """Between two graphs' outputs: a row of how many differ, over a row of how many were compared."""
+
+    @staticmethod
+    @abstractmethod
+    def default_out(heat_maps: bool) -> Path | None:
+        """Where the command line writes, if it is not told."""
+
+    @abstractmethod
+    def check(self, request: Request) -> None:
+        """Refuse the flags that are another task's."""
+
+    @abstractmethod
+    def decode(self, data: bytes) -> Image.Image: ...
+
+    @abstractmethod
+    def see(self, picture: Image.Image, path: str, tiles: bool | None = None) -> Seen: ...
+
+    def diagnose_many(
+        self, paths: Sequence[Path], request: Request
+    ) -> tuple[list[Diagnosis], list[Problem]] | None:
+        """By a quicker way than `see`, if there is one."""
+        return None
+
+    @abstractmethod
+    def draw(self, path: Path, picture: Image.Image, seen: Seen, request: Request) -> dict[str, Image.Image]:
+        """The pictures to write, by their field of `Diagnosis`."""
+
+    @staticmethod
+    @abstractmethod
+    def columns(diagnosis: Diagnosis) -> dict[str, object]:
+        """Its own cells in the table of diagnoses."""
+
+    @staticmethod
+    @abstractmethod
+    def mean(path: str, photos: Sequence[Diagnosis], unfamiliar: bool) -> Diagnosis: ...
+
+    @classmethod
+    def combined(cls, photos: Sequence[Diagnosis]) -> Diagnosis:
+        """One answer for several photos of one plant. Its path is the folder that holds them all.
+
+        It is a mean and not a product: photos of one plant share their errors, and add little certainty.
+        """
+        paths = [Path(each.path) for each in photos]
+        folder = next((f for f in paths[0].parents if all(path.is_relative_to(f) for path in paths)), Path())
+        familiar = [each for each in photos if each.reason != UNFAMILIAR]
+        answer = cls.mean(str(folder), familiar or photos, not familiar)
+        hint = next((each.hint for each in photos if each.hint and answer.unsure), None)
+        return answer.model_copy(update={"photos": tuple(photos), "hint": hint})
 
 
 def hinted(diagnosis: Diagnosis, picture: Image.Image) -> Diagnosis:
@@ -164,3 +192,9 @@ def hinted(diagnosis: Diagnosis, picture: Image.Image) -> Diagnosis:
     quality = measure(picture)
     hint = "dark" if quality.dark else "blurred" if quality.blurred else None
     return diagnosis.model_copy(update={"hint": hint})
+
+
+def shrunk_to(picture: Image.Image, longest: int) -> Image.Image:
+    scale = min(longest / max(picture.size), 1)
+    width, height = (max(round(side * scale), 1) for side in picture.size)
+    return picture.resize((width, height), Image.Resampling.BILINEAR)

@@ -1,14 +1,16 @@
 """IoU and severity from confusion matrices, which add across photos and farms."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from leafcoop.data.labels import name_key
 from leafcoop.data.masks import IGNORED, Mask, background_of
+from leafcoop.errors import Problem
 from leafcoop.sums import Array, Arrays, Shapes
+from leafcoop.tasks import Lines
 
 _MEGAPIXEL = 1e6
 """Pixels are tallied in millions: a secure sum's range is too small for a farm's count of single ones."""
@@ -150,3 +152,31 @@ def leaf_and_stress(classes: Sequence[str]) -> tuple[list[int], list[int]]:
         at for at, each in words.items() if {*each} <= _NOT_LEAF | _HEALTHY or {"weed", "weeds"} & {*each}
     ]
     return leaf, [at for at in words if at not in leaf and at not in apart]
+
+
+class MaskEvaluation(MaskScores):
+    unknown_labels: tuple[str, ...]
+    """Classes that the model was not trained on. Their pixels are not scored."""
+    farms: dict[str, MaskScores]
+    problems: tuple[Problem, ...]
+
+    def summary(self) -> Lines:
+        return iou_table(self.farms, self)
+
+
+def iou_table(farms: Mapping[str, MaskScores | None], overall: MaskScores) -> Lines:
+    rows = [
+        [
+            name,
+            f"{each.photos:,}",
+            f"{each.miou:.3f}",
+            *(f"{each.iou[c]:.3f}" if c in each.iou else "-" for c in overall.iou),
+        ]
+        for name, each in (*farms.items(), ("all", overall))
+        if each
+    ]
+    yield [["farm", "scored", "mIoU", *overall.iou], *rows]
+    if overall.agriculture_vision_miou is not None:
+        yield f"\nmIoU by Agriculture-Vision's rule: {overall.agriculture_vision_miou:.3f}."
+    if overall.severity_error is not None:
+        yield f"\nSeverity is off by {100 * overall.severity_error:.2f} percentage points on average."

@@ -1,13 +1,15 @@
 """Confusion counts, which add up across farms, and from them accuracy, precision, recall and F1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from leafcoop.data.examples import Examples
+from leafcoop.errors import Problem
+from leafcoop.model.diagnosis import Predictions
 from leafcoop.sums import Array, Arrays, Shapes
-from leafcoop.tasks.classification.head import Predictions
+from leafcoop.tasks import Lines
 
 Interval = tuple[float, float]
 
@@ -175,3 +177,29 @@ def confusion_counts(examples: Examples, predictions: Predictions) -> dict[str, 
     return {
         name: counted[name].reshape(shape).astype(float) for name, shape in confusion_shapes(classes).items()
     }
+
+
+class Evaluation(Scores):
+    unknown_labels: tuple[str, ...]
+    """Classes that the model was not trained on. Their photos are not scored."""
+    farms: dict[str, Scores]
+    problems: tuple[Problem, ...]
+
+    def summary(self) -> Lines:
+        yield f"{self.photos:,} files, {self.photographs:,} photographs. 95% intervals in brackets.\n"
+        columns = ["accuracy", "photograph_accuracy", "macro_f1", "weighted_f1"]
+        farms = [*self.farms.items(), ("all", self)]
+        rows = [[name, f"{each.photos:,}", *with_intervals(each, columns)] for name, each in farms]
+        yield [["farm", "files", "accuracy", "by photograph", "macro F1", "weighted F1"], *rows]
+        yield ""
+        measures = ["precision", "recall", "f1"]
+        rows = [[name, f"{c.photos:,}", *with_intervals(c, measures)] for name, c in self.classes.items()]
+        for how in ("macro", "weighted"):
+            rows.append([f"{how} average", "", *with_intervals(self, [f"{how}_{what}" for what in measures])])
+        yield [["class", "files", "precision", "recall", "F1"], *rows]
+        yield f"\nUnsure of {self.unsure:.1%}. Calibration error {self.calibration_error:.3f}."
+
+
+def with_intervals(scores: Scores | ClassScores, names: Iterable[str]) -> list[str]:
+    bounds = [(getattr(scores, name), *scores.intervals[name]) for name in names]
+    return [f"{value:.1%} ({100 * low:.0f}-{100 * high:.0f})" for value, low, high in bounds]

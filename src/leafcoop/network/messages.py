@@ -7,13 +7,15 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
-from leafcoop.federation.round import Plan
-from leafcoop.model.storage import Card
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.results import new_card
+from leafcoop.methods import Method
+from leafcoop.model.card import Card
 from leafcoop.network.documents import Frozen, first_fault
 from leafcoop.network.enrolment import FarmName, SigningKey
 from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.secure_aggregation import Refused
-from leafcoop.privacy.statement import privacy_statement
+from leafcoop.privacy.statement import model_statement
 
 VERSION = 1
 """Raise it whenever the messages or any method's rounds change."""
@@ -39,17 +41,9 @@ class Offer(Frozen):
     def digest(self) -> bytes:
         return hashlib.sha256(self.as_bytes()).digest()
 
-    def card(self, farms: int, cost: float) -> Card:
-        return Card(
-            method=self.plan.method,
-            task=self.plan.task,
-            classes=self.labels.names,
-            labels=self.labels,
-            encoder=self.encoder,
-            seed=self.plan.seed,
-            privacy=privacy_statement(self.privacy, farms, cost),
-            settings=None,
-        )
+    def card(self, method: Method, farms: int, cost: float) -> Card:
+        statement = model_statement(method, self.privacy, farms, cost)
+        return new_card(method, self.plan.task, self.labels, self.encoder, self.plan.seed, statement)
 
 
 class Question(Frozen):

@@ -10,12 +10,12 @@ from safetensors import SafetensorError
 
 from leafcoop.data.examples import Examples
 from leafcoop.data.masks import IGNORED
-from leafcoop.data.stores import MaskStore, PixelStore
-from leafcoop.federation.round import VALIDATION_FOLD
+from leafcoop.data.stores import PixelStore
+from leafcoop.federation.plan import VALIDATION_FOLD
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.sums import Shapes, check_shapes
-from leafcoop.tasks.segmentation.tiling import side_for
+from leafcoop.tasks import task_named
 
 
 def pack_photos(examples: Examples, offer: Offer) -> bytes:
@@ -26,20 +26,17 @@ def pack_photos(examples: Examples, offer: Offer) -> bytes:
         "photographs": np.unique(examples.photographs, return_inverse=True)[1].astype(np.int64),
         "contents": np.unique(examples.contents, return_inverse=True)[1].astype(np.int64),
     }
-    if planes := _planes(offer):
-        side = planes["pixels"][0]
+    if shape := _shapes(offer).get("pixels"):
+        side = shape[0]
         arrays["pixels"] = examples.pixels.of(examples.paths, side)
         if examples.masks:
             arrays["masks"] = examples.masks.of(examples.paths, side)
     return safetensors.numpy.save(arrays)
 
 
-def _planes(offer: Offer) -> Shapes:
+def _shapes(offer: Offer) -> Shapes:
     """Of one photo."""
-    size = offer.encoder.preprocessing.size
-    if offer.plan.task == "masks":
-        return {"pixels": (side_for(size), side_for(size), 3), "masks": (side_for(size), side_for(size))}
-    return {} if offer.plan.recipe.train == "head" else {"pixels": (size, size, 3)}
+    return task_named(offer.plan.task).photo_shapes(offer.plan, offer.encoder.preprocessing.size)
 
 
 class PhotoReceiver:
@@ -47,9 +44,7 @@ class PhotoReceiver:
 
     def __init__(self, offer: Offer) -> None:
         self._offer, self._pixels, self._count = offer, PixelStore(), 0
-        self._outlines = (
-            MaskStore({}, offer.labels, offer.labels.names) if offer.plan.task == "masks" else None
-        )
+        self._masks = task_named(offer.plan.task).mask_store([], offer.labels, offer.labels.names)
 
     def add(self, parcel: bytes) -> Examples:
         arrays = self._checked(parcel)
@@ -58,9 +53,9 @@ class PhotoReceiver:
         paths = np.array([Path(str(first + row)) for row in range(count)], object)
         for path, picture in zip(paths, arrays.get("pixels", ()), strict=False):
             self._pixels.put(path, picture)
-        if self._outlines:
+        if self._masks:
             for path, mask in zip(paths, arrays["masks"], strict=True):
-                self._outlines.put(path, mask)
+                self._masks.put(path, mask)
         photographs, contents = (arrays[name] + first for name in ("photographs", "contents"))
         examples = Examples(
             paths,
@@ -71,22 +66,15 @@ class PhotoReceiver:
             np.ones(count),
             np.full(count, VALIDATION_FOLD + 1),
         )
-        return replace(examples, pixels=self._pixels, masks=self._outlines).reweighted()
+        return replace(examples, pixels=self._pixels, masks=self._masks).reweighted()
 
     def _checked(self, parcel: bytes) -> Mapping[str, np.ndarray]:
         plan = self._offer.plan
         try:
             arrays = safetensors.numpy.load(parcel)
             count = len(arrays["labels"])
-            shapes = {
-                "features": (count, plan.classes if plan.task == "masks" else plan.features),
-                "labels": (count,),
-                "photographs": (count,),
-                "contents": (count,),
-            }
-            check_shapes(
-                arrays, shapes | {name: (count, *each) for name, each in _planes(self._offer).items()}
-            )
+            shapes = {**_shapes(self._offer), "labels": (), "photographs": (), "contents": ()}
+            check_shapes(arrays, {name: (count, *each) for name, each in shapes.items()})
             for name, array in arrays.items():
                 kind = {"features": np.float32, "pixels": np.uint8, "masks": np.uint8}.get(name, np.int64)
                 low, high = {

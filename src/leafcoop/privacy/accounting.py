@@ -10,9 +10,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from leafcoop.config import PAPER_BETA
+
 PAPER_NOISE_MAX = 1.2
 PAPER_NOISE_MIN = 0.6
-PAPER_BETA = 2.0
 
 
 def cost_of(multipliers: Iterable[float]) -> float:

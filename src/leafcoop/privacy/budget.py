@@ -5,13 +5,10 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from leafcoop.config import DEFAULT_DELTA
+from leafcoop.config import DEFAULT_DELTA, MAX_ROUNDS, PAPER_BETA, Noise, checking_flags, noise_from
 from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.federation.round import MAX_ROUNDS
-from leafcoop.options import checking_flags, noise_from
 from leafcoop.privacy import accounting
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of
-from leafcoop.privacy.config import Noise
 
 
 class Budget(BaseModel):
@@ -61,7 +58,7 @@ def privacy_budget(
     epsilon: float | None = None,
     noise_max: float | None = None,
     noise_min: float | None = None,
-    beta: float = accounting.PAPER_BETA,
+    beta: float = PAPER_BETA,
     rounds: int = 1,
     delta: float = DEFAULT_DELTA,
     farms: int = 1,

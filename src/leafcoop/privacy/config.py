@@ -1,31 +1,15 @@
 """The privacy settings that a run offers, and the limits that a farm sets on them."""
 
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from leafcoop.config import DEFAULT_DELTA
+from leafcoop.config import DEFAULT_DELTA, MIN_COHORT, Noise, Unit
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
-
-Unit = Literal["photo", "farm"]
-NoiseSchedule = Literal["constant", "decaying"]
-
-MIN_COHORT = 3
 
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Noise(_Frozen):
-    """Differential privacy for a whole run."""
-
-    epsilon: float = Field(ge=0.01, le=1000)
-    delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.01)
-    unit: Unit = "photo"
-    schedule: NoiseSchedule = "constant"
-    clip: float | None = Field(default=None, ge=1e-4, le=1000)
-    """The norm that a farm's update is clipped to, for the unit `farm`. None adapts it privately."""
 
 
 class PrivacyConfig(_Frozen):
@@ -60,14 +44,25 @@ class PrivacyConfig(_Frozen):
 class PrivacyLimits(_Frozen):
     """What a networked farm agrees to."""
 
-    budget: float | None = Field(default=None, gt=0, le=1000)
-    """Lifetime ε, over all runs. With a budget, a run without noise is refused."""
-    unit: Unit = "photo"
-    delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.01)
-    min_cohort: int = Field(default=MIN_COHORT, ge=1, le=MAX_COHORT)
-    colluders: int = Field(default=0, ge=0, lt=MAX_COHORT)
-    allow_unmasked: bool = False
-    allow_changed_cohort: bool = False
+    budget: float | None = Field(
+        default=None,
+        gt=0,
+        le=1000,
+        examples=[8],
+        description="lifetime epsilon. With one, runs without noise are refused. Default: none",
+    )
+    unit: Unit = Field(default="photo", description='what the budget protects: "photo" or "farm"')
+    delta: float = Field(default=DEFAULT_DELTA, ge=1e-12, le=0.01, description="the budget's delta")
+    min_cohort: int = Field(
+        default=MIN_COHORT, ge=1, le=MAX_COHORT, description="the fewest farms in any sum"
+    )
+    colluders: int = Field(
+        default=0, ge=0, lt=MAX_COHORT, description="other farms that may be in league with the hub"
+    )
+    allow_unmasked: bool = Field(default=False, description="true lets the hub see this farm's own upload")
+    allow_changed_cohort: bool = Field(
+        default=False, description="true lets the hub work out the sums of a farm that joins or leaves"
+    )
 
     def check(self, privacy: PrivacyConfig) -> None:
         if privacy.one_computer:

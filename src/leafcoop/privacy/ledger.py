@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from leafcoop.config import Unit
 from leafcoop.errors import LeafcoopError
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of
-from leafcoop.privacy.config import PrivacyLimits, Unit
+from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
 
 FORMAT = 1

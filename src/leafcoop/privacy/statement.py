@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.config import HANDING_OVER
+from leafcoop.methods import Method
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of
 from leafcoop.privacy.config import PrivacyConfig
 
@@ -70,23 +70,22 @@ def privacy_statement(privacy: PrivacyConfig, farms: int, cost: float = 0) -> St
     )
 
 
-def with_handover(statement: Statement, method: str) -> Statement:
-    told = (f"With {method}, farms handed photos to the hub, which must be trusted with them.",)
+def model_statement(method: Method, privacy: PrivacyConfig, farms: int, cost: float = 0) -> Statement:
+    if method.baseline:
+        what = "The farms handed over their photos" if method.hands_over_photos else "Nothing was summed"
+        guarantee = f"{what}, and no noise was added. The model can give away features of the photos."
+        return Statement(
+            masked=False,
+            farms=farms,
+            guarantee=(guarantee,),
+            trust=("This computer held every farm's photos.",),
+        )
+    statement = privacy_statement(privacy, farms, cost)
+    told = f"With {method.name}, farms handed photos to the hub, which must be trusted with them."
     return (
-        statement.model_copy(update={"trust": told + statement.trust})
-        if method in HANDING_OVER
+        statement.model_copy(update={"trust": (told, *statement.trust)})
+        if method.hands_over_photos
         else statement
-    )
-
-
-def without_sums(method: str, farms: int) -> Statement:
-    """For the baselines."""
-    what = "The farms handed over their photos" if method == "pooled" else "Nothing was summed"
-    return Statement(
-        masked=False,
-        farms=farms,
-        guarantee=(f"{what}, and no noise was added. The model can give away features of the photos.",),
-        trust=("This computer held every farm's photos.",),
     )
 
 

@@ -5,8 +5,8 @@ from pydantic import BaseModel, ConfigDict
 from leafcoop.errors import Problem
 from leafcoop.model.mask_scores import MaskScores
 from leafcoop.model.scores import Interval, Scores
-from leafcoop.model.storage import Task
 from leafcoop.privacy.statement import Statement
+from leafcoop.tasks import TaskName
 
 
 class FarmFindings(BaseModel):
@@ -56,7 +56,7 @@ class Findings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     method: str
-    task: Task = "classes"
+    task: TaskName = "classes"
     encoder: str
     classes: tuple[str, ...]
     privacy: Statement

@@ -11,9 +11,11 @@ from typing import Literal
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from leafcoop.data.examples import FOLDS
-from leafcoop.data.labels import printable
+from leafcoop.errors import printable
+from leafcoop.methods import built_in
 from leafcoop.model.scores import Scores
 from leafcoop.report.findings import FarmFindings, Findings, Point
+from leafcoop.tasks import task_named
 
 _MOST_FARM_CARDS = 24
 _MOST_MATRIX_CLASSES = 50
@@ -46,17 +48,14 @@ class _Confusion:
 
 
 def render(findings: Findings) -> str:
-    if findings.photos is None:
-        return environment().get_template("private.html").render(findings=findings)
-    farms = findings.farms
-    if findings.task == "masks":
-        page = environment().get_template("segmentation.html")
-        return page.render(findings=findings, charts=charts(findings.curve), farms=farms)
+    task, method, farms = task_named(findings.task), built_in().get(findings.method), findings.farms
+    page = environment().get_template("private.html" if findings.photos is None else task.report_template)
     models = _models(findings)
     featured = "shared" if "shared" in models else next(iter(models), None)
-    page = environment().get_template("training.html")
     return page.render(
         findings=findings,
+        adaptable=task.per_photo,
+        trained_alone=method and method.baseline and not method.hands_over_photos,
         charts=charts(findings.curve),
         farms=farms,
         # A report may hold overall scores and the figures of only some of the farms behind them.

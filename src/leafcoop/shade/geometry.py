@@ -6,18 +6,25 @@ distance from the middle of a row, in the direction that the panels face: along 
 
 import io
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 from math import cos, radians, sin, sqrt, tan
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from PIL import ExifTags, Image
 
+from leafcoop.data.lists import counted
 from leafcoop.data.pictures import read_bytes
-from leafcoop.data.site import Camera, Rows, Site
+from leafcoop.data.site import Camera, Rows, Site, read_site
 from leafcoop.sums import Array
+
+if TYPE_CHECKING:
+    from leafcoop.data.dataset import Dataset
+    from leafcoop.data.folders import Farm
 
 CODE_SIZE = 8
 PRIOR_PENUMBRA = 5 / 224
@@ -171,3 +178,22 @@ def _parse_time(typed: str, offset: str, zone: tzinfo | None) -> datetime | None
     except ValueError:
         return None
     return time if own else time.replace(tzinfo=zone)
+
+
+def with_sites(dataset: "Dataset", farms: Sequence["Farm"]) -> "Dataset":
+    """With the panels that the farms' site files describe, and a note of the photos that lack a prior."""
+    sites: dict[Path, Site] = {}
+    for farm in farms:
+        if site := read_site(farm.folder):
+            sites |= dict.fromkeys((photo.path for photo in farm.photos), site)
+    lacking = defaultdict(list)
+    for path in dataset.everyone.paths:
+        if cause := conditions_of(path, sites.get(path), 8).fallback:
+            lacking[cause].append(path)
+    problems = [
+        problem
+        for cause, paths in lacking.items()
+        for problem in counted("no_shade_prior", f"Shade is found by the detector alone ({cause})", paths)
+    ]
+    everyone = replace(dataset.everyone, sites=sites)
+    return replace(dataset, everyone=everyone, problems=dataset.problems + problems)

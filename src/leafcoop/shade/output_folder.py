@@ -9,11 +9,10 @@ from PIL import ExifTags, Image
 
 from leafcoop.atomic import write_atomically
 from leafcoop.data.folders import find_photos
-from leafcoop.data.labels import printable
 from leafcoop.data.lists import file_key
 from leafcoop.data.pictures import SUFFIXES, UnreadablePhoto, opened, orientation_of, read_bytes
 from leafcoop.data.tree import Notes, scan
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 
 _LABEL_SUFFIXES = SUFFIXES | {".csv", ".tsv", ".txt", ".json", ".toml"}
 _LOSSLESS = {".png": "PNG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF", ".bmp": "BMP"}

@@ -1,7 +1,6 @@
 """Drawing the shade of panels on copies of photos, and showing the shade that is found in photos."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC
@@ -13,19 +12,17 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.data.labels import printable
+from leafcoop.config import DEFAULT_STYLE, Place
+from leafcoop.data.folders import as_paths
 from leafcoop.data.lists import counted
-from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
+from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.data.site import SITE_FILE_NAMES, Site, find_site_file, read_site_file
-from leafcoop.data.stores import squash
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.progress import track
 from leafcoop.shade import output_folder
 from leafcoop.shade.geometry import Conditions, Fallback, conditions_from, resized, time_and_aspect
 from leafcoop.shade.renderer import STYLES, Style, render
 from leafcoop.sums import Array
-
-Place = str | os.PathLike[str]
 
 _SIDE = 448
 _COMPARED_SIDE = 640
@@ -80,7 +77,7 @@ def render_shade(
     photos: Place | Iterable[Place],
     *,
     out: Place,
-    style: str | Style = "ground",
+    style: str | Style = DEFAULT_STYLE,
     seed: int = 0,
     site: Place | None = None,
 ) -> Shading:
@@ -140,7 +137,7 @@ class _Run:
     """Everything that can be refused is checked before a file is written."""
 
     def __init__(self, photos: Place | Iterable[Place], out: Place, site: Place | None) -> None:
-        self.given = [Path(photos)] if isinstance(photos, str | os.PathLike) else list(map(Path, photos))
+        self.given = as_paths(photos)
         self.out, self.sources = Path(out), output_folder.sources_of(self.given)
         output_folder.check_destination(self.out, self.given)
         find, read = cache(find_site_file), cache(read_site_file)

@@ -6,7 +6,6 @@ A study gives `Runner.run` two things: its `Cell`s, the most important first, an
 
 import hashlib
 import json
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from leafcoop.atomic import check_writable, write_atomically
+from leafcoop.config import Place
 from leafcoop.data.dataset import Dataset
 from leafcoop.errors import LeafcoopError
 from leafcoop.progress import show_progress, track
@@ -28,7 +28,6 @@ from leafcoop.studies.tables import Table
 
 FORMAT = 1
 
-Place = str | os.PathLike[str]
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound="Results")

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from leafcoop.data.labels import printable
+from leafcoop.errors import printable
 
 NOT_RUN = "not run"
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +12,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
-from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.round import Plan
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.training.batches import Batch
+
+if TYPE_CHECKING:
+    from leafcoop.federation.plan import Context, Plan
 
 _BODY = "network.body."
 
@@ -35,11 +36,16 @@ class Output(NamedTuple):
 class Learner(nn.Module, ABC):
     light: ShadeRemoval | None
 
-    def __init__(self, plan: Plan, encoder: Encoder) -> None:
+    on_features = False
+    """Whether it reads cached features, and no pixels."""
+
+    def __init__(self, context: "Context") -> None:
         super().__init__()
-        self.plan, self.encoder, recipe = plan, encoder, plan.recipe
+        assert context.encoder
+        plan, encoder, needs = context.plan, context.encoder, context.method.architecture
+        self.plan, self.encoder, self.hidden_units, recipe = plan, encoder, context.hidden_units, plan.recipe
         self.device = Device("cpu", None) if recipe.train == "head" else choose_device()
-        self.minds_shade = plan.method == "privagrivolt" and (recipe.normaliser or recipe.consistency > 0)
+        self.minds_shade = needs.shade_aware and (recipe.normaliser or recipe.consistency > 0)
         keep_freed_memory()
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(plan.seed)
@@ -63,19 +69,19 @@ class Learner(nn.Module, ABC):
         }
         self._vectors: dict[str, dict[str, Tensor]] = {"parameters": {}, "buffers": {}, "norms": {}}
         for name, tensor in self._trained.items():
-            local = plan.method == "fedbn" and isinstance(owners[name], _BatchNorm)
+            local = needs.local_batch_norm and isinstance(owners[name], _BatchNorm)
             self._vectors["norms" if local else "parameters" if tensor.requires_grad else "buffers"][name] = (
                 tensor
             )
-        if plan.method == "fedbn" and not self._vectors["norms"]:
+        if needs.local_batch_norm and not self._vectors["norms"]:
             raise LeafcoopError(
-                "--method fedbn needs BatchNorm, and what is trained has none. Add --hidden 128."
+                f"--method {context.method.name} needs BatchNorm, and what is trained has none. Add --hidden."
             )
         self.start = self.vectors()
 
     @staticmethod
     @abstractmethod
-    def fixed_shapes(plan: Plan) -> Shapes:
+    def fixed_shapes(plan: "Plan") -> Shapes:
         """The arrays that it reads from the hub and does not train."""
 
     @abstractmethod

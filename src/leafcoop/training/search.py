@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
-from leafcoop.config import DEFAULT_ROUNDS
+from leafcoop.config import DEFAULT_ROUNDS, TrainConfig
 from leafcoop.data.dataset import Dataset
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.adsnn import DEFAULTS
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.options import TrainConfig
 from leafcoop.progress import show_progress, track
-from leafcoop.report.findings import Findings
+
+if TYPE_CHECKING:
+    from leafcoop.report.findings import Findings
 
 _ADSNN = "untrained:adsnn-bo"
 _SETTINGS: dict[str, BaseDistribution] = {
@@ -29,7 +30,7 @@ _MOST_ROUNDS = 20
 
 class _Outcome(Protocol):
     @property
-    def findings(self) -> Findings: ...
+    def findings(self) -> "Findings": ...
 
 
 class _Train(Protocol):
@@ -53,7 +54,7 @@ def search(
         raise LeafcoopError(f"--search {trials}: it needs at least 1 trial.")
     if config.noise:
         raise LeafcoopError("--search reads exact scores, which ε does not cover, so it refuses --epsilon.")
-    if config.method == "oneshot" or (config.is_baseline and not config.rounds):
+    if not config.in_rounds or (config.method.baseline and not config.rounds):
         raise LeafcoopError("--search needs a round-based --method, such as fedavg.")
     if not space:
         raise LeafcoopError("--search has nothing to choose, since --lr is given. Leave out one of them.")

@@ -76,7 +76,7 @@ def assess(learner: Learner, examples: Examples) -> tuple[float, float, float]:
     learner.eval()
     random = np.random.default_rng(0)
     rows, weights = one_of_each(examples, random)
-    loss, right, step = 0.0, 0.0, 4096 if _on_features(learner) else 16
+    loss, right, step = 0.0, 0.0, 4096 if learner.on_features else 16
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
         batch = learner.batch(examples, rows[part], weights[part], random, training=False)
@@ -92,15 +92,11 @@ def repeatable(learner: Learner, seed: int, number: int) -> Iterator[np.random.G
     random, threads = np.random.default_rng([seed, number]), torch.get_num_threads()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(int(random.integers(2**63)))
-        torch.set_num_threads(1 if _on_features(learner) else threads)  # a head is too small to share out
+        torch.set_num_threads(1 if learner.on_features else threads)  # a head is too small to share out
         try:
             yield random
         finally:
             torch.set_num_threads(threads)
-
-
-def _on_features(learner: Learner) -> bool:
-    return learner.plan.task == "classes" and learner.plan.recipe.train == "head"
 
 
 def _loss(output: Output, batch: Batch) -> Tensor:

@@ -6,11 +6,9 @@ import pytest
 from made_exports import BETWEEN, CLASSES, SCRIPT, STRANGE, encoded, photo
 from PIL import ExifTags, Image, ImageFilter
 
-from leafcoop.data.pictures import decode
+from leafcoop.data.pictures import decode, squash
 from leafcoop.data.quality import measure
-from leafcoop.data.stores import squash
 from leafcoop.export.runtime import load_exported
-from leafcoop.model.diagnosis import combined
 
 RUST, HEALTHY, MILDEW = (photo(colour, seed) for seed, colour in enumerate(CLASSES.values()))
 SEEN = """async ([text, side]) => {
@@ -25,7 +23,7 @@ SEEN = """async ([text, side]) => {
 
 def in_python(folder, photos):
     model = load_exported(folder / "model.onnx")
-    return combined([model.see(data, "photo", tiles=False).diagnosis for data in photos])
+    return model.diagnoser.combined([model.see(data, "photo", tiles=False).diagnosis for data in photos])
 
 
 def seen(phone, data, side):

@@ -2,7 +2,7 @@
 
 from leafcoop.data.labels.classes import Labels, MaskValue, value_code
 from leafcoop.data.labels.files import MAX_LABELS_BYTES, read_labels, read_text
-from leafcoop.data.labels.names import likely_same, name_key, printable
+from leafcoop.data.labels.names import likely_same, name_key
 
 __all__ = [
     "MAX_LABELS_BYTES",
@@ -10,7 +10,6 @@ __all__ = [
     "MaskValue",
     "likely_same",
     "name_key",
-    "printable",
     "read_labels",
     "read_text",
     "value_code",

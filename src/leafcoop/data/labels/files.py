@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from leafcoop.data.labels.classes import Labels, MaskValue, class_by_key, mask_values
-from leafcoop.data.labels.names import name_key, printable
+from leafcoop.data.labels.names import name_key
 from leafcoop.data.pictures import UnreadablePhoto, read_bytes
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 
 MAX_LABELS_BYTES = 1_000_000
 

@@ -6,16 +6,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from pathlib import Path
 
-from leafcoop.errors import Problem
+from leafcoop.errors import Problem, printable
 
 _VARIATION_SELECTORS = re.compile("[\ufe00-\ufe0f]")
-
-
-def printable(name: str | Path) -> str:
-    """A name that can be printed and saved: bytes that are not UTF-8 appear as `\\xe9`."""
-    return re.sub("[\ud800-\udfff]", lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", str(name))
 
 
 @lru_cache(maxsize=4096)

@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from leafcoop.data.labels import name_key, printable, read_text
+from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.lists import Split, counted, file_key, split_named
 from leafcoop.data.masks.legends import legend_naming
 from leafcoop.data.masks.source import Masked, MaskSource
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 
 MAX_COCO_BYTES = 500_000_000
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
-from leafcoop.data.labels import Labels, MaskValue, printable, value_code
+from leafcoop.data.labels import Labels, MaskValue, value_code
 from leafcoop.data.masks.classes import MAX_MASK_CLASSES, background_of
 from leafcoop.data.masks.source import MaskSource, UnreadableMask
 from leafcoop.data.masks.values import VOC_VOID, WHITE, Values, read_values, value_of
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 
 if TYPE_CHECKING:
     from leafcoop.data.folders import Farm

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from leafcoop.data.labels import name_key, printable, read_text
+from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.lists import MAX_LIST_BYTES, Split, file_key, split_named
 from leafcoop.data.masks.coco import coco_files, read_coco
 from leafcoop.data.masks.legends import legend_of
@@ -12,7 +12,7 @@ from leafcoop.data.masks.pairing import pair
 from leafcoop.data.masks.source import Masked, MaskSource
 from leafcoop.data.masks.tiles import holds_tiles, read_tiles
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 
 _PHOTO_FOLDERS = (*sorted(IMAGE_FOLDERS), "imgdir")
 # Most telling first, for a folder that holds several.

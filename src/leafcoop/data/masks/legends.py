@@ -8,19 +8,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from leafcoop.data.labels import (
-    MAX_LABELS_BYTES,
-    Labels,
-    MaskValue,
-    name_key,
-    printable,
-    read_labels,
-    read_text,
-)
+from leafcoop.data.labels import MAX_LABELS_BYTES, Labels, MaskValue, name_key, read_labels, read_text
 from leafcoop.data.lists import csv_lines
 from leafcoop.data.masks.classes import background_of
 from leafcoop.data.tree import Folder, Notes
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 
 LABELS_FILE_NAMES = ("labels.toml", "labels.toml.txt")  # Notepad adds .txt and Explorer hides it
 

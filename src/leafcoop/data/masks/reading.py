@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from leafcoop.data.labels import Labels, name_key, printable, value_code
+from leafcoop.data.labels import Labels, name_key, value_code
 from leafcoop.data.masks.classes import background_of, colour_codes
 from leafcoop.data.masks.source import MaskSource, UnreadableMask
 from leafcoop.data.masks.values import VOC_VOID, WHITE, Values, read_values, value_of
 from leafcoop.data.pictures import UnreadablePhoto, read_header, turned
+from leafcoop.errors import printable
 from leafcoop.sums import Array
 
 if TYPE_CHECKING:

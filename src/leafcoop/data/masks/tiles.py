@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from leafcoop.data.labels import printable
 from leafcoop.data.lists import Split
 from leafcoop.data.masks.legends import legend_naming
 from leafcoop.data.masks.pairing import pair
 from leafcoop.data.masks.source import Masked, MaskSource, Tile
 from leafcoop.data.tree import Folder, Notes
+from leafcoop.errors import printable
 
 _TILE = re.compile(r"(.+)_([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from leafcoop.data.labels import name_key, printable, read_text
+from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.lists import counted, csv_lines
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 
 MAX_ADVICE_BYTES = 1_000_000
 

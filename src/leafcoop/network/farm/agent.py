@@ -1,29 +1,28 @@
 """A farm's answers to its hub."""
 
-import shutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from leafcoop.data.labels import Labels
+from leafcoop.domain_gap.federated import GAP
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.aggregation import PLAIN, read_request
-from leafcoop.federation.checkpoints import Checkpoints
-from leafcoop.federation.client import FarmClient, Memory, NetworkContext, check_schedule
-from leafcoop.federation.schedule import RoundSchedule, build_schedule
+from leafcoop.federation.client import FarmClient, NetworkContext, check_schedule
+from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.documents import first_fault
-from leafcoop.network.farm.gap import GapLedger
-from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, Sent, log_sent
+from leafcoop.network.farm.gap import GapParticipation
+from leafcoop.network.farm.home import POLICY, FarmHome, Sent, log_sent
+from leafcoop.network.farm.participation import Participation, Prepared, TrainingParticipation
 from leafcoop.network.farm.policy import read_policy
-from leafcoop.network.farm.training import Prepared, keep_result, prepare
 from leafcoop.network.messages import MAX_OFFER, Answer, Offer, Question, pack, unpack
 from leafcoop.network.photo_transfer import pack_photos
-from leafcoop.privacy.ledger import Ledger, Superseded
+from leafcoop.privacy.ledger import Superseded
 from leafcoop.privacy.secure_aggregation import Refused
 
 
@@ -31,9 +30,10 @@ from leafcoop.privacy.secure_aggregation import Refused
 class _Run:
     offer: Offer
     digest: bytes
+    participation: Participation
     schedule: RoundSchedule
     prepared: Future[Prepared]
-    member: FarmClient | None = None
+    client: FarmClient | None = None
     round: int | None = None
 
 
@@ -67,16 +67,14 @@ class FarmAgent:
             ready = self._consider(body)
             return Answer(status="done" if ready else "preparing"), b"", Sent(what="ready", size=0)
         run = self._run
-        if run is None or run.member is None or run.digest != question.offer:
+        if run is None or run.client is None or run.digest != question.offer:
             return Answer(status="restarted", cause="It does not know this run."), b"", Sent(what="", size=0)
-        if question.kind != "sum" and run.offer.plan.method == "gap":
-            raise Refused("A gap run has only sums.")
         if question.kind == "result":
-            sent = keep_result(self._home, run.offer, run.member, run.prepared.result(), question, body)
+            sent = run.participation.keep_result(run.client, run.prepared.result(), question, body)
             self._tell(f"Run {run.offer.run} is done. This farm's report: {sent}")
             return Answer(status="done"), b"", Sent(what="receipt for the model", size=0)
         if question.kind == "photos":
-            handed = run.member.hand_over()
+            handed = run.schedule.hand_over(run.client.examples, run.client.name)
             self._tell(f"Handing over {len(handed):,} photos.")
             return (
                 Answer(status="done"),
@@ -87,7 +85,7 @@ class FarmAgent:
             run.round = read_request(run.schedule, body)[0].round
         elif run.round is None:
             return Answer(status="restarted", cause="It is not in this sum."), b"", Sent(what="", size=0)
-        reply, current = run.member.answer(question.stage, body), run.schedule.rounds[run.round]
+        reply, current = run.client.answer(question.stage, body), run.schedule.rounds[run.round]
         entry = Sent(what=question.stage, size=0, round=current.name)
         if question.stage in ("upload", PLAIN):
             privacy = run.offer.privacy
@@ -112,68 +110,41 @@ class FarmAgent:
         if run and not run.prepared.done():
             return False
         self._run = None  # so that a refusal withdraws the farm
-        networked, schedule = self._accept(offer)
+        part, networked, schedule = self._accept(offer)
         if run is None or _needs(run.offer) != _needs(offer):
-            policy = read_policy(self._home.path / POLICY)
-            prepared = _in_background(
-                lambda: prepare(self._photos, self._spellings, offer, policy, self._home)
-            )
+            prepared = _in_background(lambda: part.prepare(self._photos, self._spellings))
             self._tell(f"Preparing photos for run {offer.run}, with {', '.join(offer.roster)}.")
-            self._run = _Run(offer, offer.digest(), schedule, prepared)
+            self._run = _Run(offer, offer.digest(), part, schedule, prepared)
             return False
-        examples = run.prepared.result().examples
-        if run.member is None:
-            for problem in run.prepared.result().problems:
-                self._tell(f"Note: {problem.message}")
+        ready, home = run.prepared.result(), self._home
+        for problem in () if run.client else ready.problems:
+            self._tell(f"Note: {problem.message}")
         schedule = (
-            run.schedule
-            if run.member and run.digest == offer.digest()
-            else build_schedule(offer.plan, offer.privacy, run.prepared.result().encoder)
+            run.schedule if run.client and run.digest == offer.digest() else part.schedule(ready.encoder)
         )
-        member = FarmClient(
-            self._home.identity.name,
-            examples,
-            schedule,
-            self._home.signing_key,
-            networked,
-            self._memory(offer),
+        client = FarmClient(
+            home.identity.name, ready.examples, schedule, home.signing_key, networked, part.memory()
         )
-        self._run = replace(
-            run,
-            offer=offer,
-            digest=offer.digest(),
-            schedule=schedule,
-            member=member,
-            round=None,
-        )
+        self._run = _Run(offer, offer.digest(), part, schedule, run.prepared, client)
         return True
 
-    def _memory(self, offer: Offer) -> Memory:
-        """On disk, so that it outlasts a restart. Earlier runs' are of no more use."""
-        if offer.plan.method == "gap":  # it remembers nothing, and a training run may be unfinished
-            return Memory()
-        own = self._home.path / "memory" / offer.digest().hex()[:16]
-        for other in set(own.parent.glob("*")) - {own}:
-            shutil.rmtree(other, ignore_errors=True)
-        return Memory.kept_in(Checkpoints(own))
-
-    def _accept(self, offer: Offer) -> tuple[NetworkContext, RoundSchedule]:
-        policy = read_policy(self._home.path / POLICY)
-        policy.check_offer(offer, self._home.identity.name)
+    def _accept(self, offer: Offer) -> tuple[Participation, NetworkContext, RoundSchedule]:
+        policy, name = read_policy(self._home.path / POLICY), self._home.identity.name
+        policy.check_offer(offer, name)
         if offer.plan.classes != len(offer.labels.names):
             raise Refused("The hub's offer is malformed: its plan and its labels differ in their classes.")
+        part = (GapParticipation if offer.plan.method == GAP else TrainingParticipation)(
+            self._home, offer, policy
+        )
         try:
-            schedule = build_schedule(offer.plan, offer.privacy)
+            schedule = part.schedule()
         except LeafcoopError as error:
-            raise Refused(f"The hub's offer is malformed. {error}") from None
-        ledger, site = Ledger(self._home.path / LEDGER, policy), offer.plan.test_site
-        if offer.plan.method == "gap" and site is not None:
-            ledger = GapLedger(ledger.path, policy, site, site == self._home.identity.name)
-            ledger.check_offer(offer)
-        networked = NetworkContext(ledger, offer.run, offer.roster, offer.as_bytes())
+            raise Refused(f"This farm cannot run the hub's offer. {error}") from None
+        policy.check_photos(schedule, name)
+        networked = NetworkContext(part.ledger(), offer.run, offer.roster, offer.as_bytes())
         check_schedule(schedule, networked)
         self._home.pin(offer.roster)
-        return networked, schedule
+        return part, networked, schedule
 
 
 def _needs(offer: Offer) -> tuple[object, ...]:

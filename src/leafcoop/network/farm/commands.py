@@ -5,26 +5,24 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from leafcoop.api import Place
+from leafcoop.config import MIN_COHORT, Place, Recipe, make_config
 from leafcoop.data.dataset import training_labels, without_ignored
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, read_labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.federation.plan import plan_for, privacy_for
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.network import transport
 from leafcoop.network.documents import Document, Frozen, is_held, only_one, read
 from leafcoop.network.enrolment import Invitation, fingerprint
 from leafcoop.network.farm.agent import FarmAgent
 from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, sent_messages
+from leafcoop.network.farm.participation import MODEL, PERSONAL
 from leafcoop.network.farm.policy import Policy, read_policy, write_template
-from leafcoop.network.farm.training import MODEL, PERSONAL
-from leafcoop.options import TrainConfig, noise_from
-from leafcoop.privacy.config import MIN_COHORT
 from leafcoop.privacy.fixed_point import length_of
 from leafcoop.privacy.ledger import Ledger
-from leafcoop.tasks.classification.task import width_of
-from leafcoop.tasks.segmentation.task import task_for, task_of
+from leafcoop.tasks import task_for, task_of
 
 _LOCK = "join.lock"
 _NEWS = "news.json"
@@ -119,15 +117,12 @@ def preview_farm(invitation: Place, photos: Place, *, home: Place, labels: Place
         raise LeafcoopError(f"{Path(home, POLICY)} allows no encoder, so this farm would send nothing.")
     first = Path(home, Path(policy.encoders[0]).expanduser())
     task = task_for(invited.labels)
-    features = width_of(find_encoder(first if first.is_dir() else policy.encoders[0]), task, "head")
+    features = task.feature_count(find_encoder(first if first.is_dir() else policy.encoders[0]), Recipe())
 
     def uploads(epsilon: float | None) -> tuple[Upload, ...]:
-        config = TrainConfig(noise=noise_from(epsilon))
-        plan, privacy = (
-            config.plan(len(invited.labels.names), features, task),
-            config.privacy(MIN_COHORT, one_computer=False),
-        )
-        rounds = build_schedule(plan, privacy).rounds
+        config = make_config(epsilon=epsilon)
+        plan = plan_for(config, len(invited.labels.names), features, task.name)
+        rounds = build_schedule(plan, privacy_for(config, MIN_COHORT, one_computer=False)).rounds
         return tuple(
             Upload(round=r.name, arrays=dict(r.shapes), size=8 * length_of(r.shapes)) for r in rounds
         )
@@ -178,10 +173,9 @@ def _survey(
     spellings = Labels() if labels is None else read_labels(Path(labels))
     known = invited.labels.merged(spellings)
     farm = without_ignored(read_farm(Path(photos)), known)
-    if (task := task_for(invited.labels)) != task_of([farm]):
-        needs = "images/ beside masks/" if task == "masks" else "a subfolder for each class"
-        raise LeafcoopError(f"This hub trains on {task}, so {photos} needs {needs}.")
-    if task == "masks":
+    if (task := task_for(invited.labels)) is not task_of([farm]):
+        raise LeafcoopError(f"This hub trains on {task.name}, so {photos} needs {task.layout}.")
+    if not task.per_photo:
         return invited, spellings, len(farm.photos), list(farm.problems)
     found = training_labels([farm])[farm.name]
     unknown = sorted(name for name in found if known.resolve(name) not in invited.labels.names)

@@ -4,23 +4,45 @@ import json
 import sqlite3
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from leafcoop.data.dataset import NoPhotos, load_for_scoring, without_ignored
+from leafcoop.config import Unit
+from leafcoop.data.dataset import NoPhotos, load_for_scoring, unsplit, without_ignored
 from leafcoop.data.examples import Examples
-from leafcoop.data.folders import Farm
+from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
 from leafcoop.domain_gap.distance import class_counts
-from leafcoop.domain_gap.federated import LEAST_PHOTOGRAPHS, MEANS_OF, at_test_site
-from leafcoop.domain_gap.run import unsplit
+from leafcoop.domain_gap.federated import LEAST_PHOTOGRAPHS, MEANS_OF, at_test_site, gap_schedule
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import Problem
+from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.network.farm.home import LEDGER
+from leafcoop.network.farm.participation import Participation, Prepared
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.accounting import cost_allowed
-from leafcoop.privacy.config import Unit
 from leafcoop.privacy.ledger import WEAK_EPSILON, Entry, Ledger
 from leafcoop.privacy.secure_aggregation import Refused
+
+
+class GapParticipation(Participation):
+    """It remembers nothing, so a training run that is unfinished keeps its memory."""
+
+    def schedule(self, encoder: Encoder | None = None) -> RoundSchedule:
+        return gap_schedule(self.offer.plan, self.offer.privacy)
+
+    def ledger(self) -> Ledger:
+        site = self.offer.plan.test_site or ""
+        ledger = GapLedger(self.home.path / LEDGER, self.policy, site, site == self.home.identity.name)
+        ledger.check_offer(self.offer)
+        return ledger
+
+    def _load(self, photos: Path, spellings: Labels, encoder: Encoder) -> Prepared:
+        if self.offer.plan.test_site != self.home.identity.name:
+            return super()._load(photos, spellings, encoder)
+        examples, problems = as_test_site(read_farm(photos), spellings, self.offer, encoder)
+        return Prepared(examples, self.offer.labels.merged(spellings), encoder, problems)
 
 
 @dataclass(frozen=True)

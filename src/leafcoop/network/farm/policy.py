@@ -4,50 +4,47 @@ import json
 import re
 import tomllib
 from pathlib import Path
-from typing import get_args
 
-from pydantic import ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from leafcoop.atomic import write_atomically
-from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER, Method
+from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER
 from leafcoop.data.labels import name_key, read_text
+from leafcoop.domain_gap.federated import GAP
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
+from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.methods import built_in
 from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
 
-_METHODS = (*get_args(Method), "gap")
-_TEMPLATE = f"""\
-# What this farm agrees to. It is read whenever the hub offers a run. Remove a # to change that line.
-format = 1
-
-# budget = 8                    # lifetime epsilon. With one, runs without noise are refused. Default: none
-# unit = "photo"                # what the budget protects: "photo" or "farm"
-# delta = 1e-5
-# min_cohort = 3                # the fewest farms in any sum
-# colluders = 0                 # how many other farms may be in league with the hub
-# allow_unmasked = false        # true lets the hub see this farm's own upload
-# allow_changed_cohort = false  # true lets the hub work out the sums of a farm that joins or leaves
-# allow_photos = false          # true hands photos to the hub, for lf-fedavg and pt-fedavg
-# allow_test_site = false       # true gives out this farm's class means, for `hub gap --test`
-# methods = {json.dumps(_METHODS)}
-# encoders = ["{DEFAULT_ENCODER}"]  # Hugging Face names or folders. DeepLabV3+ uses {DEEPLAB_ENCODER}
-# max_size = 518                # the largest input in pixels, on which time, memory and disk depend
-# trusted_farms = []            # fingerprints. If any are listed, runs with other farms are refused
-"""
+_BUILT_IN = (*(name for name, each in built_in().items() if not each.baseline), GAP)
 
 
 class Policy(PrivacyLimits):
     format: int = 1
-    allow_photos: bool = False
-    allow_test_site: bool = False
-    methods: tuple[str, ...] = _METHODS
-    encoders: tuple[str, ...] = (DEFAULT_ENCODER,)
-    max_size: int = 518
-    trusted_farms: tuple[str, ...] = ()
+    allow_photos: bool = Field(
+        default=False, description="true hands photos to the hub, for a method that takes them"
+    )
+    allow_test_site: bool = Field(
+        default=False, description="true gives out this farm's class means, for `hub gap --test`"
+    )
+    methods: tuple[str, ...] = Field(
+        default=_BUILT_IN, description="add the name of an installed method to allow it"
+    )
+    encoders: tuple[str, ...] = Field(
+        default=(DEFAULT_ENCODER,),
+        description=f"Hugging Face names or folders. DeepLabV3+ uses {DEEPLAB_ENCODER}",
+    )
+    max_size: int = Field(
+        default=518, description="the largest input in pixels, on which time, memory and disk depend"
+    )
+    trusted_farms: tuple[str, ...] = Field(
+        default=(), description="fingerprints. If any are listed, runs with other farms are refused"
+    )
 
     @field_validator("methods", "encoders", "trusted_farms", mode="before")
     @classmethod
@@ -60,19 +57,15 @@ class Policy(PrivacyLimits):
         return value.lower() if isinstance(value, str) else value
 
     def check_offer(self, offer: Offer, own_name: str) -> None:
-        if name_key(offer.plan.method) not in map(name_key, self.methods):
-            raise Refused(f"This farm's policy does not allow the method {offer.plan.method}.")
+        """Before any of the method's code is loaded."""
+        spelt, method = {name_key(name): name for name in _BUILT_IN}, offer.plan.method.partition(",")[0]
+        if method not in {spelt.get(name_key(name), name.lower()) for name in self.methods}:
+            raise Refused(f"This farm's policy does not allow the method {method}.")
         if offer.plan.test_site == own_name and not self.allow_test_site:
             raise Refused("The run asks for this farm's class means, and its policy lacks allow_test_site.")
         if (size := offer.encoder.preprocessing.size) > self.max_size:
             raise Refused(f"The run's --size is {size}, and this farm's max_size is {self.max_size}.")
-        recipe = offer.plan.recipe
-        gives = offer.plan.method == "pt-fedavg" or (
-            offer.plan.method == "lf-fedavg" and own_name in recipe.large_farms
-        )
-        if gives and not self.allow_photos:
-            raise Refused("The run asks this farm for photos, and its policy lacks allow_photos.")
-        if recipe.sample < 1 and not (offer.privacy.noise or self.allow_changed_cohort):
+        if offer.plan.recipe.sample < 1 and not (offer.privacy.noise or self.allow_changed_cohort):
             raise Refused(
                 "The run samples farms without noise, and this farm's policy lacks allow_changed_cohort."
             )
@@ -80,6 +73,10 @@ class Policy(PrivacyLimits):
         for name, key in offer.roster.items():
             if trusted and name != own_name and _hex_digits(fingerprint(key)) not in trusted:
                 raise Refused(f"{name} ({fingerprint(key)}) is not among this farm's trusted_farms.")
+
+    def check_photos(self, schedule: RoundSchedule, own_name: str) -> None:
+        if schedule.asks_photos_of(own_name) and not self.allow_photos:
+            raise Refused("The run asks this farm for photos, and its policy lacks allow_photos.")
 
     def encoder_for(self, offered: Encoder, home: Path) -> Encoder:
         """The allowed encoder that gives the offered one's features. The hub picks no path or revision."""
@@ -102,8 +99,17 @@ class Policy(PrivacyLimits):
 
 
 def write_template(path: Path) -> None:
+    lines = [
+        "# What this farm agrees to. It is read at each offer of a run. Remove a # to change that line.",
+        "format = 1",
+        "",
+    ]
+    for name, field in Policy.model_fields.items():
+        if field.description:
+            value = json.dumps(field.examples[0] if field.examples else field.default)
+            lines.append(f"# {f'{name} = {value}':29} # {field.description}")
     if not path.exists():
-        write_atomically(path, _TEMPLATE.encode())
+        write_atomically(path, "\n".join([*lines, ""]).encode())
 
 
 def read_policy(path: Path) -> Policy:

@@ -48,9 +48,7 @@ class NetworkAggregator:
 
     def handed_over(self) -> dict[str, Examples]:
         connections, offer = self._connections, self._run.record.offer
-        givers = set(offer.plan.recipe.large_farms or self._run.record.members) & set(
-            self._run.record.members
-        )
+        givers = set(filter(self._schedule.asks_photos_of, self._run.record.members))
         ready, receiver, handed = connections.wait_for(givers, len(givers)), PhotoReceiver(offer), {}
         connections.stage("receiving photos")
         question = (Question(kind="photos", offer=offer.digest()), b"")

@@ -1,19 +1,27 @@
 """The hub's commands."""
 
-import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from leafcoop.api import Model, Place, Training
-from leafcoop.config import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS, Recipe
+from leafcoop.api import Model, Training
+from leafcoop.config import (
+    DEFAULT_DEADLINE,
+    DEFAULT_ENCODER,
+    DEFAULT_INVITATION_DAYS,
+    Place,
+    make_config,
+    takes_settings,
+)
 from leafcoop.domain_gap import run as gaps
+from leafcoop.domain_gap.findings import Gap
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.federation.plan import encoder_for
 from leafcoop.model.storage import check_destination
 from leafcoop.network import transport
 from leafcoop.network.documents import Frozen, is_held, only_one
@@ -23,8 +31,7 @@ from leafcoop.network.hub import training as hub_training
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import FarmRecord, HubFolder
 from leafcoop.network.hub.run_record import Run
-from leafcoop.options import make_config, noise_from
-from leafcoop.tasks.segmentation.task import task_for
+from leafcoop.tasks import task_for
 
 _TRAIN_LOCK = "train.lock"
 _CALLS_LOCK = "calls.lock"
@@ -95,70 +102,38 @@ class Hub:
             while not stop.wait(1):
                 restart_if_dead()
 
+    @takes_settings
     def train(
         self,
         *,
         out: Place,
         farms: int | None = None,
         only: Collection[str] = (),
-        method: str = "oneshot",
-        encoder: Place | None = None,
-        seed: int = 0,
-        rounds: int | None = None,
-        size: int | None = None,
-        recipe: Recipe | Mapping[str, object] | None = None,
-        hand_over_photos: bool = False,
-        shade: bool = False,
-        quality: str = "fast",
-        epsilon: float | None = None,
-        delta: float | None = None,
-        unit: str | None = None,
-        schedule: str | None = None,
-        clip: float | None = None,
-        masking: bool | None = None,
-        quorum: int | None = None,
-        colluders: int = 0,
         deadline: float = DEFAULT_DEADLINE,
         restart: bool = False,
         tell: Callable[[str], None] = _silent,
+        **settings: Any,
     ) -> Training:
-        """Train with the connected farms, or resume an unfinished run. docs/deployment.md has the flags."""
-        noise = noise_from(epsilon, delta=delta, unit=unit, schedule=schedule, clip=clip)
-        config = make_config(
-            method,
-            recipe=recipe or {},
-            hand_over_photos=hand_over_photos,
-            shade=shade,
-            quality=quality.lower(),
-            rounds=rounds,
-            seed=seed,
-            noise=noise,
-            masking=masking,
-            quorum=quorum,
-            colluders=colluders,
-        )
+        """Train with the connected farms, or resume an unfinished run. The rest are `leafcoop.train`'s."""
+        config = make_config(**settings)
         hub = self._folder
         if strangers := set(only) - hub.roster().keys():
             raise LeafcoopError(f"--only {min(strangers)}: the enrolled farms are {', '.join(hub.roster())}.")
         expected = len(set(only) or hub.roster()) if farms is None else farms
         if only and expected > len(set(only)):
             raise LeafcoopError(f"--farms {farms} is more than --only names.")
-        if config.is_baseline:
-            raise LeafcoopError(
-                f"--method {config.method} is a baseline for one computer. Use `leafcoop train`."
-            )
-        large = set(config.recipe.large_farms)
-        if config.method == "lf-fedavg" and not (large and large <= hub.farm_records().keys()):
-            raise LeafcoopError(
-                f"The hub cannot see farms' sizes. Give --large-farms, from: {', '.join(hub.farm_records())}."
-            )
+        hub_training.check_method(config.method)
+        if callable(config.encoder):
+            raise LeafcoopError("The hub sends farms no code. Give `encoder` as a name or a folder.")
+        recipe = config.method.for_farms(config.recipe, dict.fromkeys(hub.farm_records()))
+        config = config.model_copy(update={"recipe": recipe})
         if expected < 1:
             raise LeafcoopError(
                 "There are no farms to train with. Invite some, and give --farms N to wait for them."
             )
         check_destination(Path(out))
         with self._calling(deadline):
-            found = config.encoder(encoder, size, task_for(hub.labels()))
+            found = encoder_for(config, task_for(hub.labels()))
             run = hub_training.open_run(hub, config, found, expected, restart, tell)
             with FarmConnections(hub, run, deadline, tell) as connections:
                 model, findings, report = hub_training.train(connections, farms, only, Path(out))
@@ -180,10 +155,10 @@ class Hub:
         colluders: int = 0,
         deadline: float = DEFAULT_DEADLINE,
         tell: Callable[[str], None] = _silent,
-    ) -> gaps.Gap:
+    ) -> Gap:
         """Measure the gap from the other farms to the farm `test`, which must opt in. See docs/gap.md."""
-        config = make_config("oneshot", noise=noise_from(epsilon, delta=delta), colluders=colluders)
-        run = gap.open_run(self._folder, test, only, config, find_encoder(os.fspath(encoder)))
+        config = make_config(epsilon=epsilon, delta=delta, colluders=colluders)
+        run = gap.open_run(self._folder, test, only, config, find_encoder(encoder))
         gaps.check_flags(alpha, out)
         with self._calling(deadline), FarmConnections(self._folder, run, deadline, tell) as connections:
             return gaps.save(gap.measure(connections, alpha), out)

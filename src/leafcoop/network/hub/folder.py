@@ -14,13 +14,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from filelock import FileLock
 
 from leafcoop.atomic import write_atomically
+from leafcoop.config import checking_flags
 from leafcoop.data.labels import Labels, name_key, read_labels, read_text
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import check_class_count
 from leafcoop.network import certificates
 from leafcoop.network.documents import Document, Frozen, make_private_folder, read
 from leafcoop.network.enrolment import Address, Application, FarmName, Invitation, TurnedAway, host_and_port
-from leafcoop.options import checking_flags
 
 _SETTINGS = "hub.json"
 _OWN_FILES = {"authority.pem", "certificate.pem", "key.pem", "labels.toml", "farms.json"}

@@ -1,11 +1,10 @@
 """A `gap` run at the hub. It has a record of its own, so training's run and model stay as they are."""
 
-import secrets
 from collections.abc import Collection
-from datetime import UTC, datetime
 
 import numpy as np
 
+from leafcoop.config import TrainConfig
 from leafcoop.data.labels import name_key
 from leafcoop.domain_gap.distance import choose_alpha, held
 from leafcoop.domain_gap.federated import (
@@ -14,6 +13,8 @@ from leafcoop.domain_gap.federated import (
     LEAST_PHOTOGRAPHS,
     TEST_COUNTS,
     TRAINING_COUNTS,
+    gap_plan,
+    gap_schedule,
 )
 from leafcoop.domain_gap.findings import Gap, describe
 from leafcoop.encoders.embedding import count_features
@@ -21,16 +22,17 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import steps
-from leafcoop.federation.schedule import RoundSchedule, build_schedule
+from leafcoop.federation.plan import privacy_for
+from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
-from leafcoop.network.hub.run_record import Record, Run
+from leafcoop.network.hub.run_record import Record, Run, new_run_id
 from leafcoop.network.hub.training import gather
 from leafcoop.network.messages import Offer
-from leafcoop.options import TrainConfig
 from leafcoop.privacy.secure_aggregation import Aborted
 from leafcoop.privacy.statement import Statement, privacy_statement
+from leafcoop.tasks import task_for
 
 _RECORD = "gap-run.json"
 
@@ -38,7 +40,7 @@ _RECORD = "gap-run.json"
 def open_run(hub: HubFolder, test: str, only: Collection[str], config: TrainConfig, encoder: Encoder) -> Run:
     """Nothing is written until the run takes its first note."""
     enrolled, labels = hub.roster(), hub.labels()
-    if labels.masks:
+    if not task_for(labels).per_photo:
         raise LeafcoopError("This hub trains on masks, and the gap measure is for folders of classes.")
     spelt = {name_key(name): name for name in enrolled}
     for flag, name in [("--test", test), *(("--only", name) for name in only)]:
@@ -50,11 +52,10 @@ def open_run(hub: HubFolder, test: str, only: Collection[str], config: TrainConf
             f"Besides the test site there are {len(names) - 1} farms, and with --colluders "
             f"{config.colluders} it takes more. Invite some, or name more by --only."
         )
-    plan = config.plan(len(labels.names), count_features(encoder))
     offer = Offer(
-        run=f"gap-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
-        plan=plan.model_copy(update={"method": "gap", "test_site": spelt[name_key(test)]}),
-        privacy=config.model_copy(update={"quorum": len(names)}).privacy(len(names), one_computer=False),
+        run=f"gap-{new_run_id()}",
+        plan=gap_plan(len(labels.names), count_features(encoder), spelt[name_key(test)]),
+        privacy=privacy_for(config.model_copy(update={"quorum": len(names)}), len(names), one_computer=False),
         labels=labels,
         encoder=encoder,
         roster={name: enrolled[name] for name in sorted(names)},
@@ -69,7 +70,7 @@ def start_of(schedule: RoundSchedule, farms: int) -> Checkpoint:
 
 def measure(connections: FarmConnections, alpha: float | None) -> Gap:
     run, offer = connections.run, connections.run.record.offer
-    schedule, classes = build_schedule(offer.plan, offer.privacy), offer.labels.names
+    schedule, classes = gap_schedule(offer.plan, offer.privacy), offer.labels.names
     try:
         run.note(members=gather(connections, None, offer.roster))
         *_, last = steps(

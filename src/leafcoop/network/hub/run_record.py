@@ -1,8 +1,10 @@
 """The hub's record of its latest run, from which a killed hub resumes. docs/formats.md has the format."""
 
+import secrets
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from leafcoop.errors import LeafcoopError
@@ -83,3 +85,7 @@ class Run:
         own = self.checkpoints().folder
         for folder in set(own.parent.iterdir()) - {own}:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"

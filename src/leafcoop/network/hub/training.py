@@ -1,36 +1,45 @@
 """A whole run at the hub: gather the farms, run the rounds, hand out the model."""
 
-import secrets
 import time
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
+from leafcoop.config import TrainConfig
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.loop import steps
-from leafcoop.federation.results import findings_from, model_from, result_shapes, save_with_report
+from leafcoop.federation.plan import plan_for, privacy_for
+from leafcoop.federation.results import Outcome, result_shapes, save_with_report
 from leafcoop.federation.round import STATISTICS
 from leafcoop.federation.schedule import RoundSchedule, build_schedule
-from leafcoop.model.storage import SavedModel
+from leafcoop.methods import ENTRY_POINTS, Method, built_in, find_method, installed
+from leafcoop.model.card import SavedModel
 from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
-from leafcoop.network.hub.run_record import Record, Run
+from leafcoop.network.hub.run_record import Record, Run, new_run_id
 from leafcoop.network.messages import Offer, Question
-from leafcoop.options import TrainConfig
 from leafcoop.privacy.budget import noise_warnings
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Aborted
 from leafcoop.report.findings import Findings
-from leafcoop.sums import add_prefix, strip_prefix
-from leafcoop.tasks.classification.lda import Statistics
-from leafcoop.tasks.classification.task import width_of
-from leafcoop.tasks.segmentation.task import task_for
+from leafcoop.tasks import task_for
 
 Tell = Callable[[str], None]
+
+
+def check_method(method: Method) -> None:
+    """The hub sends no code: each farm makes the method from its name and settings."""
+    if method.baseline:
+        raise LeafcoopError(f"--method {method.name} is a baseline for one computer. Use `leafcoop train`.")
+    remade = find_method(method.spec) if method.name in (*built_in(), *installed()) else None
+    if type(remade) is not type(method) or vars(remade) != vars(method):
+        raise LeafcoopError(
+            f"Farms cannot make the method {method.spec}. Install it at the hub and at each farm, by an "
+            f"entry point in the group {ENTRY_POINTS}, with settings that are numbers, booleans or words."
+        )
 
 
 def open_run(
@@ -43,10 +52,10 @@ def open_run(
         old = run.record.offer
         # The default quorum follows the number of farms, which may have changed since.
         kept = config.model_copy(update={"quorum": config.quorum or old.privacy.quorum})
-        plan = kept.plan(len(labels.names), old.plan.features, task).model_copy(
+        plan = plan_for(kept, len(labels.names), old.plan.features, task.name).model_copy(
             update={"sizes": old.plan.sizes}
         )
-        asked = plan, kept.privacy(len(run.record.members), one_computer=False)
+        asked = plan, privacy_for(kept, len(run.record.members), one_computer=False)
         if (*asked, labels, encoder) != (old.plan, old.privacy, old.labels, old.encoder):
             raise LeafcoopError(
                 f"Run {old.run} is unfinished, and had other flags or labels. Give the same to resume it, "
@@ -54,15 +63,15 @@ def open_run(
             )
         tell(f"Resuming run {old.run} after round {run.checkpoints().load().finished}.")
         return run
-    privacy = config.privacy(farms, one_computer=False)
-    plan = config.plan(len(labels.names), width_of(encoder, task, config.recipe.train), task)
+    privacy = privacy_for(config, farms, one_computer=False)
+    plan = plan_for(config, len(labels.names), task.feature_count(encoder, config.recipe), task.name)
     plan = plan.model_copy(update={"sizes": build_schedule(plan, privacy, encoder).plan.sizes})
     if privacy.noise:
         for problem in noise_warnings(privacy.noise, plan.classes, farms, privacy.honest(farms), None):
             tell(f"Warning: {problem.message}")
-    name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
     return Run.begin(
-        hub.path, Offer(run=name, plan=plan, privacy=privacy, labels=labels, encoder=encoder, roster={})
+        hub.path,
+        Offer(run=new_run_id(), plan=plan, privacy=privacy, labels=labels, encoder=encoder, roster={}),
     )
 
 
@@ -80,11 +89,11 @@ def train(
         connections.stage(f"aborted: {error}")
         raise Aborted(f"The run was aborted. {error}\nGive the same command again to resume it.") from None
     run.mark_trained()
-    state = checkpoints.load().state
-    model = model_from(
-        state, schedule, run.record.offer.card(len(run.record.members), _cost(run.record, schedule))
+    card = run.record.offer.card(
+        schedule.context.method, len(run.record.members), _cost(run.record, schedule)
     )
-    findings = findings_from(state, schedule, model, blind=True)
+    outcome = Outcome(schedule, checkpoints.load().state, card)
+    model, findings = outcome.model, outcome.findings(blind=True)
     report = save_with_report(model, findings, out)
     if not deliver(connections):
         connections.tell(
@@ -103,10 +112,10 @@ def deliver(connections: FarmConnections) -> bool:
     run = connections.run
     offer = run.record.offer
     schedule, state = build_schedule(offer.plan, offer.privacy), run.checkpoints().load().state
-    if sums := strip_prefix(
-        STATISTICS, state
-    ):  # as float32, which is how a model keeps them, they are half the download
-        state = {**state, **add_prefix(STATISTICS, Statistics.from_arrays(sums).arrays())}
+    # As float32, which is how a model keeps them, the shared sums are half the download.
+    state = {
+        name: each.astype(np.float32) if name.startswith(STATISTICS) else each for name, each in state.items()
+    }
     body = safetensors.numpy.save(
         {name: np.ascontiguousarray(state[name]) for name in result_shapes(schedule)}
     )

@@ -14,33 +14,28 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from leafcoop.data.dataset import load_for_training, training_labels
+from leafcoop.config import Place, TrainConfig, make_config
+from leafcoop.data.dataset import load_for_training, training_labels, unsplit
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, name_key
 from leafcoop.data.masks import Mask, mask_labels
-from leafcoop.domain_gap.run import unsplit
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import steps
-from leafcoop.federation.round import VALIDATION_FOLD
+from leafcoop.federation.plan import VALIDATION_FOLD, Context, plan_for, privacy_for
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.model.mask_scores import mask_scores, pixel_confusion, pixel_confusion_shapes
-from leafcoop.model.storage import Task
-from leafcoop.options import TrainConfig, make_config, noise_from
 from leafcoop.privacy.accounting import epsilon_of
 from leafcoop.shade.geometry import CODE_SIZE
 from leafcoop.shade.normaliser import Normaliser
 from leafcoop.studies.agrivolt.presets import BENCHMARKS, FARMS, PRESETS, Experiment, Settings
 from leafcoop.studies.agrivolt.report import AgrivoltStudy, Cost, Measured
-from leafcoop.studies.runner import Cell, Place, Runner, digest_of, preset_named
+from leafcoop.studies.runner import Cell, Runner, digest_of, preset_named
 from leafcoop.sums import Array, total
-from leafcoop.tasks.classification.task import width_of
-from leafcoop.tasks.segmentation.tiling import side_for
 from leafcoop.training.batches import Batch, Pictures
-from leafcoop.training.learner import Learner
 
 _FOLDERS = {
     "plantvillage": ("plantvillage",),
@@ -108,7 +103,8 @@ class _Setup:
             raise LeafcoopError(f"{folder} has too few photographs for {FARMS} farms.")
         self.everyone, self.problems, self.classes = dataset.everyone, dataset.problems, labels.names
         self.farms = farm_numbers(photos, self.everyone, self.classes)
-        self.encoder, self.settings = encoder, settings
+        self.encoder, self.settings, self.task = encoder, settings, dataset.task
+        self.metric = _mean_iou if photos == "aerial" else _accuracy
         inputs = {"photos": digest_of(dataset), "classes": self.classes, "encoder": encoder.identity}
         self.inputs = {**inputs, "effort": settings}
 
@@ -116,17 +112,17 @@ class _Setup:
         return Cell(experiment.name, self.inputs, Measured, partial(self._measure, experiment))
 
     def _measure(self, experiment: Experiment) -> Measured:
-        began, config = process_time(), self._options(experiment)
-        task: Task = "masks" if self.everyone.masks else "classes"
+        began, config = process_time(), self._config(experiment)
         held_out = experiment.held_out
         # The held-out farm does the validating, so the others train on all their photos.
         everyone = replace(self.everyone, folds=np.full(len(self.everyone), VALIDATION_FOLD + 1))
         holders = {f"farm{at}": everyone[self.farms == at] for at in range(FARMS) if at != held_out}
-        if config.is_baseline:
+        if config.method.baseline:
             holders = {"the pool": everyone[self.farms != held_out]}
-        plan = config.plan(len(self.classes), width_of(self.encoder, task, "all"), task)
-        schedule = build_schedule(plan, config.privacy(len(holders), one_computer=True), self.encoder)
-        assert schedule.context
+        plan = plan_for(
+            config, len(self.classes), self.task.feature_count(self.encoder, config.recipe), self.task.name
+        )
+        schedule = build_schedule(plan, privacy_for(config, len(holders), one_computer=True), self.encoder)
         # The rounds after the last update only calibrate and score at the member farms.
         last = max(at for at, each in enumerate(schedule.rounds) if each.kind == "update")
         finished = next(
@@ -139,12 +135,12 @@ class _Setup:
             variant=experiment.variant.name,
             held_out=held_out,
             photos=len(test),
-            score=_score(schedule.context.learner, test, self.classes),
+            score=self.metric(_predictions(schedule.context, test), self.classes),
             epsilon=epsilon_of(schedule.total_cost, config.noise.delta) if config.noise else None,
             seconds=process_time() - began,
         )
 
-    def _options(self, experiment: Experiment) -> TrainConfig:
+    def _config(self, experiment: Experiment) -> TrainConfig:
         settings, variant, render = self.settings, experiment.variant, BENCHMARKS[experiment.benchmark].render
         # The pool takes as many steps as the nine farms together.
         farms = FARMS - 1 if variant.method == "pooled" else 1
@@ -157,27 +153,34 @@ class _Setup:
         if variant.method == "privagrivolt" and render:
             recipe["shade_masks"] = variant.masks
         mechanism = {"unit": "farm", "schedule": variant.schedule, "clip": variant.clip}
-        noise = noise_from(variant.epsilon, **mechanism) if variant.epsilon else None
+        noise = {"epsilon": variant.epsilon, **mechanism} if variant.epsilon else {}
         masking = bool(noise)  # without noise, masks change no bit of the result
         return make_config(
-            variant.method, noise, recipe=recipe, rounds=settings.rounds, seed=variant.seed, masking=masking
+            method=variant.method,
+            recipe=recipe,
+            rounds=settings.rounds,
+            seed=variant.seed,
+            masking=masking,
+            **noise,
         )
 
 
-def _score(learner: Learner, test: Examples, classes: Sequence[str]) -> float:
-    pairs = _predictions(learner, test)
-    if not test.masks:
-        return float(np.mean([said == label for said, label in pairs]))
+def _accuracy(pairs: Iterator[tuple[Array, Array]], classes: Sequence[str]) -> float:
+    return float(np.mean([said == label for said, label in pairs]))
+
+
+def _mean_iou(pairs: Iterator[tuple[Array, Array]], classes: Sequence[str]) -> float:
     confusions = (pixel_confusion(Mask(mask), said, classes) for said, mask in pairs)
     return mask_scores(total(confusions, pixel_confusion_shapes(len(classes))), classes).miou
 
 
-def _predictions(learner: Learner, test: Examples) -> Iterator[tuple[Array, Array]]:
+def _predictions(context: Context, test: Examples) -> Iterator[tuple[Array, Array]]:
     """With the truth. Every method meets the same shade on a photo, and gets the masks that it trained on."""
-    size = learner.encoder.preprocessing.size
+    learner = context.learner
+    side = context.task.photo_shapes(context.plan, learner.encoder.preprocessing.size)["pixels"][0]
     learner.eval()
     for row in range(len(test)):
-        pictures = Pictures.of(test, np.array([row]), side_for(size) if test.masks else size, False)
+        pictures = Pictures.of(test, np.array([row]), side, False)
         pictures = pictures.prepared(learner.plan.recipe, np.random.default_rng([1, row]), training=False)
         batch = Batch(pictures.pixels, torch.zeros(0), torch.zeros(0), pictures.known)
         with torch.no_grad():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from leafcoop.options import TrainConfig, make_config
+from leafcoop.config import TrainConfig, make_config
 
 CROPS = ("tomato", "potato", "corn", "apple", "pepper")
 ALL = "all"
@@ -24,7 +24,7 @@ class Preset:
     def options(self) -> TrainConfig:
         recipe = {"train": self.train, "start": "scratch", "augment": True, "erase": True, "momentum": 0.9}
         recipe |= {"lr": self.lr, "batch": self.batch, "cosine": self.cosine}
-        return make_config("pooled", rounds=self.epochs, recipe=recipe)
+        return make_config(method="pooled", rounds=self.epochs, recipe=recipe)
 
 
 PRESETS = {

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from leafcoop.config import DEFAULT_ENCODER
-from leafcoop.data.dataset import Dataset, load_for_scoring, subset, without_ignored
+from leafcoop.config import DEFAULT_ENCODER, Place
+from leafcoop.data.dataset import Dataset, load_for_scoring, subset, unsplit, without_ignored
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, name_key, read_labels
 from leafcoop.domain_gap import distance
 from leafcoop.domain_gap.findings import Matrix, agreement, as_matrix
-from leafcoop.domain_gap.run import embedded_by, training_and_test, unsplit
+from leafcoop.domain_gap.run import training_and_test
+from leafcoop.encoders.embedding import embedded_by
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import Trained, train_dataset
@@ -33,7 +34,8 @@ from leafcoop.studies.ddd.presets import (
     Preset,
 )
 from leafcoop.studies.ddd.report import DddStudy, Result
-from leafcoop.studies.runner import Cell, Place, Runner, check_holds, digest_of, preset_named
+from leafcoop.studies.runner import Cell, Runner, check_holds, digest_of, preset_named
+from leafcoop.tasks.classification.model import classifier_of
 
 _LABELS = "lab-to-field-labels.toml"
 
@@ -149,7 +151,9 @@ class _Setup:
     def classifier(self) -> _Confusions:
         trained, (_, test) = self._train(ALL), training_and_test(self.dataset, FIELD)
         storage.save(trained.model, self.out / "classifier")
-        logits = trained.model.head().logits(embedded_by(trained.model.card.encoder, test).features)
+        logits = (
+            classifier_of(trained.model).head().logits(embedded_by(trained.model.card.encoder, test).features)
+        )
         by_crop, positions = {}, np.arange(len(self.labels.names))
         for crop, own in self.crops.items():
             by_crop[crop] = as_matrix(

@@ -9,7 +9,7 @@ from time import monotonic
 import numpy as np
 from pydantic import BaseModel
 
-from leafcoop.config import DEFAULT_ENCODER, HANDING_OVER, Recipe
+from leafcoop.config import DEFAULT_ENCODER, Place, Recipe, TrainConfig, make_config
 from leafcoop.data.dataset import Dataset, load_for_training, subset, training_labels, without_ignored
 from leafcoop.data.examples import FOLDS
 from leafcoop.data.folders import read_farms
@@ -17,13 +17,14 @@ from leafcoop.data.labels import Labels, read_labels
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import train_dataset
+from leafcoop.methods import find_method
 from leafcoop.model.scores import Scores, confusion_counts, score
-from leafcoop.options import TrainConfig, make_config
 from leafcoop.studies.rice.presets import LARGE_ONLY, NETWORKS, PRESETS, Experiment
 from leafcoop.studies.rice.report import ALL, Measured, RiceStudy
 from leafcoop.studies.rice.splits import across_farms, for_tuning, split
-from leafcoop.studies.runner import Cell, Place, Runner, digest_of, preset_named
+from leafcoop.studies.runner import Cell, Runner, digest_of, preset_named
 from leafcoop.sums import Array
+from leafcoop.tasks.classification.model import classifier_of
 from leafcoop.training.search import search
 
 _LABELS = "rice-labels.toml"
@@ -133,7 +134,9 @@ class _Setup:
     def _oneshot(self, dataset: Dataset) -> dict[str, Scores]:
         """It chooses its settings on every fold that it is given, so it is not given the test fold."""
         rest, config = subset(dataset, dataset.everyone.folds != 0), TrainConfig(masking=False)
-        head = train_dataset(rest, self.labels, self.frozen, config, compare=False).model.head()
+        head = classifier_of(
+            train_dataset(rest, self.labels, self.frozen, config, compare=False).model
+        ).head()
         farms = {ALL: dataset.everyone, **dataset.farms}
         return {
             name: score(confusion_counts(test, head.predict(test.features)), self.labels.names)
@@ -171,9 +174,9 @@ class _Setup:
         if method == "lf-fedavg":
             recipe["large_farms"] = self.large_farms
         return make_config(
-            method,
+            method=method,
             rounds=self.plan.settings(model).rounds,
             masking=False,
-            hand_over_photos=method in HANDING_OVER,
+            hand_over_photos=find_method(method).hands_over_photos,
             recipe=Recipe.model_validate({"lr": lr, **recipe}),
         )

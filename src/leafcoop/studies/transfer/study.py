@@ -13,17 +13,17 @@ from statistics import fmean
 import numpy as np
 from pydantic import RootModel
 
+from leafcoop.config import Place
 from leafcoop.data.copies import group_copies
-from leafcoop.data.dataset import Dataset, load_for_scoring, without_ignored
+from leafcoop.data.dataset import Dataset, load_for_scoring, unsplit, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, Photo, read_farm, read_farms
 from leafcoop.data.labels import Labels, read_labels
-from leafcoop.domain_gap.run import unsplit
 from leafcoop.encoders.embedding import fingerprint_files
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.scores import confusion_counts, score
-from leafcoop.studies.runner import Cell, Place, Runner, check_holds, digest_of, preset_named
+from leafcoop.studies.runner import Cell, Runner, check_holds, digest_of, preset_named
 from leafcoop.studies.transfer.report import SHOTS, Narrow, SiteResult, TransferStudy
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.adaptation import select_for_labelling

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,19 +13,19 @@ from leafcoop.data.copies import group_copies
 from leafcoop.data.dataset import load_for_training, training_labels, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, NoLabels, find_photos, read_farm
-from leafcoop.data.labels import Labels, likely_same, name_key, printable
+from leafcoop.data.labels import Labels, likely_same, name_key
 from leafcoop.data.lists import split_named
 from leafcoop.data.tree import IMAGE_FOLDERS
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.model.card import SavedModel
 from leafcoop.model.scores import Scores, confusion_counts, score
-from leafcoop.model.storage import SavedModel
-from leafcoop.privacy.statement import personal_statement
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.domain_shift import adapt_head
-from leafcoop.tasks.classification.head import Head, Predictions
-from leafcoop.tasks.classification.personal import personal
+
+if TYPE_CHECKING:
+    from leafcoop.tasks.classification.model import ClassModel
 
 MOST_SUGGESTIONS = 500
 _MOST_CONSIDERED = 3000
@@ -58,27 +59,20 @@ class Personal:
     problems: list[Problem]
 
 
-def check_adaptable(model: SavedModel, suggest: int) -> None:
-    if model.card.task == "masks":
+def adapt(
+    model: "ClassModel", folder: Path | None, unlabelled: Sequence[Path], labels: Labels, suggest: int
+) -> Personal:
+    """The result keeps the shared sums, so adapting it again starts afresh from the shared model."""
+    card, shared = model.card, model.statistics
+    if shared is None or card.settings is None:
         raise LeafcoopError(
-            "This model was trained on masks, and adapt takes only models of classes. "
-            "Train again with this farm's photos and masks among the farms."
-        )
-    if model.statistics is None or model.card.settings is None:
-        raise LeafcoopError(
-            f"A model of --method {model.card.method} has no shared sums to adapt. Use a shared model."
+            f"A model of --method {card.method} has no shared sums to adapt. Use a shared model."
         )
     if not 0 <= suggest <= MOST_SUGGESTIONS:
         raise LeafcoopError(f"--suggest {suggest}: give from 0 to {MOST_SUGGESTIONS} photos.")
-
-
-def adapt(model: SavedModel, site: SitePhotos, labels: Labels, suggest: int) -> Personal:
-    """`labels` include the model's own.
-
-    The result keeps the shared sums as they were, so adapting it again starts afresh from the shared model.
-    """
-    card, shared, farm = model.card, model.statistics, without_ignored(site.farm, labels)
-    assert shared and card.settings
+    labels = card.labels.merged(labels)
+    site = read_site(folder, unlabelled, labels)
+    farm = without_ignored(site.farm, labels)
     start = model.head()
     if card.personal_to is not None:
         start = card.settings.applied(shared.gaussians().head(card.settings.shrinkage))
@@ -111,29 +105,18 @@ def adapt(model: SavedModel, site: SitePhotos, labels: Labels, suggest: int) -> 
                 "unchanged", f"The diagnoses stay the shared model's: {adapted.kept}. Label a few photos."
             )
         )
-    widened = SavedModel(card.model_copy(update={"classes": classes, "labels": labels}), (), shared)
+    widened = replace(
+        model, card=card.model_copy(update={"classes": classes, "labels": labels}), statistics=shared
+    )
     asked = select_for_labelling(loose.features, own.features, suggest)
     return Personal(
-        model=_with_head(widened, adapted.head, farm.name),
+        model=widened.personal_to(farm.name, adapted.head),
         scores=score(confusion_counts(own, adapted.held_out), classes) if adapted.held_out else None,
         labelled=own.photograph_count,
         unlabelled=len(loose.paths),
         label_next=tuple(printable(loose.paths[row]) for row in asked),
         problems=problems,
     )
-
-
-def personal_model(shared: SavedModel, examples: Examples, farm: str) -> tuple[SavedModel, Predictions]:
-    """With its cross-validated verdicts on `examples`."""
-    assert shared.statistics and shared.card.settings
-    own = personal(examples, shared.statistics, shared.card.settings)
-    return _with_head(shared, own.head, farm), own.held_out
-
-
-def _with_head(shared: SavedModel, head: Head, farm: str) -> SavedModel:
-    card = shared.card
-    card = card.model_copy(update={"personal_to": farm, "privacy": personal_statement(card.privacy, farm)})
-    return SavedModel(card, (head,), shared.statistics)
 
 
 def read_site(folder: Path | None, unlabelled: Sequence[Path], known: Labels) -> SitePhotos:
@@ -204,7 +187,7 @@ def embed_unlabelled(site: SitePhotos, encoder: Encoder) -> Unlabelled:
 
 
 def select_for_labelling(loose: Array, labelled: Array, count: int) -> list[int]:
-    """Rows of `loose`, best first. Each stands for the most photos that no labelled one yet resembles.
+    """Rows of `loose`, best first, by greedy facility location: each covers the most photos not yet covered.
 
     At a new site the model's own doubt is a poor guide, since it is wrong where it is sure too.
     """

@@ -1,31 +1,22 @@
 """Choosing a head's settings from held-out photos, by sums that farms can add up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple
 
 import numpy as np
 from scipy.special import softmax
 
 from leafcoop.data.examples import Examples
+from leafcoop.model.card import Settings
+from leafcoop.model.diagnosis import Predictions
 from leafcoop.sums import Array, Arrays, Shapes
-from leafcoop.tasks.classification.head import Head, Predictions
+from leafcoop.tasks.classification.head import SETTINGS, Head
 
 SHRINKAGES = (0.03, 0.1, 0.25, 0.5, 0.8)
 TEMPERATURES = 2.0 ** np.arange(-2, 13, 0.25)
 DISTANCES = np.geomspace(1e-5, 4, 512)
 """Upper edges of the bins of squared distance; features have length 1, so none is above 4."""
 FAMILIAR_SHARE = 0.99
-
-
-@dataclass(frozen=True)
-class Settings:
-    shrinkage: float
-    temperature: float
-    reach: float
-    """The out-of-distribution threshold, under the name that cards store."""
-
-    def applied(self, head: Head) -> Head:
-        return replace(head, temperature=self.temperature, ood_threshold=self.reach)
 
 
 UNCALIBRATED = Settings(shrinkage=0.5, temperature=float(TEMPERATURES[-1]), reach=0.0)
@@ -81,3 +72,11 @@ def predict_held_out(
         part = heads[fold].predict(examples.features[rows])
         predictions.probabilities[rows], predictions.unfamiliar[rows] = part.probabilities, part.unfamiliar
     return predictions
+
+
+def settings_array(settings: Settings) -> Array:
+    return np.array(astuple(settings))
+
+
+def settings_in(state: Arrays) -> Settings:
+    return Settings(*state[SETTINGS].tolist())

@@ -8,18 +8,10 @@ from functools import partial
 import numpy as np
 
 from leafcoop.data.examples import FOLDS, Examples
-from leafcoop.federation.round import (
-    CONFUSION,
-    HEAD,
-    SETTINGS,
-    STATISTICS,
-    Plan,
-    Round,
-    settings_array,
-    settings_in,
-)
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.round import CONFUSION, STATISTICS, Round
 from leafcoop.model.scores import confusion_counts, confusion_shapes
-from leafcoop.sums import Arrays, Shapes, add_prefix, strip_prefix
+from leafcoop.sums import Arrays, Shapes, add_prefix
 from leafcoop.tasks.classification import private_head
 from leafcoop.tasks.classification.calibration import (
     SHRINKAGES,
@@ -28,9 +20,11 @@ from leafcoop.tasks.classification.calibration import (
     calibration_sums,
     choose_settings,
     predict_held_out,
+    settings_array,
+    settings_in,
 )
-from leafcoop.tasks.classification.head import Head
-from leafcoop.tasks.classification.lda import Statistics
+from leafcoop.tasks.classification.head import HEAD, SETTINGS, Head
+from leafcoop.tasks.classification.lda import Statistics, statistics_in
 
 _FOLD_HEADS = ("weights", "bias", "centres")
 _BOUNDED_STEPS = 16
@@ -97,7 +91,7 @@ def validate(examples: Examples, received: Arrays) -> Arrays:
 def _choose(state: Arrays, total: Arrays) -> Arrays:
     settings = choose_settings(total, SHRINKAGES) or UNCALIBRATED
     chosen = SHRINKAGES.index(settings.shrinkage)
-    head = Statistics.from_arrays(strip_prefix(STATISTICS, state)).gaussians().head(settings.shrinkage)
+    head = statistics_in(state).gaussians().head(settings.shrinkage)
     return {
         **add_prefix(HEAD, settings.applied(head).arrays()),
         SETTINGS: settings_array(settings),

@@ -1,74 +1,130 @@
-"""Diagnosing by a saved model. PyTorch is imported only for a photo that the cache does not hold."""
+"""Diagnosing by a classifier, with heat maps. Nothing here imports PyTorch or SciPy."""
 
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from leafcoop.data.labels import printable
-from leafcoop.data.masks import mask_colours
-from leafcoop.data.pictures import read_bytes
-from leafcoop.encoders.embedding import embed
-from leafcoop.errors import Problem
-from leafcoop.model import diagnose
+import numpy as np
+from PIL import Image
+
+from leafcoop.data.pictures import decode, read_bytes, squash
+from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.model.diagnosis import (
-    Classifying,
+    UNFAMILIAR,
     Diagnoser,
-    Diagnoses,
     Diagnosis,
-    Segmenting,
+    Predictions,
+    Request,
+    Seen,
     hinted,
-    of_photo,
+    shrunk_to,
 )
-from leafcoop.model.storage import SavedModel
-from leafcoop.tasks.classification.head import Head
+from leafcoop.sums import Array, Arrays
 
 if TYPE_CHECKING:
-    from leafcoop.tasks.classification.module import Classifier
+    from leafcoop.encoders.embedding import Embedded
+    from leafcoop.export.contract import Contract
+
+LARGEST_HEAT_MAP = 1024
+_HEAT = (255, 0, 160)
+"""A colour that no leaf has."""
 
 
-def diagnose_saved(
-    model: SavedModel, places: Sequence[Path], farm: str | None, request: diagnose.Request
-) -> Diagnoses:
-    diagnoser = diagnoser_of(model, farm)
-    if isinstance(diagnoser, Segmenting):
-        return diagnose.diagnose(diagnoser, places, request)
-    return diagnose.diagnose(
-        diagnoser, places, request, partial(_embedded, model, model.head(farm), diagnoser)
+@dataclass(frozen=True)
+class ClassDiagnoser(Diagnoser):
+    side: int
+    run: Callable[[Array], tuple[Array, float, Array]]
+    """From pixels (row, column, RGB byte) to probabilities, OOD score and evidence (class, row, column)."""
+    predict: Callable[[Sequence[Path]], tuple["Embedded", Predictions]] | None = None
+    """For many files at once, through the embedding cache."""
+    outputs = ["probabilities", "strangeness", "unsure", "evidence"]
+    compared = "the answers"
+
+    @classmethod
+    def from_export(cls, contract: "Contract", run: Callable[[Array], Arrays]) -> Diagnoser:
+        def classify(pixels: Array) -> tuple[Array, float, Array]:
+            outputs = run(pixels)
+            return outputs["probabilities"], float(outputs["strangeness"]), outputs["evidence"]
+
+        if contract.masks:
+            raise ValueError("a classifier has no masks")
+        return cls(contract.classes, contract.side, classify)
+
+    def contract_fields(self) -> dict[str, Any]:
+        return {"side": self.side}
+
+    @staticmethod
+    def probabilities(outputs: Arrays) -> Array:
+        return outputs["probabilities"]
+
+    @staticmethod
+    def disagreement(first: Arrays, second: Arrays) -> Array:
+        other = first["probabilities"].argmax() != second["probabilities"].argmax()
+        return np.array([[other and not (first["unsure"] and second["unsure"])], [1]])
+
+    @staticmethod
+    def default_out(heat_maps: bool) -> Path | None:
+        return Path("leafcoop-heat-maps") if heat_maps else None
+
+    def check(self, request: Request) -> None:
+        if request.heat_maps and request.out is None:
+            raise LeafcoopError("Heat maps need a folder to go in. Name one by `out`.")
+        if request.tiles is not None:
+            flag = "--tiles" if request.tiles else "--whole"
+            raise LeafcoopError(f"{flag} is for a model that was trained on masks. Leave it out.")
+
+    def decode(self, data: bytes) -> Image.Image:
+        return decode(data, at_least=self.side)
+
+    def see(self, picture: Image.Image, path: str, tiles: bool | None = None) -> Seen:
+        shares, ood_score, evidence = self.run(np.asarray(squash(picture, self.side)))
+        diagnosis = of_photo(path, self.classes, shares, ood_score > 1)
+        return Seen(hinted(diagnosis, picture), evidence=evidence[shares.argmax()])
+
+    def diagnose_many(
+        self, paths: Sequence[Path], request: Request
+    ) -> tuple[list[Diagnosis], list[Problem]] | None:
+        if self.predict is None or request.heat_maps:
+            return None
+        (embedded, predictions), found = self.predict(paths), []
+        rows = zip(embedded.readable, predictions.probabilities, predictions.unfamiliar, strict=True)
+        for at, shares, unfamiliar in rows:
+            each = of_photo(printable(paths[at]), self.classes, shares, bool(unfamiliar))
+            found.append(hinted(each, self.decode(read_bytes(paths[at]))) if each.unsure else each)
+        return found, embedded.problems
+
+    def draw(self, path: Path, picture: Image.Image, seen: Seen, request: Request) -> dict[str, Image.Image]:
+        if not request.heat_maps or seen.evidence is None:
+            return {}
+        if seen.evidence.size == 1:
+            raise LeafcoopError("A heat map takes a feature map, and this encoder gives one vector a photo.")
+        small = shrunk_to(decode(read_bytes(path), at_least=LARGEST_HEAT_MAP // 2), LARGEST_HEAT_MAP)
+        cover = Image.fromarray(np.rint(seen.evidence * 170).astype(np.uint8))
+        cover = cover.resize(small.size, Image.Resampling.BICUBIC)
+        return {"heat_map": Image.composite(Image.new("RGB", small.size, _HEAT), small, cover)}
+
+    @staticmethod
+    def columns(diagnosis: Diagnosis) -> dict[str, object]:
+        shares = {f"probability of {name}": share for name, share in diagnosis.probabilities.items()}
+        return {**shares, "heat_map": diagnosis.heat_map}
+
+    @staticmethod
+    def mean(path: str, photos: Sequence[Diagnosis], unfamiliar: bool) -> Diagnosis:
+        shares = np.array([[*each.probabilities.values()] for each in photos])
+        return of_photo(path, list(photos[0].probabilities), shares.mean(axis=0), unfamiliar)
+
+
+DIAGNOSER = ClassDiagnoser
+
+
+def of_photo(path: str, classes: Sequence[str], shares: Array, unfamiliar: bool) -> Diagnosis:
+    unsure = bool(Predictions(shares[None], np.array([unfamiliar])).unsure[0])
+    return Diagnosis(
+        path=path,
+        label=classes[int(shares.argmax())],
+        confidence=shares.max(),
+        unsure=unsure,
+        reason=UNFAMILIAR if unfamiliar else "too close to call" if unsure else None,
+        probabilities=dict(zip(classes, shares.tolist(), strict=True)),
     )
-
-
-def diagnoser_of(model: SavedModel, farm: str | None) -> Diagnoser:
-    card = model.card
-    if card.task == "masks":
-        from leafcoop.tasks.segmentation.module import predictor_for
-
-        predictor = predictor_for(card.encoder, len(card.classes), model.segmenter(farm))
-        return Segmenting(card.classes, tuple(mask_colours(card.labels, card.classes)), predictor)
-    head = model.head(farm)
-
-    @cache
-    def classifier() -> "Classifier":
-        from leafcoop.tasks.classification.module import Classifier
-
-        return Classifier(card.encoder, head)
-
-    classes = tuple(card.classes[at] for at in head.known.nonzero()[0])
-    return Classifying(classes, card.encoder.preprocessing.size, lambda pixels: classifier().run(pixels))
-
-
-def _embedded(
-    model: SavedModel, head: Head, diagnoser: Classifying, paths: Sequence[Path]
-) -> tuple[list[Diagnosis], list[Problem]]:
-    embedded = embed(paths, model.card.encoder)
-    if not embedded.readable:
-        return [], embedded.problems
-    predictions, found = head.predict(embedded.features), []
-    for at, shares, unfamiliar in zip(
-        embedded.readable, predictions.probabilities, predictions.unfamiliar, strict=True
-    ):
-        diagnosis = of_photo(printable(paths[at]), diagnoser.classes, shares[head.known], bool(unfamiliar))
-        found.append(
-            hinted(diagnosis, diagnoser.decode(read_bytes(paths[at]))) if diagnosis.unsure else diagnosis
-        )
-    return found, embedded.problems

@@ -10,16 +10,17 @@ import numpy as np
 from scipy.special import entr, softmax
 
 from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.model.card import Settings
+from leafcoop.model.diagnosis import Predictions
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import (
     FAMILIAR_SHARE,
     TEMPERATURES,
-    Settings,
     calibration_sums,
     choose_settings,
     predict_held_out,
 )
-from leafcoop.tasks.classification.head import Head, Predictions
+from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
 from leafcoop.tasks.classification.personal import personal, updated
 

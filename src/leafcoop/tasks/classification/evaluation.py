@@ -1,7 +1,8 @@
 """Scoring a classifier on labelled photos, and what a farm gains by joining."""
 
+import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,33 +12,32 @@ from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import UNTRAINED
 from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.federation.round import HEAD, STATISTICS, VALIDATION_FOLD, settings_in
-from leafcoop.federation.schedule import RoundSchedule
-from leafcoop.model.scores import Scores, confusion_counts, score
-from leafcoop.model.storage import SavedModel
-from leafcoop.report.findings import FarmFindings
+from leafcoop.federation.plan import VALIDATION_FOLD
+from leafcoop.federation.results import FarmData, Outcome
+from leafcoop.federation.round import CONFUSION, FARMS, SIZE
+from leafcoop.federation.schedule import TrainingSchedule
+from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.scores import Evaluation, Scores, confusion_counts, score, wilson
+from leafcoop.progress import track
+from leafcoop.report.findings import Estimate, Findings
 from leafcoop.sums import Arrays, strip_prefix
 from leafcoop.tasks.classification import personal
-from leafcoop.tasks.classification.calibration import predict_held_out
+from leafcoop.tasks.classification.calibration import predict_held_out, settings_in
 from leafcoop.tasks.classification.closed_form import fold_heads
-from leafcoop.tasks.classification.head import Predictions
-from leafcoop.tasks.classification.lda import Statistics
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD
+from leafcoop.tasks.classification.lda import Statistics, statistics_in
+from leafcoop.tasks.classification.sgd_rounds import predict_validation
+
+if TYPE_CHECKING:
+    from leafcoop.tasks.classification.model import ClassModel
 
 
-class Evaluation(Scores):
-    unknown_labels: tuple[str, ...]
-    """Classes that the model was not trained on. Their photos are not scored."""
-    farms: dict[str, Scores]
-    problems: tuple[Problem, ...]
-
-
-def evaluate(model: SavedModel, farms: Sequence[Farm], labels: Labels, farm: str | None) -> Evaluation:
+def evaluate(model: "ClassModel", farms: Sequence[Farm], labels: Labels, farm: str | None) -> Evaluation:
     classes = model.card.classes
     labels = model.card.labels.merged(labels)
     farms = [without_ignored(each, labels) for each in farms]
     heads = {each.name: model.head(farm or each.name) for each in farms}
-    trained = np.any([head.known for head in model.heads], axis=0)
-    known = [name for name, yes in zip(classes, trained, strict=True) if yes]
+    known = model.classes
     found: set[str] = set()
     for each in farms:
         split = held_out_split(each)
@@ -48,7 +48,7 @@ def evaluate(model: SavedModel, farms: Sequence[Farm], labels: Labels, farm: str
             f"The model knows none of these classes: {', '.join(unknown)}. It knows {', '.join(known)}. "
             "Join the spellings in a file given by --labels."
         )
-    scorable = [name if yes else None for name, yes in zip(classes, trained, strict=True)]
+    scorable = [name if name in known else None for name in classes]
     dataset = load_for_scoring(farms, labels, scorable, model.card.encoder)
     predictions = {name: heads[name].predict(own.features) for name, own in dataset.farms.items()}
     if unknown:
@@ -68,69 +68,81 @@ def evaluate(model: SavedModel, farms: Sequence[Farm], labels: Labels, farm: str
     )
 
 
-class Comparison:
-    def __init__(self, schedule: RoundSchedule, state: Arrays, classes: Sequence[str]) -> None:
-        self._schedule, self._state, self._classes = schedule, state, classes
-        self._settings = settings_in(state)
-
-    @cached_property
-    def _statistics(self) -> Statistics:
-        return Statistics.from_arrays(strip_prefix(STATISTICS, self._state))
-
-    def scored(self, examples: Examples) -> Examples:
-        """Those that `predictions` are for."""
-        return examples[examples.folds == VALIDATION_FOLD] if self._schedule.context else examples
-
-    def predictions(self, own: Examples, *, extras: bool = True) -> dict[str, Predictions]:
-        """By the shared model and, as `extras`, by the closed-form heads that the farm could make itself."""
-        context, classes, found = self._schedule.context, len(self._classes), {}
-        if self._schedule.privacy.noise:
-            pass  # the model saw every photo
-        elif context:
-            from leafcoop.tasks.classification.sgd_rounds import predict_validation
-
-            found["shared"] = predict_validation(context, own, self._state)[1]
-        else:
-            found["shared"] = predict_held_out(own, fold_heads(self._state), classes)
-        rows = (own.folds == VALIDATION_FOLD) | (context is None)
-        if extras and not (context and context.encoder and context.encoder.name.startswith(UNTRAINED)):
-            found["alone"] = personal.alone(own.reweighted(), classes, self._settings).held_out[rows]
-        if extras and self._schedule.plan.recipe.train == "head":
-            found["personal"] = personal.personal(
-                own.reweighted(), self._statistics, self._settings
-            ).held_out[rows]
-        return found
-
-    def findings(
-        self,
-        own: Examples,
-        copies: Examples,
-        predictions: Mapping[str, Predictions],
-        bytes_sent: int,
-        *,
-        in_sums: bool = True,
-    ) -> FarmFindings:
-        """`copies` is every file of the farm's photographs, at any farm, weighed as in the shared sums."""
-        gained = np.setdiff1d(
-            np.flatnonzero(np.isfinite(strip_prefix(HEAD, self._state)["bias"])), own.labels
-        )
-        closed_form = not (self._schedule.context or self._schedule.privacy.noise)
-        return describe(own, copies, self._classes).model_copy(
-            update={
-                **scores_of(self.scored(own).reweighted(), predictions, self._classes),
-                "classes_gained": tuple(self._classes[at] for at in gained),
-                "bytes_sent": bytes_sent,
-                "left_out": self._left_out(own, copies if in_sums else copies[:0]) if closed_form else None,
+def add_scores(findings: Findings, outcome: Outcome) -> Findings:
+    """The scores that the sums give, and those that each farm at hand works out from its own photos."""
+    state, classes, everyone = outcome.state, outcome.card.classes, outcome.everyone
+    overall: dict[str, object] = {}
+    if outcome.schedule.privacy.noise:
+        overall["estimate"] = _estimate(state, outcome.schedule, outcome.card.privacy.farms)
+    else:
+        counts = strip_prefix(CONFUSION, state)
+        overall["shared"] = score(counts, classes) if counts["files"].sum() > 0.5 else None
+        if SIZE not in state:
+            overall |= {
+                "photos": round(counts["files"].sum()),
+                "photographs": round(counts["photographs"].sum()),
             }
-        )
+    farms, every, known = {}, [], np.flatnonzero(np.isfinite(strip_prefix(HEAD, state)["bias"]))
+    for name, farm in track(outcome.farms.items(), "Comparing farms", len(outcome.farms)):
+        every.append(held_out_predictions(outcome, farm.examples))
+        update = {
+            **scores_of(scored_rows(outcome, farm.examples).reweighted(), every[-1], classes),
+            "classes_gained": tuple(classes[at] for at in np.setdiff1d(known, farm.examples.labels)),
+            "left_out": _left_out(outcome, farm),
+        }
+        farms[name] = findings.farms[name].model_copy(update=update)
+    if everyone is not None:
+        together = {kind: Predictions.joined([each[kind] for each in every]) for kind in every[0]}
+        overall |= scores_of(scored_rows(outcome, everyone), together, classes)
+    return findings.model_copy(update={**overall, "farms": farms})
 
-    def _left_out(self, own: Examples, copies: Examples) -> Scores | None:
-        others = (self._statistics - Statistics.of(copies, len(self._classes))).gaussians()
-        scored = own[others.counts[own.labels] > 0].reweighted()
-        if not len(scored) or np.count_nonzero(others.counts) < 2:
-            return None
-        head = self._settings.applied(others.head(self._settings.shrinkage))
-        return score(confusion_counts(scored, head.predict(scored.features)), self._classes)
+
+def scored_rows(outcome: Outcome, examples: Examples) -> Examples:
+    return examples[examples.folds == VALIDATION_FOLD] if outcome.schedule.context.uses_sgd else examples
+
+
+def held_out_predictions(outcome: Outcome, own: Examples) -> dict[str, Predictions]:
+    """For the `scored_rows`: by the shared model, and by the closed-form heads that the farm could make."""
+    context, state, classes, found = outcome.schedule.context, outcome.state, len(outcome.card.classes), {}
+    if outcome.schedule.privacy.noise:
+        pass  # the model saw every photo
+    elif context.uses_sgd:
+        found["shared"] = predict_validation(context, own, state)[1]
+    else:
+        found["shared"] = predict_held_out(own, fold_heads(state), classes)
+    rows, settings = (own.folds == VALIDATION_FOLD) | (not context.uses_sgd), settings_in(state)
+    if outcome.compare and not (context.uses_sgd and outcome.card.encoder.name.startswith(UNTRAINED)):
+        found["alone"] = personal.alone(own.reweighted(), classes, settings).held_out[rows]
+    if outcome.compare and context.plan.recipe.train == "head":
+        found["personal"] = personal.personal(own.reweighted(), statistics_in(state), settings).held_out[rows]
+    return found
+
+
+def _left_out(outcome: Outcome, farm: FarmData) -> Scores | None:
+    """By the head that the sums give once the farm's photographs are subtracted."""
+    if outcome.schedule.context.uses_sgd or outcome.schedule.privacy.noise:
+        return None
+    classes, settings, own = outcome.card.classes, settings_in(outcome.state), farm.examples
+    summed = Statistics.of(farm.copies if farm.in_sums else farm.copies[:0], len(classes))
+    others = (statistics_in(outcome.state) - summed).gaussians()
+    scored = own[others.counts[own.labels] > 0].reweighted()
+    if not len(scored) or np.count_nonzero(others.counts) < 2:
+        return None
+    head = settings.applied(others.head(settings.shrinkage))
+    return score(confusion_counts(scored, head.predict(scored.features)), classes)
+
+
+def _estimate(state: Arrays, schedule: TrainingSchedule, invited: int) -> Estimate | None:
+    """None where the noise leaves nothing to say."""
+    lead, count = state[ESTIMATE]
+    noise = schedule.codec(len(schedule.rounds) - 1, invited).deviation(int(state[FARMS][0]))
+    if count < 4 * noise:
+        return None
+    ratio = float(np.clip(lead / count, -1, 1))
+    accuracy, margin = (1 + ratio) / 2, 1.96 * noise / count * math.hypot(1, ratio) / 2
+    low, high = wilson(accuracy, count)  # a photograph adds under 1 to `count`, so this errs wide
+    low, high = accuracy - math.hypot(margin, accuracy - low), accuracy + math.hypot(margin, high - accuracy)
+    return Estimate(accuracy=accuracy, interval=(max(low, 0), min(high, 1)))
 
 
 def scores_of(
@@ -141,17 +153,3 @@ def scores_of(
         for kind, each in predictions.items()
         if len(examples)
     }
-
-
-def describe(own: Examples, copies: Examples, classes: Sequence[str]) -> FarmFindings:
-    """A farm's photos, with no scores."""
-    _, here = np.unique(own.photographs, return_counts=True)
-    _, anywhere = np.unique(copies.photographs, return_counts=True)
-    return FarmFindings(
-        photos=len(own),
-        photographs=len(here),
-        photographs_also_elsewhere=int((anywhere > here).sum()),
-        classes=tuple(classes[at] for at in np.flatnonzero(own.by_class(len(classes))).tolist()),
-        classes_gained=(),
-        bytes_sent=0,
-    )

@@ -1,44 +1,19 @@
 """The head: from features to a diagnosis, its confidence, and whether to say `unsure`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from leafcoop.model.diagnosis import Predictions
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 
-LEAST_CONFIDENCE = 0.4
-LEAST_LEAD = 0.1
-"""Over the second class. Below either of these, a photo is too close to call."""
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """One row for each photo."""
-
-    probabilities: Array
-    unfamiliar: Array
-
-    @classmethod
-    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
-
-    def __getitem__(self, rows: Array) -> "Predictions":
-        return Predictions(self.probabilities[rows], self.unfamiliar[rows])
-
-    @property
-    def labels(self) -> Array:
-        return np.asarray(self.probabilities.argmax(axis=1))
-
-    @property
-    def confidence(self) -> Array:
-        return np.asarray(self.probabilities.max(axis=1))
-
-    @property
-    def unsure(self) -> Array:
-        second = np.sort(self.probabilities, axis=1)[:, :-1].max(axis=1, initial=0)
-        close = (self.confidence < LEAST_CONFIDENCE) | (self.confidence - second < LEAST_LEAD)
-        return np.asarray(close | self.unfamiliar)
+# Names in the hub's state. Checkpoints store them.
+HEAD = "head"
+SETTINGS = "settings"
+ESTIMATE = "estimate"
+"""Of a private run, in place of confusion counts: right less wrong photographs, and all, on one scale."""
+HELD_OUT = "held out"
+"""Of a round-based method: the head as it is on the base that never saw the validation fold."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Linear discriminant analysis (LDA), from counts, class sums and second moments."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from threadpoolctl import ThreadpoolController
 
 from leafcoop.data.examples import FOLDS, Examples
-from leafcoop.sums import Array, Arrays, Shapes
+from leafcoop.federation.round import STATISTICS
+from leafcoop.sums import Array, Arrays, Shapes, pack_symmetric, strip_prefix, unpack_symmetric
 from leafcoop.tasks.classification.head import Head
 
 _ROWS_AT_ONCE = 4096
@@ -72,14 +72,14 @@ class Statistics:
                 scaled = part.features * np.sqrt(part.weights)[:, None]
                 result.counts[fold] += membership.sum(axis=0)
                 result.sums[fold] += membership.T @ part.features
-                result.moments[fold] += pack(scaled.T @ scaled)
+                result.moments[fold] += pack_symmetric(scaled.T @ scaled)
         return result
 
     @classmethod
     def from_gaussians(cls, classes: Gaussians) -> "Statistics":
         """The sums that photos would give if they followed these Gaussians."""
         sums = classes.counts[:, None] * classes.means
-        moments = pack(classes.counts.sum() * classes.covariance + classes.means.T @ sums)
+        moments = pack_symmetric(classes.counts.sum() * classes.covariance + classes.means.T @ sums)
         return cls(*(np.stack([whole / FOLDS] * FOLDS) for whole in (classes.counts, sums, moments)))
 
     @staticmethod
@@ -104,21 +104,9 @@ class Statistics:
         counts[counts < 0.01] = 0  # what rounding leaves of a class that was subtracted
         sums = np.tensordot(kept, self.sums, 1)
         means = np.divide(sums, counts[:, None], out=np.zeros_like(sums), where=counts[:, None] > 0)
-        scatter = unpack(kept @ self.moments, sums.shape[1]) - means.T @ sums
+        scatter = unpack_symmetric(kept @ self.moments, sums.shape[1]) - means.T @ sums
         return Gaussians(counts, means, scatter / max(counts.sum(), 1))
 
 
-def pack(symmetric: Array) -> Array:
-    return np.asarray(symmetric[_upper(len(symmetric))])
-
-
-def unpack(triangle: Array, side: int) -> Array:
-    symmetric = np.empty((side, side))
-    symmetric[_upper(side)] = triangle
-    symmetric.T[_upper(side)] = triangle
-    return symmetric
-
-
-@lru_cache(maxsize=4)
-def _upper(side: int) -> Array:
-    return np.triu(np.ones((side, side), bool))
+def statistics_in(state: Arrays) -> Statistics:
+    return Statistics.from_arrays(strip_prefix(STATISTICS, state))

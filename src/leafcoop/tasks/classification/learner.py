@@ -12,7 +12,7 @@ from torch import nn
 
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.pytorch import Network
-from leafcoop.federation.round import Plan
+from leafcoop.federation.plan import Plan
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks.classification.head import Head, Hidden
 from leafcoop.training.batches import Batch, Pictures
@@ -26,7 +26,8 @@ class PhotoLearner(Learner):
         return {"base.weights": (classes, features), "base.bias": (classes,), "middle": (features,)}
 
     def _build(self) -> None:
-        plan, units = self.plan, self.plan.hidden_units
+        plan, units = self.plan, self.hidden_units
+        self.on_features = plan.recipe.train == "head"
         self.network = None if plan.recipe.train == "head" else Network(self.encoder.plain(), self.device)
         torch.manual_seed(plan.seed)  # loading a network may draw from it
         self.linear = nn.Linear(plan.features, plan.classes)

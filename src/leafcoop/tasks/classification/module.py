@@ -5,13 +5,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leafcoop.encoders.devices import Device
+from leafcoop.encoders.devices import EXACT
 from leafcoop.encoders.pytorch import Network
 from leafcoop.encoders.spec import Encoder
+from leafcoop.model.diagnosis import LEAST_CONFIDENCE, LEAST_LEAD
 from leafcoop.sums import Array
-from leafcoop.tasks.classification.head import LEAST_CONFIDENCE, LEAST_LEAD, Head
+from leafcoop.tasks.classification.head import Head
 
-EXACT = Device("cpu", None)
 _TINY = 1e-12
 _FINE_GRID = 12
 """With this many patches a side, single ones are noisy, and there is room to smooth them."""

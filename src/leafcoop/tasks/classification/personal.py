@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.model.card import Settings
+from leafcoop.model.diagnosis import Predictions
 from leafcoop.tasks.classification.calibration import (
     SHRINKAGES,
-    Settings,
     calibration_sums,
     choose_settings,
     predict_held_out,
 )
-from leafcoop.tasks.classification.head import Head, Predictions
+from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
 
 # How many of the farm's own photographs the shared knowledge is worth.

@@ -12,10 +12,12 @@ import numpy as np
 from scipy.special import softmax
 
 from leafcoop.data.examples import Examples
-from leafcoop.federation.round import ESTIMATE, HEAD, SETTINGS, STATISTICS, Plan, Round, settings_array
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.round import STATISTICS, Round
+from leafcoop.model.card import Settings
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix
-from leafcoop.tasks.classification.calibration import Settings
-from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.calibration import settings_array
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD, SETTINGS, Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
 
 _CENTRE_SHARE = 0.06

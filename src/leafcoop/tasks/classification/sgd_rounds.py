@@ -3,64 +3,47 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from leafcoop.config import DEFAULT_ROUNDS
 from leafcoop.data.examples import Examples
-from leafcoop.encoders.embedding import embed
+from leafcoop.encoders.embedding import embedded_by
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError
+from leafcoop.federation.plan import VALIDATION_FOLD, Context
 from leafcoop.federation.round import (
     CONFUSION,
-    ESTIMATE,
-    HEAD,
-    HELD_OUT,
-    SETTINGS,
     SIZE,
     START,
     STATISTICS,
-    VALIDATION_FOLD,
     Round,
-    settings_array,
     with_budget_share,
     with_later_step,
 )
-from leafcoop.methods import fedavg
-from leafcoop.methods.fedavg import Context, Rule
+from leafcoop.model.card import Settings
+from leafcoop.model.diagnosis import Predictions
 from leafcoop.model.scores import confusion_counts, confusion_shapes
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.tasks.classification import closed_form
 from leafcoop.tasks.classification.calibration import (
     UNCALIBRATED,
-    Settings,
     calibration_shapes,
     calibration_sums,
     choose_settings,
+    settings_array,
 )
-from leafcoop.tasks.classification.head import Head, Predictions
-from leafcoop.tasks.classification.lda import Statistics
-from leafcoop.tasks.classification.learner import PhotoLearner
-from leafcoop.tasks.segmentation.rounds import around
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD, HELD_OUT, SETTINGS, Head
+from leafcoop.tasks.classification.lda import Statistics, statistics_in
+
+if TYPE_CHECKING:
+    from leafcoop.tasks.classification.learner import PhotoLearner
 
 _PRIOR_SHRINKAGE, _PRIOR_TEMPERATURE = 0.25, 5.0
 """For `adapt` to fall back on, where `oneshot` chose no settings for the model's features."""
 
 
-def rounds(
-    context: Context, rule: Rule, before: Sequence[Round] = (), after: Sequence[Round] = ()
-) -> list[Round]:
-    """`before` and `after` are a method's own rounds, on either side of the updates."""
-    plan = context.plan
-    count = plan.rounds or DEFAULT_ROUNDS
-    middle = [
-        *before,
-        *(fedavg.update(context, rule, "update", n, count) for n in range(1, count + 1)),
-        *after,
-    ]
-    initial = partial(fedavg.initial, context, rule)
-    if plan.task == "masks":
-        return around(context, middle, initial)
+def around(context: Context, updates: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
+    plan, middle = context.plan, list(updates)
     begin = partial(_begin, context, initial)
     if plan.privacy_unit:
         # The private `oneshot` also gives the `unsure` rule and the prior for `adapt`, so a little of it
@@ -99,7 +82,7 @@ def rounds(
 
 def held_out_reads(context: Context) -> Shapes:
     plan = context.plan
-    head = add_prefix(HELD_OUT, Head.shapes(plan.classes, plan.features, plan.hidden_units))
+    head = add_prefix(HELD_OUT, Head.shapes(plan.classes, plan.features, context.hidden_units))
     return head if plan.recipe.train == "head" else {**head, **context.reads}
 
 
@@ -113,12 +96,8 @@ def tuned_encoder(context: Context, state: Arrays) -> Encoder:
 
 def as_tuned(context: Context, examples: Examples, state: Arrays) -> Examples:
     """With the features that the trained encoder gives."""
-    if context.plan.recipe.train == "head" or not len(examples):
-        return examples
-    embedded = embed(list(examples.paths), tuned_encoder(context, state))
-    if embedded.problems:
-        raise LeafcoopError(f"Photos have changed since the run began. {embedded.problems[0].message}")
-    return replace(examples, features=embedded.features)
+    frozen = context.plan.recipe.train == "head"
+    return examples if frozen else embedded_by(tuned_encoder(context, state), examples)
 
 
 def predict_validation(context: Context, examples: Examples, state: Arrays) -> tuple[Examples, Predictions]:
@@ -126,10 +105,9 @@ def predict_validation(context: Context, examples: Examples, state: Arrays) -> t
     return held, Head.from_arrays(strip_prefix(HELD_OUT, state)).predict(held.features)
 
 
-def _loaded(context: Context, state: Arrays) -> PhotoLearner:
-    assert isinstance(context.learner, PhotoLearner)
+def _loaded(context: Context, state: Arrays) -> "PhotoLearner":
     context.learner.load(state)
-    return context.learner
+    return cast("PhotoLearner", context.learner)
 
 
 def _sum_up(context: Context, examples: Examples, received: Arrays) -> Arrays:
@@ -154,14 +132,14 @@ def _begin(context: Context, initial: Callable[[], Arrays], state: Arrays) -> Ar
         )
     middle = np.zeros(plan.features)
     if plan.recipe.start == "oneshot" or plan.recipe.train == "head":
-        statistics = Statistics.from_arrays(strip_prefix(STATISTICS, state))
+        statistics = statistics_in(state)
         middle = statistics.sums.sum(axis=(0, 1)) / max(statistics.counts.sum(), 1)
     arrays = {**add_prefix("base", base), **add_prefix("full", full), "middle": middle}
     return {**initial(), **{name: array.astype(np.float32) for name, array in arrays.items()}}
 
 
 def _end(context: Context, state: Arrays) -> Arrays:
-    statistics = Statistics.from_arrays(strip_prefix(STATISTICS, state))
+    statistics = statistics_in(state)
     heads: dict[str, Array] = {}
     learner = _loaded(context, state)
     for name, base, without in [(HEAD, "full", None), (HELD_OUT, "base", VALIDATION_FOLD)]:

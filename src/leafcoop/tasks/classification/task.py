@@ -1,16 +1,157 @@
-"""How many features a run's head reads."""
+"""The classification task."""
 
-from leafcoop.encoders.embedding import count_features
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from leafcoop.config import Recipe
+from leafcoop.data.examples import joined
+from leafcoop.data.folders import Photo
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.embedding import Embedded, count_features, embed
 from leafcoop.encoders.spec import Encoder
-from leafcoop.model.storage import Task
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.plan import MAX_CLASSES, Context, Plan
+from leafcoop.federation.results import describe_farm
+from leafcoop.federation.round import CONFUSION, SIZE, STATISTICS, Round
+from leafcoop.federation.simulation import Simulation
+from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.scores import Scores, confusion_shapes
+from leafcoop.progress import track
+from leafcoop.report.findings import FarmFindings, Findings
+from leafcoop.sums import Array, Shapes, add_prefix
+from leafcoop.tasks import Lines, Task
+from leafcoop.tasks.classification import closed_form, evaluation, personal, sgd_rounds
+from leafcoop.tasks.classification.calibration import UNCALIBRATED
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD, HELD_OUT, SETTINGS, Head
+from leafcoop.tasks.classification.lda import Statistics
+from leafcoop.tasks.classification.model import ClassModel, classifier_of
+
+if TYPE_CHECKING:
+    from leafcoop.training.learner import Learner
 
 
-def width_of(encoder: Encoder, task: Task, train: str) -> int:
-    """Of a photo, of a patch, or of a pixel in DeepLabV3+'s decoder."""
-    if task == "classes":
+class Classification(Task):
+    name = "classes"
+    layout = "a subfolder for each class"
+    only_one_class = (
+        "All photos are of one class, {}. A diagnoser needs at least two: add a folder of another class, "
+        "such as healthy leaves, or another farm."
+    )
+    max_classes = MAX_CLASSES
+    per_photo = True
+    model_class = ClassModel
+    report_template = "training.html"
+
+    around = staticmethod(sgd_rounds.around)
+    add_scores = staticmethod(evaluation.add_scores)
+
+    def labels_table(self, labels: Labels) -> tuple[str, Mapping[str, object]]:
+        return "[labels]", dict.fromkeys(labels.names, ())
+
+    def read(
+        self, photos: Sequence[Photo], labels: Labels, classes: Sequence[str | None], encoder: Encoder
+    ) -> tuple[Embedded, Array, None]:
+        embedded = embed([photo.path for photo in photos], encoder)
+        position: dict[str | None, int] = {name: at for at, name in enumerate(classes) if name}
+        numbers = [position.get(labels.resolve(photos[at].label), -1) for at in embedded.readable]
+        return embedded, np.array(numbers), None
+
+    def feature_count(self, encoder: Encoder, recipe: Recipe) -> int:
         return count_features(encoder)
-    # These import PyTorch, which takes seconds.
-    from leafcoop.tasks.segmentation.closed_form import count_patch_features
-    from leafcoop.tasks.segmentation.module import DECODER_FEATURES
 
-    return count_patch_features(encoder) if train == "head" else DECODER_FEATURES
+    def photo_shapes(self, plan: Plan, size: int) -> Shapes:
+        return {
+            "features": (plan.features,),
+            **({} if plan.recipe.train == "head" else {"pixels": (size, size, 3)}),
+        }
+
+    def hidden_units(self, needed: bool) -> int:
+        return 128 if needed else 0
+
+    def learner_class(self, recipe: Recipe) -> type["Learner"]:
+        from leafcoop.tasks.classification.learner import PhotoLearner  # PyTorch takes seconds to import
+
+        return PhotoLearner
+
+    def closed_form(self, context: Context) -> list[Round]:
+        return closed_form.rounds(context.plan)
+
+    def result_shapes(self, context: Context) -> Shapes:
+        plan, sgd = context.plan, context.uses_sgd
+        head = Head.shapes(plan.classes, plan.features, context.hidden_units if sgd else 0)
+        shapes = {
+            **add_prefix(HEAD, head),
+            **add_prefix(STATISTICS, Statistics.shapes(plan.classes, plan.features)),
+            **(context.reads if sgd else {}),
+            SETTINGS: (3,),
+        }
+        if plan.privacy_unit:
+            return {**shapes, ESTIMATE: (2,)}
+        shapes |= add_prefix(CONFUSION, confusion_shapes(plan.classes))
+        return {
+            **shapes,
+            **({**add_prefix(HELD_OUT, head), SIZE: (2,)} if sgd else closed_form.fold_shapes(plan)),
+        }
+
+    def train_alone(self, simulation: Simulation) -> tuple[ClassModel, Findings]:
+        dataset, card, in_rounds = simulation.dataset, simulation.card, simulation.config.in_rounds
+        if simulation.config.recipe.train != "head" and len(dataset.rows) > 1:
+            raise LeafcoopError(
+                "A model holds one network, so --method alone trains one on one farm at a time."
+            )
+        everyone, heads, farms, scored, predictions = dataset.everyone, [], {}, [], []
+        for name, held in track(dataset.farms.items(), "Training", 0 if in_rounds else len(dataset.rows)):
+            own = held.reweighted()
+            if in_rounds:
+                outcome = replace(simulation.federate({name: own})[0], compare=False)
+                card, head = (
+                    outcome.model.card.model_copy(update={"settings": None}),
+                    classifier_of(outcome.model).head(),
+                )
+                held, predicted = (
+                    evaluation.scored_rows(outcome, held),
+                    evaluation.held_out_predictions(outcome, own)["shared"],
+                )
+            else:
+                trained = personal.alone(own, len(card.classes), UNCALIBRATED)
+                head, predicted = trained.head, trained.held_out
+            heads.append(head)
+            scored.append(held)
+            predictions.append(predicted)
+            scores = evaluation.scores_of(held.reweighted(), {"alone": predicted}, card.classes)
+            farms[name] = describe_farm(simulation.farm_data(own, {}), card.classes).model_copy(update=scores)
+        overall = evaluation.scores_of(
+            joined(scored), {"alone": Predictions.joined(predictions)}, card.classes
+        )
+        return ClassModel(card.model_copy(update={"farms": tuple(farms)}), tuple(heads), None), Findings(
+            method=card.method,
+            encoder=card.encoder.name,
+            classes=tuple(card.classes[at] for at in np.unique(everyone.labels)),
+            privacy=card.privacy,
+            photos=len(everyone),
+            photographs=everyone.photograph_count,
+            in_rounds=in_rounds,
+            alone=overall.get("alone"),
+            farms=farms,
+        )
+
+    def summary(self, findings: Findings) -> Lines:
+        def row(name: str, of: Findings | FarmFindings) -> list[str]:
+            return [name, f"{of.photos:,}", *map(percent, (of.alone, of.shared, of.personal))]
+
+        def percent(scores: Scores | None) -> str:
+            return "-" if scores is None else f"{scores.accuracy:.1%}"
+
+        yield "Accuracy on held-out photographs of the member farms; expect less at a new farm.\n"
+        farms = [[*row(name, farm), percent(farm.left_out)] for name, farm in findings.farms.items()]
+        yield [
+            ["farm", "files", "alone", "shared", "personal", "left out"],
+            *farms,
+            [*row("all", findings), ""],
+        ]
+
+
+TASK = Classification()

@@ -20,13 +20,14 @@ from torch import Tensor
 
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.data.masks import IGNORED
-from leafcoop.encoders.pytorch import load_backbone
+from leafcoop.encoders.pytorch import frozen_network
 from leafcoop.encoders.spec import Encoder
-from leafcoop.federation.round import Plan, Round, with_budget_share
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.round import Round, with_budget_share
 from leafcoop.progress import track
 from leafcoop.shade.removal import ShadeRemoval
-from leafcoop.sums import Array, Arrays, Shapes
-from leafcoop.tasks.classification.lda import pack, unpack
+from leafcoop.sums import Array, Arrays, Shapes, pack_symmetric, unpack_symmetric
 from leafcoop.tasks.segmentation.module import patches_of
 from leafcoop.tasks.segmentation.pixel_head import UNITS, head_shapes, pixel_inputs, random_features
 from leafcoop.tasks.segmentation.tiling import side_for
@@ -151,7 +152,10 @@ def _sum_up(
     for seen in _each(examples, encoder, "Summing photos"):
         features, targets = rows(seen, received, plan.classes)
         features = torch.nn.functional.pad(features, (0, 1), value=_CONSTANT)
-        own = {"moments": pack((features.T @ features).numpy()), "cross": (features.T @ targets).numpy()}
+        own = {
+            "moments": pack_symmetric((features.T @ features).numpy()),
+            "cross": (features.T @ targets).numpy(),
+        }
         divisor = float(max(len(features), 1))
         if plan.privacy_unit:
             own, divisor = _of_length_one(own), 1
@@ -187,7 +191,7 @@ def _regress(total: Arrays, ridge: float) -> Array:
     folds, width, _ = total["cross"].shape
     heads = []
     for kept in [*(1 - np.eye(folds) if folds > 1 else ()), np.ones(folds)]:
-        values, vectors = np.linalg.eigh(unpack(kept @ total["moments"], width))
+        values, vectors = np.linalg.eigh(unpack_symmetric(kept @ total["moments"], width))
         # True moments have no negative eigenvalue, so the lowest one measures the noise.
         floor = max(-values[0], 0)
         damping = np.maximum(values, 0) + ridge * max(values.mean(), 1e-9) + _NOISE_RIDGE * floor
@@ -266,7 +270,7 @@ def view(examples: Examples, path: Path, encoder: Encoder) -> tuple[Tensor, Tens
 
     @torch.no_grad()
     def encode() -> Array:
-        return patches_of(load_backbone(encoder.plain()).network, pixels, size).half().cpu().numpy()
+        return patches_of(frozen_network(encoder.plain()), pixels, size).half().cpu().numpy()
 
     if encoder.unshade:
         pixels = torch.from_numpy(store.kept((path, size, encoder.unshade), light))
@@ -292,6 +296,9 @@ def sample(mask: Array, count: int, random: np.random.Generator) -> tuple[Array,
 def count_patch_features(encoder: Encoder) -> int:
     size = encoder.preprocessing.size
     with torch.no_grad():
-        return patches_of(load_backbone(encoder.plain()).network, torch.zeros(1, size, size, 3), size).shape[
-            1
-        ]
+        _, features, side, _ = patches_of(
+            frozen_network(encoder.plain()), torch.zeros(1, size, size, 3), size
+        ).shape
+    if side == 1 and encoder.given is not None:
+        raise LeafcoopError(f"Segmenting takes a feature map, and {encoder.name} gives one vector a photo.")
+    return features

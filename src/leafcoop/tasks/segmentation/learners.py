@@ -5,7 +5,7 @@ import torch
 
 from leafcoop.data.examples import Examples
 from leafcoop.data.masks import IGNORED
-from leafcoop.federation.round import Plan
+from leafcoop.federation.plan import Plan
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.tasks.segmentation import closed_form
 from leafcoop.tasks.segmentation.closed_form import sample, view
@@ -24,7 +24,7 @@ class PixelLearner(Learner):
         return add_prefix("base", closed_form.shapes_of(plan))
 
     def _build(self) -> None:
-        self.head = PixelHead(Refiner(self.plan.classes, self.plan.features, self.plan.hidden_units))
+        self.head = PixelHead(Refiner(self.plan.classes, self.plan.features, self.hidden_units))
 
     def _fix(self, arrays: Arrays) -> None:
         self.head.fix(strip_prefix("base", arrays), self.device.name)

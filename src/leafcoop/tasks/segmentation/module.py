@@ -5,13 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
-from leafcoop.encoders.pytorch import Network, load_backbone, load_some
+from leafcoop.encoders.pytorch import Network, frozen_network, load_some
 from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
 from leafcoop.errors import LeafcoopError
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
 from leafcoop.sums import Array, Arrays, strip_prefix
 from leafcoop.tasks.segmentation.pixel_head import PixelHead
-from leafcoop.tasks.segmentation.tiling import SUMMARY, TiledPredictor, side_for
+from leafcoop.tasks.segmentation.tiling import SUMMARY
 
 
 class Segmenter(nn.Module):
@@ -28,9 +28,7 @@ class Segmenter(nn.Module):
             self.deeplab = DeepLab(encoder, classes, self._device)
             load_some(self.deeplab, trained)
         else:
-            self.network = (
-                Network(encoder.plain(), device) if device else load_backbone(encoder.plain()).network
-            )
+            self.network = Network(encoder.plain(), device) if device else frozen_network(encoder.plain())
             self.head = PixelHead.from_arrays(arrays)
         for name, stored in [("centre", "centre"), ("ood_threshold", "reach")]:
             self.register_buffer(name, torch.tensor(arrays[stored], dtype=torch.float32))
@@ -56,13 +54,6 @@ class Segmenter(nn.Module):
         return logits[0].cpu().numpy(), float(ood_score)
 
 
-def predictor_for(encoder: Encoder, classes: int, arrays: Arrays) -> TiledPredictor:
-    width, height = arrays["tile"].tolist()
-    return TiledPredictor(
-        Segmenter(encoder, classes, arrays).run, side_for(encoder.preprocessing.size), (width, height)
-    )
-
-
 def patches_of(network: Network, pixels: Tensor, size: int) -> Tensor:
     """The encoder sees the picture at its own size. Each patch has length 1."""
     small = functional.interpolate(pixels.permute(0, 3, 1, 2).float(), size, mode="bilinear")
@@ -86,7 +77,7 @@ class DeepLab(nn.Module):
         self._device = device
         self._mean = torch.tensor(encoder.preprocessing.mean, device=device.name) * 255
         self._std = torch.tensor(encoder.preprocessing.std, device=device.name) * 255
-        folder = None if encoder.name.startswith(UNTRAINED) else encoder.folder()
+        folder = encoder.folder()
         name = f"local-dir:{folder}" if folder else encoder.name.removeprefix(UNTRAINED)
         try:
             if (folder and not is_timm(folder)) or not (folder or name.isidentifier()):

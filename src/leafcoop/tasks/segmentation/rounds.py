@@ -10,18 +10,8 @@ from torch import Tensor
 
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
-from leafcoop.federation.round import (
-    CONFUSION,
-    OWN,
-    SIZE,
-    START,
-    VALIDATION_FOLD,
-    Plan,
-    Round,
-    with_budget_share,
-    with_later_step,
-)
-from leafcoop.methods.fedavg import Context
+from leafcoop.federation.plan import VALIDATION_FOLD, Context, Plan
+from leafcoop.federation.round import CONFUSION, OWN, SIZE, START, Round, with_budget_share, with_later_step
 from leafcoop.model.mask_scores import pixel_confusion, pixel_confusion_shapes
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix, total
@@ -40,14 +30,36 @@ _Predict = Callable[[Examples, Path, int], tuple[Tensor, Tensor]]
 """From a photo and its fold to its logits and patches, by a model that never saw it."""
 
 
-def closed_form_rounds(plan: Plan, encoder: Encoder | None) -> list[Round]:
+def oneshot_rounds(context: Context) -> list[Round]:
+    plan, encoder = context.plan, context.encoder
     solving = closed_form.solving(plan, encoder)
     if plan.privacy_unit:
         return solving
     return [*solving, _scoring(plan, closed_form.state_shapes(plan), partial(_by_folds, encoder), False)]
 
 
-def around(context: Context, middle: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
+def result_shapes(context: Context) -> Shapes:
+    """What `segmenter_in` reads, and the scores."""
+    plan = context.plan
+    shapes = dict(context.reads if context.uses_sgd else closed_form.state_shapes(plan))
+    if context.uses_sgd and plan.recipe.train == "head":
+        shapes |= add_prefix("full", closed_form.shapes_of(plan))
+    scores = {**FAMILIAR, **add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes)), SIZE: (2,)}
+    return shapes if plan.privacy_unit else {**shapes, **scores}
+
+
+def segmenter_in(state: Arrays, context: Context) -> Arrays:
+    arrays = {name: state.get(name, unknown).astype(np.float32) for name, unknown in _UNKNOWN.items()}
+    if not context.uses_sgd:
+        return arrays | head_in(state, WHOLE)
+    learner = context.learner
+    learner.load(state)
+    if context.plan.recipe.train == "head":
+        return arrays | strip_prefix("full", state) | learner.trained("head")
+    return arrays | add_prefix("deeplab", learner.trained("network")) | learner.normaliser_tensors()
+
+
+def around(context: Context, updates: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
     """A start before a method's updates, and scores after them."""
     plan, solved = context.plan, context.plan.recipe.start == "oneshot"
     start = (
@@ -56,31 +68,8 @@ def around(context: Context, middle: Sequence[Round], initial: Callable[[], Arra
     start = with_later_step(start, lambda state: {**initial(), **_bases(plan, state)})
     if plan.privacy_unit:
         share = 0.5 if solved else 0.001
-        return [*with_budget_share(start, share), *with_budget_share(middle, 1 - share)]
-    return [*start, *middle, _scoring(plan, context.reads, partial(_by_learner, context), True)]
-
-
-def result_shapes(plan: Plan, context: Context | None) -> Shapes:
-    """What `segmenter_in` reads, and the scores."""
-    shapes = dict(closed_form.state_shapes(plan) if context is None else context.reads)
-    if context and plan.recipe.train == "head":
-        shapes |= add_prefix("full", closed_form.shapes_of(plan))
-    return (
-        shapes
-        if plan.privacy_unit
-        else {**shapes, **FAMILIAR, **add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes)), SIZE: (2,)}
-    )
-
-
-def segmenter_in(state: Arrays, context: Context | None) -> Arrays:
-    arrays = {name: state.get(name, unknown).astype(np.float32) for name, unknown in _UNKNOWN.items()}
-    if context is None:
-        return arrays | head_in(state, WHOLE)
-    learner = context.learner
-    learner.load(state)
-    if context.plan.recipe.train == "head":
-        return arrays | strip_prefix("full", state) | learner.trained("head")
-    return arrays | add_prefix("deeplab", learner.trained("network")) | learner.normaliser_tensors()
+        return [*with_budget_share(start, share), *with_budget_share(updates, 1 - share)]
+    return [*start, *updates, _scoring(plan, context.reads, partial(_by_learner, context), True)]
 
 
 def _bases(plan: Plan, state: Arrays) -> Arrays:

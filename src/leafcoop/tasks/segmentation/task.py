@@ -1,38 +1,150 @@
-"""A first look at photos with masks: which can be used, and how much of each class they show."""
+"""The segmentation task."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image
 
-from leafcoop.data.folders import Farm, Photo
+from leafcoop.config import DEEPLAB_ENCODER, Recipe
+from leafcoop.data.folders import Photo
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import counted
-from leafcoop.data.masks import UnreadableMask, read_mask
+from leafcoop.data.masks import MAX_MASK_CLASSES, UnreadableMask, mask_labels, read_mask
 from leafcoop.data.stores import MaskStore
 from leafcoop.encoders.embedding import Embedded, fingerprint_files
+from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.model.storage import Task
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.results import Outcome, describe_farm
+from leafcoop.federation.round import CONFUSION
+from leafcoop.federation.simulation import Simulation
+from leafcoop.model.mask_scores import MaskScores, iou_table, mask_scores, pixel_confusion_shapes
 from leafcoop.progress import track
+from leafcoop.report.findings import Findings
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix, total
+from leafcoop.tasks import Lines, Task
+from leafcoop.tasks.segmentation import rounds
+from leafcoop.tasks.segmentation.closed_form import count_patch_features
+from leafcoop.tasks.segmentation.learners import PixelLearner, TileLearner
+from leafcoop.tasks.segmentation.model import MaskModel
+from leafcoop.tasks.segmentation.module import DECODER_FEATURES
+from leafcoop.tasks.segmentation.tiling import side_for
+from leafcoop.training.learner import Learner
 
 
-def task_of(farms: Sequence[Farm]) -> Task:
-    kinds = {farm.has_masks: farm.name for farm in farms if farm.photos}
-    if len(kinds) > 1:
-        raise LeafcoopError(
-            f"{kinds[True]} has masks, and {kinds[False]} has a class for each photo. Give farms of one kind."
+class Segmentation(Task):
+    name = "masks"
+    layout = "images/ beside masks/"
+    only_one_class = "The masks hold only {}. Mark at least one more class."
+    max_classes = MAX_MASK_CLASSES
+    per_photo = False
+    model_class = MaskModel
+    report_template = "segmentation.html"
+
+    complete_labels = staticmethod(mask_labels)
+    closed_form = staticmethod(rounds.oneshot_rounds)
+    around = staticmethod(rounds.around)
+    result_shapes = staticmethod(rounds.result_shapes)
+
+    def labels_table(self, labels: Labels) -> tuple[str, Mapping[str, object]]:
+        return "[masks]", {name: labels.masks.get(name, ()) for name in labels.names}
+
+    def mask_store(self, photos: Sequence[Photo], labels: Labels, classes: Sequence[str]) -> MaskStore:
+        return MaskStore({photo.path: photo for photo in photos}, labels, classes)
+
+    def read(
+        self, photos: Sequence[Photo], labels: Labels, classes: Sequence[str | None], encoder: Encoder
+    ) -> tuple[Embedded, Array, MaskStore]:
+        """A photo's features are the classes' shares of its mask, and its label is its smallest class."""
+        masks = self.mask_store(photos, labels, [str(name) for name in classes])
+        embedded = _class_shares(photos, masks)
+        return embedded, np.where(embedded.features > 0, embedded.features, np.inf).argmin(axis=1), masks
+
+    def feature_count(self, encoder: Encoder, recipe: Recipe) -> int:
+        """Of a patch, or of a pixel in DeepLabV3+'s decoder."""
+        return count_patch_features(encoder) if recipe.train == "head" else DECODER_FEATURES
+
+    def photo_shapes(self, plan: Plan, size: int) -> Shapes:
+        side = side_for(size)
+        return {"features": (plan.classes,), "pixels": (side, side, 3), "masks": (side, side)}
+
+    def default_encoder(self, recipe: Recipe) -> str | None:
+        return None if recipe.train == "head" else DEEPLAB_ENCODER
+
+    def default_recipe(self, recipe: Recipe) -> Mapping[str, object]:
+        """Each photo is thousands of examples."""
+        return {
+            "batch": 8,
+            "momentum": 0.9,
+            "lr": 0.02,
+            **({} if recipe.train == "head" else {"start": "scratch"}),
+        }
+
+    def check(self, plan: Plan) -> None:
+        super().check(plan)
+        recipe, head = plan.recipe, plan.recipe.train == "head"
+        if recipe.batch > 256:
+            raise LeafcoopError("With masks, --batch is at most 256.")
+        if recipe.hidden is not None and not (head and 1 <= recipe.hidden <= 512):
+            raise LeafcoopError("With masks, --hidden is for --train head, and is from 1 to 512.")
+        if not head and recipe.start == "oneshot":
+            raise LeafcoopError("DeepLabV3+ cannot start from oneshot. Leave out --start.")
+
+    def hidden_units(self, needed: bool) -> int:
+        return 64
+
+    def learner_class(self, recipe: Recipe) -> type[Learner]:
+        return PixelLearner if recipe.train == "head" else TileLearner
+
+    def add_scores(self, findings: Findings, outcome: Outcome) -> Findings:
+        """A farm's own are from the confusion counts that it remembered in the last round."""
+        classes, farms = outcome.card.classes, {}
+        overall = _scores_in(outcome.state, classes)
+        for name, found in findings.farms.items():
+            gained = tuple(
+                each for each in (overall.confusion if overall else ()) if each not in found.classes
+            )
+            update = {"masks": _scores_in(outcome.farms[name].memory, classes), "classes_gained": gained}
+            farms[name] = found.model_copy(update=update)
+        return findings.model_copy(update={"masks": overall, "farms": farms})
+
+    def train_alone(self, simulation: Simulation) -> tuple[MaskModel, Findings]:
+        everyone, classes = simulation.dataset.everyone, simulation.card.classes
+        segmenters, farms, counts = [], {}, []
+        for name, own in simulation.dataset.farms.items():
+            outcome, _ = simulation.federate({name: own.reweighted()})
+            segmenters.append(rounds.segmenter_in(outcome.state, outcome.schedule.context))
+            counts.append(strip_prefix(CONFUSION, outcome.state))
+            found = describe_farm(simulation.farm_data(own, {}), classes)
+            farms[name] = found.model_copy(update={"masks": _scores_in(outcome.state, classes)})
+        overall = add_prefix(CONFUSION, total(counts, pixel_confusion_shapes(len(classes))))
+        update = {
+            "photos": len(everyone),
+            "photographs": everyone.photograph_count,
+            "curve": (),
+            "farms": farms,
+        }
+        findings = outcome.findings(blind=False).model_copy(
+            update={**update, "masks": _scores_in(overall, classes)}
         )
-    return "masks" if True in kinds else "classes"
+        return MaskModel(
+            outcome.model.card.model_copy(update={"farms": tuple(farms)}), tuple(segmenters)
+        ), findings
+
+    def summary(self, findings: Findings) -> Lines:
+        yield "IoU on held-out photographs of the member farms; expect less at a new farm.\n"
+        if findings.masks is None:
+            yield "No photo was held out. Score the model with `leafcoop evaluate`."
+        else:
+            yield from iou_table({name: farm.masks for name, farm in findings.farms.items()}, findings.masks)
 
 
-def task_for(labels: Labels) -> Task:
-    """A hub sees no farm's folder, so its labels file decides."""
-    return "masks" if labels.masks else "classes"
+TASK = Segmentation()
 
 
-def survey_masks(photos: Sequence[Photo], masks: MaskStore) -> Embedded:
-    """The photos that can be read with their masks. Their features are each class's share of the mask."""
+def _class_shares(photos: Sequence[Photo], masks: MaskStore) -> Embedded:
+    """The photos that can be read with their masks."""
     seen, count = fingerprint_files([photo.path for photo in photos]), len(masks.classes)
     shares, faults = {}, defaultdict(list)
     for row, index in track(enumerate(seen.readable), "Reading masks", len(seen.readable)):
@@ -54,3 +166,9 @@ def survey_masks(photos: Sequence[Photo], masks: MaskStore) -> Embedded:
         np.array(list(shares.values()), np.float32).reshape(-1, count),
         seen.problems + skipped,
     )
+
+
+def _scores_in(arrays: Arrays, classes: Sequence[str]) -> MaskScores | None:
+    """Of the hub's state, or of a farm's memory. None where no photo was scored."""
+    tally = strip_prefix(CONFUSION, arrays)
+    return mask_scores(tally, classes) if tally and tally["photos"][0] > 0.5 else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from leafcoop.data.stores import squash
+from leafcoop.data.pictures import squash
 from leafcoop.progress import track
 from leafcoop.sums import Array
 

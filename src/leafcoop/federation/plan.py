@@ -1,0 +1,170 @@
+"""From a run's settings to what the hub and the farms agree on: its encoder, plan and privacy."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from leafcoop.config import MAX_ROUNDS, MIN_COHORT, Recipe, TrainConfig, Unit, checking_flags
+from leafcoop.errors import LeafcoopError
+from leafcoop.methods import Method
+from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.privacy.secure_aggregation import MAX_COHORT
+from leafcoop.sums import Array, Arrays, Shapes
+from leafcoop.tasks import Task, TaskName, task_named
+
+if TYPE_CHECKING:
+    from leafcoop.data.examples import Examples
+    from leafcoop.encoders.spec import Encoder
+    from leafcoop.training.learner import Learner
+
+MAX_CLASSES = 500
+MAX_FEATURES = 4096
+MAX_TRAINED = 120_000_000
+VALIDATION_FOLD = 0
+"""The fold that round-based methods never train on."""
+
+_Size = Annotated[int, Field(ge=0, le=MAX_TRAINED)]
+
+
+class Plan(BaseModel):
+    """All that the hub and the farms need in order to derive the same rounds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True, validate_by_name=True)
+
+    method: str = Field(max_length=200)
+    """A method's `spec`. The offer of a gap run has "gap" here."""
+    task: TaskName = "classes"
+    classes: int = Field(ge=1, le=MAX_CLASSES)
+    features: int = Field(ge=2, le=MAX_FEATURES)
+    rounds: int | None = Field(default=None, ge=1, le=MAX_ROUNDS)
+    """Of gradient steps or updates; None for the method's own number."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    recipe: Recipe = Recipe()
+    sizes: tuple[_Size, _Size, _Size] | None = None
+    """Of the trained parameters, the buffers and the layers that farms keep. The hub works them out."""
+    test_site: str | None = Field(default=None, max_length=200)
+    """Of a gap run: the farm whose class means are released."""
+    privacy_unit: Unit | None = Field(default=None, validation_alias="bounded", serialization_alias="bounded")
+    """Asks for rounds that bear noise: few small sums, on which one such unit has a bounded effect."""
+
+    def trains_on(self, examples: "Examples") -> Array:
+        """Which rows SGD may use. Under noise nothing is validated, so nothing is held out."""
+        return np.asarray((examples.folds != VALIDATION_FOLD) | bool(self.privacy_unit))
+
+
+@dataclass
+class Context:
+    """A plan, with the objects that it names. It is what a method builds its rounds from.
+
+    The learner is built on first use, so that a farm can weigh up a run before it loads any network.
+    """
+
+    plan: Plan
+    method: Method
+    task: Task
+    encoder: "Encoder | None"
+    _copies: dict[str, "Learner"] = field(default_factory=dict)
+
+    @property
+    def uses_sgd(self) -> bool:
+        return self.method.uses_sgd(self.plan.privacy_unit)
+
+    @property
+    def hidden_units(self) -> int:
+        """Of the trained head."""
+        recipe = self.plan.recipe
+        if recipe.hidden is not None or recipe.train != "head":
+            return recipe.hidden or 0
+        return self.task.hidden_units(self.method.architecture.hidden_layer)
+
+    @cached_property
+    def learner(self) -> "Learner":
+        learner = self.task.learner_class(self.plan.recipe)(self)
+        if self.plan.sizes not in (None, tuple(map(len, learner.start.values()))):
+            raise LeafcoopError(
+                "The network on this computer differs in size from the hub's. Check both installs."
+            )
+        return learner
+
+    @cached_property
+    def vectors(self) -> Shapes:
+        """The learner's tensors, as the flat vectors that are sent."""
+        sizes = self.plan.sizes or map(len, self.learner.start.values())
+        return {name: (size,) for name, size in zip(("parameters", "buffers", "norms"), sizes, strict=True)}
+
+    @property
+    def reads(self) -> Shapes:
+        """All that the learner loads from the hub's state."""
+        return {**self.vectors, **self.task.learner_class(self.plan.recipe).fixed_shapes(self.plan)}
+
+    def frozen_copy(self, name: str, arrays: Arrays) -> "Learner":
+        """A further learner, loaded with `arrays`. It is built once for each `name`."""
+        if name not in self._copies:
+            self._copies[name] = type(self.learner)(self).eval()
+        self._copies[name].load(arrays)
+        return self._copies[name]
+
+    def with_rounds(self, rounds: int | None) -> "Context":
+        return replace(self, plan=self.plan.model_copy(update={"rounds": rounds}))
+
+
+def encoder_for(config: TrainConfig, task: Task) -> "Encoder":
+    from leafcoop.encoders.spec import find_encoder
+
+    recipe = config.recipe
+    given = task.default_encoder(recipe) if config.encoder is None else config.encoder
+    found = find_encoder(given, config.size, config.quality)
+    # A head cannot train a normaliser in front of its frozen encoder, so the shade detector stands in.
+    stands_in = config.method.architecture.shade_aware and recipe.train == "head" and recipe.normaliser
+    return found.unshading() if config.shade or stands_in else found
+
+
+def plan_for(config: TrainConfig, classes: int, features: int, task_name: TaskName = "classes") -> Plan:
+    method, task = config.method.solver(config), task_named(task_name)
+    recipe = config.recipe
+    if method.uses_sgd(config.noise.unit if config.noise else None):
+        recipe = recipe.model_copy(
+            update={k: v for k, v in task.default_recipe(recipe).items() if k not in recipe.model_fields_set}
+        )
+    with checking_flags():
+        plan = Plan(
+            method=method.spec,
+            task=task_name,
+            classes=classes,
+            features=features,
+            rounds=config.rounds,
+            seed=config.seed,
+            recipe=recipe,
+        )
+    task.check(plan)
+    return plan
+
+
+def privacy_for(config: TrainConfig, farms: int, *, one_computer: bool) -> PrivacyConfig:
+    masked = config.masking
+    if masked is None:
+        masked = not one_computer or (MIN_COHORT <= farms <= MAX_COHORT and not config.method.baseline)
+    if masked and farms > MAX_COHORT:
+        raise LeafcoopError(f"Masking takes at most {MAX_COHORT} farms, and there are {farms}.")
+    config.method.check_privacy(config.recipe, config.noise, masked)
+    farms = sample_size(config.recipe.sample, farms)
+    majority = min(farms, max(MIN_COHORT, (farms + config.colluders) // 2 + 1))
+    quorum = config.quorum or (farms if one_computer else majority)
+    if quorum > farms:
+        raise LeafcoopError(f"--quorum {quorum} is more than the {farms} farms in a round.")
+    with checking_flags():
+        return PrivacyConfig(
+            masked=masked,
+            quorum=quorum,
+            colluders=config.colluders,
+            noise=config.noise,
+            one_computer=one_computer,
+        )
+
+
+def sample_size(share: float, farms: int) -> int:
+    return max(math.ceil(share * farms - 1e-9), 1)

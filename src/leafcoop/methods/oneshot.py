@@ -1,0 +1,21 @@
+"""The default method. Its rounds are the task's own: see `tasks/*/closed_form.py`."""
+
+from leafcoop.config import TrainConfig
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.plan import Context
+from leafcoop.federation.round import Round
+from leafcoop.methods import Method
+
+
+class OneShot(Method):
+    """A closed-form head on a frozen encoder, from one large upload. The default."""
+
+    privacy_units = ("photo", "farm")
+
+    def rounds(self, context: Context) -> list[Round]:
+        return context.task.closed_form(context)
+
+    def check(self, config: TrainConfig) -> None:
+        if config.rounds and not config.noise:
+            raise LeafcoopError(f"--method {self.name} has no rounds to count. Leave out --rounds.")
+        super().check(config)

@@ -1,0 +1,119 @@
+"""What a model says of itself, and the interface that each task's trained model meets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import LeafcoopError
+from leafcoop.privacy.statement import Statement
+from leafcoop.sums import Array, Arrays
+from leafcoop.tasks import TaskName
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from leafcoop.data.examples import Examples
+    from leafcoop.data.folders import Farm
+    from leafcoop.federation.plan import Context
+    from leafcoop.model.diagnosis import Diagnoser
+    from leafcoop.model.mask_scores import MaskEvaluation
+    from leafcoop.model.scores import Evaluation
+    from leafcoop.tasks.classification.adaptation import Personal
+    from leafcoop.tasks.classification.head import Head
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Of a classifier's head, chosen by cross-validation."""
+
+    shrinkage: float
+    temperature: float
+    reach: float
+    """The out-of-distribution threshold, under the name that cards store."""
+
+    def applied(self, head: "Head") -> "Head":
+        return replace(head, temperature=self.temperature, ood_threshold=self.reach)
+
+
+class Card(BaseModel):
+    """What a model says of itself."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    method: str
+    task: TaskName = "classes"
+    classes: tuple[str, ...] = Field(min_length=1)
+    labels: Labels
+    encoder: Encoder
+    seed: int
+    privacy: Statement
+    settings: Settings | None
+    """Those chosen for the shared sums."""
+    recipe: dict[str, object] | None = None
+    """Of a round-based method: the flags that were not at their defaults."""
+    farms: tuple[str, ...] = ()
+    """Only for `alone`, which has a head for each farm, in this order."""
+    personal_to: str | None = None
+
+
+@dataclass(frozen=True)
+class SavedModel(ABC):
+    """Where a method takes `farm`, it chooses among the diagnosers of an `alone` model."""
+
+    card: Card
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, card: Card, state: Arrays, context: "Context") -> "SavedModel":
+        """From the hub's last state."""
+
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, card: Card, arrays: Arrays) -> "SavedModel":
+        """The inverse of `arrays`. A ValueError or KeyError means that they are damaged."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Array]: ...
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those that it can diagnose."""
+        return self.card.classes
+
+    @abstractmethod
+    def diagnoser(self, farm: str | None) -> "Diagnoser": ...
+
+    @abstractmethod
+    def evaluate(
+        self, farms: Sequence["Farm"], labels: Labels, farm: str | None
+    ) -> "Evaluation | MaskEvaluation": ...
+
+    @abstractmethod
+    def adapt(
+        self, folder: Path | None, unlabelled: Sequence[Path], labels: Labels, suggest: int
+    ) -> "Personal": ...
+
+    def personal(self, examples: "Examples", farm: str) -> "SavedModel | None":
+        """A member's personal model, at the end of a run. None where the task has none."""
+        return None
+
+    @abstractmethod
+    def module(self, farm: str | None, pixels: Array) -> tuple["nn.Module", Array, bool]:
+        """What `export` traces, with the probabilities for `pixels` and whether they are unfamiliar."""
+
+    def position(self, farm: str | None) -> int:
+        farms = self.card.farms
+        if len(farms) < 2:
+            return 0
+        if farm not in farms:
+            raise LeafcoopError(
+                f"This model was trained by --method alone, and has a diagnoser for each of "
+                f"{', '.join(farms)}. Choose one by --farm."
+            )
+        return farms.index(farm)

@@ -1,0 +1,148 @@
+"""A farm's part in one run: its examples beforehand, and its models and own report afterwards."""
+
+import shutil
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from leafcoop.atomic import write_atomically
+from leafcoop.data.dataset import Dataset, NoPhotos, load_for_training, without_ignored
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import Farm, NoLabels, read_farm
+from leafcoop.data.labels import Labels
+from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import Problem
+from leafcoop.federation.checkpoints import Checkpoints
+from leafcoop.federation.client import FarmClient, Memory
+from leafcoop.federation.results import FarmData, Outcome, result_shapes, save_with_report
+from leafcoop.federation.schedule import RoundSchedule, TrainingSchedule, build_schedule
+from leafcoop.methods import find_method
+from leafcoop.model import storage
+from leafcoop.network.farm.home import LEDGER, FarmHome, sent_messages
+from leafcoop.network.farm.policy import Policy
+from leafcoop.network.messages import Offer, Question
+from leafcoop.privacy.ledger import Ledger
+from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.report.page import render
+from leafcoop.sums import check_shapes
+from leafcoop.tasks import task_for, task_of
+
+MODEL = "model"
+PERSONAL = "personal"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    examples: Examples
+    labels: Labels
+    """The hub's, with this farm's own spellings."""
+    encoder: Encoder
+    """As this computer holds it."""
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class Participation(ABC):
+    """What differs between the kinds of run that a hub can offer."""
+
+    home: FarmHome
+    offer: Offer
+    policy: Policy
+
+    @abstractmethod
+    def schedule(self, encoder: Encoder | None = None) -> RoundSchedule: ...
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.home.path / LEDGER, self.policy)
+
+    def memory(self) -> Memory:
+        return Memory()
+
+    def prepare(self, photos: Path, spellings: Labels) -> Prepared:
+        offer, task = self.offer, task_for(self.offer.labels)
+        encoder = self.policy.encoder_for(offer.encoder, self.home.path)
+        if task.name != offer.plan.task:
+            raise Refused("The hub's offer is malformed: its plan and its labels differ in their task.")
+        if (features := task.feature_count(encoder, offer.plan.recipe)) != offer.plan.features:
+            raise Refused(
+                f"The encoder gives {features} features, and the hub's plan has {offer.plan.features}."
+            )
+        return self._load(photos, spellings, encoder)
+
+    def keep_result(self, client: FarmClient, prepared: Prepared, question: Question, body: bytes) -> Path:
+        raise Refused("This run has only sums.")
+
+    def _load(self, photos: Path, spellings: Labels, encoder: Encoder) -> Prepared:
+        offer, task = self.offer, task_for(self.offer.labels)
+        labels, classes, private = (
+            offer.labels.merged(spellings),
+            offer.labels.names,
+            bool(offer.privacy.noise),
+        )
+        try:
+            farm = without_ignored(read_farm(photos), labels)
+            if task_of([farm]) is not task:
+                raise NoPhotos(f"The hub trains on {task.name}, and this farm has none.")
+            # Under noise, what one mask holds must not bear on how the others are read.
+            labels = labels if private else task.complete_labels([farm], labels)
+            dataset = load_for_training([farm], labels, classes, encoder, offer.plan.seed, private=private)
+        except (NoPhotos, NoLabels) as error:
+            if not private:
+                raise
+            # To refuse would tell the hub, free of charge, that the farm has none of the classes it named.
+            nothing = replace(Examples.none(offer.plan.features), masks=task.mask_store([], labels, classes))
+            return Prepared(nothing, labels, encoder, [Problem("empty_farm", str(error))])
+        dataset = self._completed(dataset, farm)
+        return Prepared(dataset.everyone, labels, encoder, dataset.problems)
+
+    def _completed(self, dataset: Dataset, farm: Farm) -> Dataset:
+        return dataset
+
+
+class TrainingParticipation(Participation):
+    def schedule(self, encoder: Encoder | None = None) -> TrainingSchedule:
+        return build_schedule(self.offer.plan, self.offer.privacy, encoder)
+
+    def memory(self) -> Memory:
+        """On disk, so that it outlasts a restart. Earlier runs' are of no more use."""
+        own = self.home.path / "memory" / self.offer.digest().hex()[:16]
+        for other in set(own.parent.glob("*")) - {own}:
+            shutil.rmtree(other, ignore_errors=True)
+        return Memory.kept_in(Checkpoints(own))
+
+    def _completed(self, dataset: Dataset, farm: Farm) -> Dataset:
+        return find_method(self.offer.plan.method).prepare(dataset, [farm], self.offer.plan.recipe)
+
+    def keep_result(self, client: FarmClient, prepared: Prepared, question: Question, body: bytes) -> Path:
+        """Save the shared model and the personal one, and return the path of the farm's own report."""
+        home, offer, schedule, own = self.home.path, self.offer, client.schedule, prepared.examples
+        assert isinstance(schedule, TrainingSchedule)
+        try:
+            state = safetensors.numpy.load(body)
+            check_shapes(state, result_shapes(schedule))
+            if any(np.isnan(array).any() for array in state.values()):
+                raise ValueError("it holds values that are not numbers")
+            cost = max(question.cost, self.ledger().run_cost(offer.run))
+            card = offer.card(schedule.context.method, question.farms, cost)
+            outcome = Outcome(schedule, state, card.model_copy(update={"encoder": prepared.encoder}))
+            model = outcome.model
+        except (SafetensorError, ValueError, LookupError, TypeError) as error:
+            raise Refused(f"The hub's model does not fit the run: {str(error)[:300]}") from None
+        report = save_with_report(model, outcome.findings(blind=True), home / MODEL)
+        if not len(own):
+            return report
+        spelt = replace(model, card=model.card.model_copy(update={"labels": prepared.labels}))
+        if personal := spelt.personal(own, client.name):
+            storage.save(personal, home / PERSONAL)
+        sent = sum(entry.size for entry in sent_messages(home) if entry.run == offer.run)
+        farm = FarmData(own, own, client.memory.before(len(schedule.rounds)), sent, question.summed)
+        # Under noise no figure of the other farms was released, so the overall ones are this farm's.
+        outcome = replace(outcome, farms={client.name: farm}, everyone=own if offer.privacy.noise else None)
+        update = {"own_report_of": client.name, "problems": tuple(prepared.problems)}
+        page = render(outcome.findings(blind=True).model_copy(update=update))
+        write_atomically(home / storage.REPORT, page.encode(), secret=True)
+        return home / storage.REPORT

@@ -1,0 +1,110 @@
+"""A trained classifier: a head on an encoder's features, and the shared sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from leafcoop.data.examples import Examples
+from leafcoop.encoders.embedding import Embedded, embed, embedded_by
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.plan import Context
+from leafcoop.federation.round import STATISTICS
+from leafcoop.model.card import Card, SavedModel
+from leafcoop.model.diagnosis import Predictions
+from leafcoop.privacy.statement import personal_statement
+from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
+from leafcoop.tasks.classification.adaptation import adapt
+from leafcoop.tasks.classification.calibration import settings_in
+from leafcoop.tasks.classification.diagnoser import ClassDiagnoser
+from leafcoop.tasks.classification.evaluation import evaluate
+from leafcoop.tasks.classification.head import HEAD, Head
+from leafcoop.tasks.classification.lda import Statistics, statistics_in
+from leafcoop.tasks.classification.module import Classifier
+from leafcoop.tasks.classification.personal import personal
+from leafcoop.tasks.classification.sgd_rounds import tuned_encoder
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class ClassModel(SavedModel):
+    heads: tuple[Head, ...]
+    statistics: Statistics | None
+    """The shared sums, from which a farm makes its personal model."""
+
+    evaluate = evaluate
+    adapt = adapt
+
+    @classmethod
+    def from_state(cls, card: Card, state: Arrays, context: Context) -> "ClassModel":
+        encoder = tuned_encoder(context, state) if context.uses_sgd else card.encoder
+        card = card.model_copy(update={"settings": settings_in(state), "encoder": encoder})
+        return cls(card, (Head.from_arrays(strip_prefix(HEAD, state)),), statistics_in(state))
+
+    @classmethod
+    def from_arrays(cls, card: Card, arrays: Arrays) -> "ClassModel":
+        heads = tuple(
+            Head.from_arrays(strip_prefix(f"heads.{n}", arrays)) for n in range(len(card.farms) or 1)
+        )
+        for head in heads:
+            units = len(head.hidden.bias) if head.hidden else 0
+            check_shapes(head.arrays(), Head.shapes(len(card.classes), heads[0].weights.shape[-1], units))
+        return cls(card, heads, statistics_in(arrays) if strip_prefix(STATISTICS, arrays) else None)
+
+    def arrays(self) -> dict[str, Array]:
+        arrays = add_prefix(STATISTICS, self.statistics.arrays() if self.statistics else {})
+        for number, head in enumerate(self.heads):
+            arrays |= add_prefix(f"heads.{number}", head.arrays())
+        return arrays
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(
+            name for at, name in enumerate(self.card.classes) if any(h.known[at] for h in self.heads)
+        )
+
+    def head(self, farm: str | None = None) -> Head:
+        return self.heads[self.position(farm)]
+
+    def diagnoser(self, farm: str | None) -> ClassDiagnoser:
+        """PyTorch is imported only for a heat map, or for a photo that the cache does not hold."""
+        encoder, head = self.card.encoder, self.head(farm)
+        module = cache(lambda: self._module(head))
+
+        def predict(paths: Sequence[Path]) -> tuple[Embedded, Predictions]:
+            embedded = embed(paths, encoder)
+            found = head.predict(embedded.features if embedded.readable else head.centres[:0])
+            return embedded, Predictions(found.probabilities[:, head.known], found.unfamiliar)
+
+        classes = tuple(self.card.classes[at] for at in head.known.nonzero()[0])
+        return ClassDiagnoser(classes, encoder.preprocessing.size, lambda p: module().run(p), predict)
+
+    def personal(self, examples: Examples, farm: str) -> "ClassModel":
+        assert self.statistics and self.card.settings
+        examples = embedded_by(self.card.encoder, examples) if self.card.encoder.tuned else examples
+        return self.personal_to(farm, personal(examples, self.statistics, self.card.settings).head)
+
+    def personal_to(self, farm: str, head: Head) -> "ClassModel":
+        update = {"personal_to": farm, "privacy": personal_statement(self.card.privacy, farm)}
+        return replace(self, card=self.card.model_copy(update=update), heads=(head,))
+
+    def module(self, farm: str | None, pixels: Array) -> tuple["nn.Module", Array, bool]:
+        head = self.head(farm)
+        module = self._module(head)
+        expected = head.predict(module.network.features(pixels[None]))
+        return module, expected.probabilities[0, head.known], bool(expected.unfamiliar[0])
+
+    def _module(self, head: Head) -> "Classifier":
+        from leafcoop.tasks.classification.module import Classifier
+
+        return Classifier(self.card.encoder, head)
+
+
+def classifier_of(model: SavedModel, flag: str = "This model") -> ClassModel:
+    """For work that only a classifier can do."""
+    if not isinstance(model, ClassModel):
+        raise LeafcoopError(f"{flag} was trained on masks. Give a model trained on folders of classes.")
+    return model

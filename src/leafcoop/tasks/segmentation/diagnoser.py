@@ -1,0 +1,121 @@
+"""Diagnosing by a segmenter: masks, overlays, areas and severity. Nothing here imports PyTorch or SciPy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from leafcoop.data.masks import background_of
+from leafcoop.data.pictures import decode
+from leafcoop.errors import LeafcoopError
+from leafcoop.model.diagnosis import UNFAMILIAR, Diagnoser, Diagnosis, Request, Seen, hinted, shrunk_to
+from leafcoop.model.mask_scores import leaf_and_stress, severity
+from leafcoop.sums import Array, Arrays
+from leafcoop.tasks.segmentation.tiling import TiledPredictor
+
+if TYPE_CHECKING:
+    from leafcoop.export.contract import Contract
+
+LARGEST_OVERLAY = 4096
+
+
+@dataclass(frozen=True)
+class MaskDiagnoser(Diagnoser):
+    colours: tuple[tuple[int, int, int], ...]
+    predictor: TiledPredictor
+    max_bytes = 1_000_000_000
+    """Drones' mosaics are often not compressed."""
+    outputs = ["logits", "strangeness"]
+    compared = "the masks' overlap"
+
+    @classmethod
+    def from_export(cls, contract: "Contract", run: Callable[[Array], Arrays]) -> Diagnoser:
+        def segment(pixels: Array) -> tuple[Array, float]:
+            outputs = run(pixels)
+            return outputs["logits"], float(outputs["strangeness"])
+
+        if not (masks := contract.masks):
+            raise ValueError("a segmenter has masks")
+        return cls(contract.classes, masks.colours, TiledPredictor(segment, contract.side, masks.tile))
+
+    def contract_fields(self) -> dict[str, Any]:
+        leaf, stress = leaf_and_stress(self.classes)
+        masks = {"tile": self.predictor.tile, "colours": self.colours, "leaf": leaf, "stress": stress}
+        return {"side": self.predictor.side, "masks": masks | {"background": background_of(self.classes)}}
+
+    @staticmethod
+    def probabilities(outputs: Arrays) -> Array:
+        shares = np.exp(outputs["logits"] - outputs["logits"].max(axis=0))
+        return np.asarray(shares / shares.sum(axis=0))
+
+    @staticmethod
+    def disagreement(first: Arrays, second: Arrays) -> Array:
+        """For each class, the pixels that only one graph gives it, and those that either does."""
+        classes = np.arange(len(first["logits"]))[:, None, None]
+        ours, theirs = (outputs["logits"].argmax(axis=0) == classes for outputs in (first, second))
+        return np.array([(ours ^ theirs).sum(axis=(1, 2)), (ours | theirs).sum(axis=(1, 2))])
+
+    @staticmethod
+    def default_out(heat_maps: bool) -> Path | None:
+        return Path("leafcoop-masks")
+
+    def check(self, request: Request) -> None:
+        if request.heat_maps:
+            raise LeafcoopError(
+                "This model draws masks, which show more than a heat map. Leave out --heat-maps."
+            )
+
+    def decode(self, data: bytes) -> Image.Image:
+        return decode(data)
+
+    def see(self, picture: Image.Image, path: str, tiles: bool | None = None) -> Seen:
+        predicted = self.predictor.predict(picture, tiles)
+        mask = Image.fromarray(predicted.labels)
+        areas = np.array(mask.histogram()[: len(self.classes)]) / predicted.labels.size
+        mask.putpalette([level for colour in self.colours for level in colour])
+        diagnosis = of_mask(path, self.classes, areas, predicted.certainty, predicted.unfamiliar)
+        return Seen(hinted(diagnosis.model_copy(update={"tiled": predicted.tiled}), picture), mask=mask)
+
+    def draw(self, path: Path, picture: Image.Image, seen: Seen, request: Request) -> dict[str, Image.Image]:
+        """The overlay is the picture, tinted in each class's colour but the background's."""
+        assert seen.mask is not None
+        small = shrunk_to(picture, LARGEST_OVERLAY)
+        mask = seen.mask.resize(small.size, Image.Resampling.NEAREST)
+        cover = np.where(np.asarray(mask) == background_of(self.classes), np.uint8(0), np.uint8(115))
+        return {
+            "mask": seen.mask,
+            "overlay": Image.composite(mask.convert("RGB"), small, Image.fromarray(cover)),
+        }
+
+    @staticmethod
+    def columns(diagnosis: Diagnosis) -> dict[str, object]:
+        areas = {f"area of {name}": share for name, share in (diagnosis.areas or {}).items()}
+        return {"severity": diagnosis.severity, **areas, "mask": diagnosis.mask, "overlay": diagnosis.overlay}
+
+    @staticmethod
+    def mean(path: str, photos: Sequence[Diagnosis], unfamiliar: bool) -> Diagnosis:
+        shares = np.array([[*each.probabilities.values()] for each in photos])
+        areas = np.array([[*(each.areas or {}).values()] for each in photos])
+        certainty = (shares * areas).sum(axis=0) / np.maximum(areas.sum(axis=0), 1e-30)
+        return of_mask(path, list(photos[0].probabilities), areas.mean(axis=0), certainty, unfamiliar)
+
+
+DIAGNOSER = MaskDiagnoser
+
+
+def of_mask(path: str, classes: Sequence[str], areas: Array, certainty: Array, unfamiliar: bool) -> Diagnosis:
+    stress, background = leaf_and_stress(classes)[1], background_of(classes)
+    best = max(np.flatnonzero(areas).tolist(), key=lambda at: (at in stress, at != background, areas[at]))
+    return Diagnosis(
+        path=path,
+        label=classes[best],
+        confidence=certainty[best],
+        unsure=unfamiliar,
+        reason=UNFAMILIAR if unfamiliar else None,
+        probabilities=dict(zip(classes, certainty.tolist(), strict=True)),
+        areas=dict(zip(classes, areas.tolist(), strict=True)),
+        severity=severity(areas, classes),
+    )

@@ -1,0 +1,111 @@
+"""A trained segmenter, and its scores on photos with masks, at the masks' own size."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from leafcoop.data.dataset import load_for_scoring
+from leafcoop.data.examples import Examples
+from leafcoop.data.folders import Farm
+from leafcoop.data.labels import Labels
+from leafcoop.data.masks import mask_colours, mask_labels
+from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
+from leafcoop.encoders.devices import EXACT
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.federation.plan import Context
+from leafcoop.model.card import Card, SavedModel
+from leafcoop.model.mask_scores import MaskEvaluation, mask_scores, pixel_confusion, pixel_confusion_shapes
+from leafcoop.progress import track
+from leafcoop.sums import Array, Arrays, check_shapes, strip_prefix, total
+from leafcoop.tasks.segmentation.diagnoser import MaskDiagnoser
+from leafcoop.tasks.segmentation.module import Segmenter
+from leafcoop.tasks.segmentation.rounds import segmenter_in
+from leafcoop.tasks.segmentation.tiling import FAMILIAR, TiledPredictor, side_for
+
+
+@dataclass(frozen=True)
+class MaskModel(SavedModel):
+    segmenters: tuple[Arrays, ...]
+
+    def __post_init__(self) -> None:
+        for arrays in self.segmenters:
+            check_shapes({name: arrays[name] for name in FAMILIAR}, FAMILIAR)
+            finite = all(np.isfinite(array).all() for array in arrays.values())
+            if not finite or arrays["tile"].min() < 1 or arrays["reach"][0] <= 0:
+                raise ValueError("the segmenter's values are out of range")
+
+    @classmethod
+    def from_state(cls, card: Card, state: Arrays, context: Context) -> "MaskModel":
+        return cls(card, (segmenter_in(state, context),))
+
+    @classmethod
+    def from_arrays(cls, card: Card, arrays: Arrays) -> "MaskModel":
+        return cls(card, tuple(strip_prefix(f"segmenters.{n}", arrays) for n in range(len(card.farms) or 1)))
+
+    def arrays(self) -> dict[str, Array]:
+        return {
+            f"segmenters.{n}.{name}": each[name] for n, each in enumerate(self.segmenters) for name in each
+        }
+
+    def diagnoser(self, farm: str | None) -> MaskDiagnoser:
+        colours = tuple(mask_colours(self.card.labels, self.classes))
+        return MaskDiagnoser(self.classes, colours, self._predictor(self.position(farm)))
+
+    def _predictor(self, position: int) -> TiledPredictor:
+        card, arrays = self.card, self.segmenters[position]
+        module = cache(lambda: Segmenter(card.encoder, len(card.classes), arrays))
+        side = side_for(card.encoder.preprocessing.size)
+        return TiledPredictor(lambda pixels: module().run(pixels), side, tuple(arrays["tile"].tolist()))
+
+    def evaluate(self, farms: Sequence[Farm], labels: Labels, farm: str | None) -> MaskEvaluation:
+        classes = self.card.classes
+        labels = mask_labels(farms, self.card.labels.merged(labels))
+        chosen = {each.name: self.position(farm or each.name) for each in farms}
+        dataset, shapes = (
+            load_for_scoring(farms, labels, classes, self.card.encoder),
+            pixel_confusion_shapes(len(classes)),
+        )
+        predictor = lru_cache(1)(self._predictor)  # farms mostly share one
+        confusions = {
+            name: total(_confusions(own, predictor(chosen[name])), shapes)
+            for name, own in dataset.farms.items()
+        }
+        unknown = tuple(name for name in labels.names if name not in classes)
+        message = f"Not scored, as the model does not know them: {', '.join(unknown)}."
+        return MaskEvaluation(
+            **dict(mask_scores(total(confusions.values(), shapes), classes)),
+            unknown_labels=unknown,
+            farms={name: mask_scores(each, classes) for name, each in confusions.items()},
+            problems=(*dataset.problems, *([Problem("unknown_labels", message)] if unknown else [])),
+        )
+
+    def adapt(
+        self, folder: Path | None, unlabelled: Sequence[Path], labels: Labels, suggest: int
+    ) -> NoReturn:
+        raise LeafcoopError(
+            "This model was trained on masks, and adapt takes only models of classes. "
+            "Train again with this farm's photos and masks among the farms."
+        )
+
+    def module(self, farm: str | None, pixels: Array) -> tuple[Segmenter, Array, bool]:
+        module = Segmenter(
+            self.card.encoder, len(self.card.classes), self.segmenters[self.position(farm)], EXACT
+        )
+        logits, ood_score = module.run(pixels)
+        return module, MaskDiagnoser.probabilities({"logits": logits}), ood_score > 1
+
+
+def _confusions(examples: Examples, predictor: TiledPredictor) -> Iterator[Arrays]:
+    assert examples.masks
+    for path in track(examples.paths, "Scoring", len(examples)):
+        try:
+            picture = decode(read_bytes(path))
+        except UnreadablePhoto as error:
+            raise LeafcoopError(f"{path} has changed while it was being scored: {error}.") from None
+        yield pixel_confusion(
+            examples.masks.whole(path), predictor.predict(picture).labels, examples.masks.classes
+        )
