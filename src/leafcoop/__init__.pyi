@@ -9,6 +9,7 @@ from .auditing.results import Audit as Audit
 from .auditing.run import audit as audit
 from .config import Recipe as Recipe
 from .demo.run import Demo as Demo
+from .demo.run import draw_farms as draw_farms
 from .demo.run import run_demo as run_demo
 from .domain_gap.findings import Gap as Gap
 from .domain_gap.run import gap as gap

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from PIL import Image
 
 from leafcoop import api
 from leafcoop.atomic import write_atomically
-from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.lists import is_hidden
 from leafcoop.demo.leaves import CLASSES, Colour, draw_chessboard, draw_leaf
 from leafcoop.errors import LeafcoopError
@@ -63,8 +62,19 @@ _LABELS_TEXT = """\
 """
 
 
-def run_demo(out: str | os.PathLike[str], *, encoder: str | os.PathLike[str] = DEFAULT_ENCODER) -> Demo:
-    """Draw synthetic farms in `out`, train a model there, and diagnose new pictures.
+def run_demo(out: Place, *, encoder: Place = DEFAULT_ENCODER) -> Demo:
+    """Draw synthetic farms in `out`, as `draw_farms` does, train a model there, and diagnose new pictures."""
+    folder, (farms, labels) = Path(out), draw_farms(out)
+    try:
+        training = api.train(farms, out=folder / _MODEL, labels=labels, encoder=encoder)
+    finally:
+        model = _names(folder, f"{_MODEL}/") if (folder / _MODEL).is_dir() else ()
+        _record(folder, _recorded(folder) | {_entry(name, (folder / name).read_bytes()) for name in model})
+    return Demo(training, training.model.diagnose(folder / _NEW))
+
+
+def draw_farms(out: Place) -> tuple[list[Path], Path]:
+    """Draw three farms of synthetic leaves, and new ones in `synthetic-new`. Returns farms and labels.
 
     `out` is new, empty, or holds an earlier demo's files as it left them. Anything else is refused.
     """
@@ -81,13 +91,7 @@ def run_demo(out: str | os.PathLike[str], *, encoder: str | os.PathLike[str] = D
         if earlier.get(name) not in drawn:
             write_atomically(folder / name, data)
 
-    farms = [folder / farm.name for farm in _FARMS]
-    try:
-        training = api.train(farms, out=folder / _MODEL, labels=folder / _LABELS, encoder=encoder)
-    finally:
-        model = _names(folder, f"{_MODEL}/") if (folder / _MODEL).is_dir() else ()
-        _record(folder, drawn | {_entry(name, (folder / name).read_bytes()) for name in model})
-    return Demo(training, training.model.diagnose(folder / _NEW))
+    return [folder / farm.name for farm in _FARMS], folder / _LABELS
 
 
 def _drawn_files() -> Iterator[tuple[str, bytes]]:
