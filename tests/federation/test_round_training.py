@@ -2,6 +2,7 @@ import json
 
 import made
 import pytest
+from safetensors.numpy import load_file
 
 import leafcoop
 from leafcoop.data import stores
@@ -22,10 +23,17 @@ from leafcoop.data import stores
         "alone",
     ],
 )
-def test_every_method_trains_from_the_command_line(method, command, farms, tiny_encoder, tmp_path):
+def test_every_method_learns_from_scratch(method, command, farms, tiny_encoder, tmp_path):
+    """From `oneshot`, these farms are diagnosed rightly before any update."""
     out = tmp_path / "model"
-    flags = ["--method", method, "--rounds", 2, "--encoder", tiny_encoder, "--hand-over-photos", "--json"]
+    flags = ["--method", method, "--encoder", tiny_encoder, "--hand-over-photos", "--json"]
+    flags += ["--start", "scratch", "--rounds", 3, "--local-epochs", 3, "--lr", 0.1]
     found = json.loads(command("train", *farms, "--out", out, *flags)[1])
+    if method != "alone":  # which has no curve
+        first, last = found["curve"][0], found["curve"][-1]
+        assert last["loss"] < 0.8 * first["loss"]
+        # Photos that were handed over are trained on first, with no validation.
+        assert method in ("lf-fedavg", "pt-fedavg") or first["accuracy"] < 0.5
     assert (found["shared"] or found["alone"])["accuracy"] == 1
     assert (found["photos_handed_over"] > 0) == (method in ("lf-fedavg", "pt-fedavg", "pooled"))
     assert leafcoop.load(out).evaluate(farms).accuracy == 1
@@ -33,16 +41,29 @@ def test_every_method_trains_from_the_command_line(method, command, farms, tiny_
     assert not (out / ".checkpoints").exists()
 
 
+def test_rounds_begin_at_oneshot_and_lower_its_loss(farms, tiny_encoder):
+    recipe = {"lr": 1, "local_epochs": 5}
+    training = leafcoop.train(farms, encoder=tiny_encoder, method="fedavg", rounds=3, recipe=recipe)
+    first, _, last = training.findings.curve
+    assert first.accuracy == training.model.evaluate(farms).accuracy == 1
+    assert last.loss < 0.7 * first.loss
+
+
 def test_the_last_blocks_are_tuned_saved_and_used(farms, tiny_encoder, tmp_path, monkeypatch):
     decoded, decode = [], stores.decode
     monkeypatch.setattr(stores, "decode", lambda data, **flags: decoded.append(data) or decode(data, **flags))
-    recipe = leafcoop.Recipe(train="blocks", blocks=1, augment=True)
+    recipe = leafcoop.Recipe(train="blocks", blocks=1, augment=True, start="scratch", lr=0.1, local_epochs=2)
     training = leafcoop.train(
         farms, out=tmp_path / "model", encoder=tiny_encoder, method="fedavg", rounds=3, recipe=recipe
     )
     assert len(decoded) == len(set(decoded)) == 72
     model, new = leafcoop.load(tmp_path / "model"), made.farm(tmp_path / "new", ["rust", "mildew"], 3)
-    assert {name.split(".")[0] for name in model.card.encoder.tuning.tensors} == {"encoder", "layernorm"}
+    tuned, given = model.card.encoder.tuning.tensors, load_file(tiny_encoder / "model.safetensors")
+    assert {name.split(".")[0] for name in tuned} == {"encoder", "layernorm"}
+    # The head alone could learn these colours.
+    block = "encoder.layer.0.mlp.fc2.weight"
+    assert abs(tuned[block] - given[block]).max() > 1e-3
+    assert training.findings.curve[-1].loss < 0.5 * training.findings.curve[0].loss
     assert model.diagnose(new) == training.model.diagnose(new)
     assert model.evaluate(new).accuracy == model.adapt(farms[0]).model.evaluate(new).accuracy == 1
 

@@ -43,11 +43,26 @@ def test_oneshot_is_the_same_however_the_photos_are_spread(fields, new, tiny_enc
 @pytest.mark.parametrize(
     "method", ["fedavg", "qfedavg", "fedprox", "fedbn", "moon", "lf-fedavg", "privagrivolt", "alone"]
 )
-def test_every_method_trains_the_pixel_head(method, fields, new, tiny_encoder, tmp_path):
-    flags = {"method": method, "rounds": 2, "hand_over_photos": True, "size": 42}
-    trained = leafcoop.train(fields[:2], out=tmp_path / "model", encoder=tiny_encoder, **flags)
-    assert trained.findings.masks.miou > 0.7
+def test_every_method_teaches_the_pixel_head_from_scratch(method, fields, new, tiny_encoder, tmp_path):
+    """An untrained head calls every pixel background, so its mIoU is 0. `oneshot` would start near 1."""
+    recipe = {"start": "scratch", "lr": 0.3, "local_epochs": 6}
+    if method == "qfedavg":
+        recipe["q"] = 0.1  # the default shortens each step too much for so few rounds
+    flags = {"method": method, "rounds": 5, "hand_over_photos": True, "size": 42, "recipe": recipe}
+    found = leafcoop.train(fields[:2], out=tmp_path / "model", encoder=tiny_encoder, **flags).findings
+    if method != "alone":  # which has no curve
+        assert found.curve[-1].loss < 0.25 * found.curve[0].loss
+    assert found.masks.miou > 0.7
     assert leafcoop.load(tmp_path / "model").evaluate(new, farm="north").miou > 0.7
+
+
+def test_rounds_begin_at_oneshot_and_lower_its_loss(fields, new, tiny_encoder):
+    flags = {"method": "fedavg", "rounds": 5, "size": 42, "recipe": {"lr": 1, "local_epochs": 20}}
+    trained = leafcoop.train(fields[:2], encoder=tiny_encoder, **flags)
+    first, *_, last = trained.findings.curve
+    assert first.accuracy > 0.98
+    assert last.loss < 0.8 * first.loss
+    assert trained.model.evaluate(new).miou > 0.9
 
 
 def test_deeplab_learns_and_is_saved_whole(fields, new, tmp_path):
@@ -70,7 +85,7 @@ def test_methods_that_look_inside_the_network_train_deeplab(method, fields):
     recipe = {"train": "all", **({"render": "aerial"} if method == "privagrivolt" else {})}
     flags = {"encoder": "untrained:test_resnet", "size": 32, "method": method, "rounds": 3, "recipe": recipe}
     losses = [point.loss for point in leafcoop.train(fields[:1], **flags).findings.curve]
-    assert losses[-1] < losses[0]
+    assert losses[-1] < 0.85 * losses[0]  # other tiles alone can lower it by a tenth
 
 
 def test_private_masks_release_no_counts(fields, new, tiny_encoder, seeded_noise, tmp_path):
