@@ -171,3 +171,11 @@ def test_this_machines_device_agrees_with_full_precision_on_the_cpu(tiny_encoder
     chosen = TorchRuntime(encoder)(pixels)
     monkeypatch.setattr(os, "environ", {"LEAFCOOP_DEVICE": "cpu", "LEAFCOOP_PRECISION": "full"})
     assert (chosen * TorchRuntime(encoder)(pixels)).sum(axis=1).min() > 0.999
+
+
+def test_another_precision_has_cache_entries_of_its_own(photos, tiny_encoder, embedded_count, monkeypatch):
+    encoder = find_encoder(tiny_encoder)
+    for precision, runs in [("auto", 1), ("full", 2), ("", 2), ("FULL", 2)]:
+        monkeypatch.setenv("LEAFCOOP_PRECISION", precision)
+        embed(photos, encoder)
+        assert embedded_count() == runs * len(photos)

@@ -25,7 +25,7 @@ def test_masks_are_on_from_three_farms_and_change_no_diagnosis(farms, tiny_encod
 @pytest.mark.parametrize(
     "flags",
     [
-        {"method": "fedavg", "rounds": 3},
+        {"method": "fedavg", "rounds": 3, "recipe": {"start": "scratch", "lr": 0.1, "local_epochs": 3}},
         {"epsilon": 100},
         {"epsilon": 100, "method": "fedavg", "schedule": "decaying", "rounds": 5},
         {"epsilon": 1000, "unit": "farm", "rounds": 4},

@@ -14,6 +14,7 @@ from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.simulation import InProcessAggregator
 from leafcoop.methods import privagrivolt
 from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.sums import strip_prefix
 
 SITE = """
 latitude = 44.5
@@ -74,7 +75,9 @@ def test_the_normaliser_is_trained_and_saved(farms, tmp_path):
     recipe = {"train": "all", "start": "scratch", "render": "ground", "batch": 8}
     training = leafcoop.train(farms[:1], out=tmp_path / "model", recipe=recipe, **flags)
     model = leafcoop.load(tmp_path / "model")
-    assert any(name.startswith("normaliser.") for name in model.card.encoder.tuning.tensors)
+    slower = leafcoop.train(farms[:1], recipe=recipe | {"lr": 1e-9}, **flags).model
+    ours, unmoved = (strip_prefix("normaliser", each.card.encoder.tuning.tensors) for each in (model, slower))
+    assert max(abs(ours[name] - unmoved[name]).max() for name in ours if "weight" in name) > 1e-6
     assert model.diagnose(farms[1]) == training.model.diagnose(farms[1])
 
 

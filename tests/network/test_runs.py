@@ -284,6 +284,7 @@ def test_a_huge_offer_is_refused_unread(coop):
 def test_round_based_methods_give_the_one_computer_model_though_a_farm_restarts(flags, coop):
     for name in coop.homes:
         coop.policy(name, "allow_photos = true\nallow_unmasked = true\nallow_changed_cohort = true")
+    flags = flags | {"recipe": {"start": "scratch", "lr": 0.1, **flags.get("recipe", {})}}
     stage = "keys" if flags.get("masking", True) else "plain"
     coop.once(stage, lambda: coop.restart("west"), skip=3)
     result, photos = coop.train(rounds=3, **flags), list(coop.photos.values())
@@ -291,6 +292,7 @@ def test_round_based_methods_give_the_one_computer_model_though_a_farm_restarts(
         photos, labels=coop.folder / "labels.toml", encoder=coop.encoder, blind=True, rounds=3, **flags
     )
     assert result.findings.curve == expected.findings.curve
+    assert result.findings.curve[-1].loss < result.findings.curve[0].loss
     assert result.findings.photos_handed_over == expected.findings.photos_handed_over
     at_farm = leafcoop.load(coop.homes["west"].path / "model")
     assert at_farm.diagnose(photos) == result.model.diagnose(photos) == expected.model.diagnose(photos)
