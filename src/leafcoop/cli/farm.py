@@ -4,11 +4,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Typer
 
 import leafcoop
 from leafcoop.cli import flags, printing
-from leafcoop.cli.flags import stop_signal
+from leafcoop.cli.flags import option, stop_signal
+from leafcoop.cli.printing import say, table
 from leafcoop.errors import LeafcoopError
 
 app = Typer(help="Take part in a hub's runs from this computer.", no_args_is_help=True, rich_markup_mode=None)
@@ -20,9 +21,9 @@ _HOME = "The farm's own folder, for its keys, policy, ledger and models."
 def join(
     invite: Annotated[Path, Argument(help="The invitation from the hub.")],
     photos: Annotated[Path, Argument(help="A folder of class folders, or a CSV list.")],
-    home: Annotated[Path, Option(metavar="DIR", help=_HOME)],
-    labels: Annotated[Path | None, Option(metavar="FILE", help="Joins your spellings to the hub's.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show what would be sent, and send nothing.")] = False,
+    home: Annotated[Path, option("DIR", _HOME)],
+    labels: Annotated[Path | None, option("FILE", "Joins your spellings to the hub's.")] = None,
+    dry_run: Annotated[bool, option("--dry-run", "Show what would be sent, and send nothing.")] = False,
     json: flags.Json = False,
 ) -> None:
     """Enrol, and take part in the hub's runs. Runs until stopped."""
@@ -31,18 +32,12 @@ def join(
             leafcoop.join_farm(invite, photos, home=home, labels=labels, tell=printing.log, stop=stop)
         return
     preview = leafcoop.preview_farm(invite, photos, home=home, labels=labels)
-    printing.problems(preview.problems)
-    if json:
-        printing.as_json(preview)
+    if printing.as_json(preview, json, preview.problems):
         return
-    printing.say(
-        f"Nothing was sent. {preview.farm} would learn from {preview.photos:,} files with {preview.hub}."
-    )
-    printing.say(
-        "It would send its public keys, the shares of its masks and these sums, and no photo or file name."
-    )
+    say(f"Nothing was sent. {preview.farm} would learn from {preview.photos:,} files with {preview.hub}.")
+    say("It would send its public keys, the shares of its masks and these sums, and no photo or file name.")
     for title, uploads in (("without noise", preview.without_noise), ("with --epsilon", preview.with_noise)):
-        printing.say(f"\nIn a oneshot run {title}:")
+        say(f"\nIn a oneshot run {title}:")
         rows = []
         for _, same in groupby(uploads, lambda upload: upload.arrays):
             first, *others = same
@@ -50,40 +45,35 @@ def join(
             rows.append(
                 [f"{first.round} to {others[-1].round}" if others else first.round, f"{first.size:,}", arrays]
             )
-        printing.table(["round", "bytes each", "arrays"], rows)
-    printing.say("\nIts policy:")
+        table(["round", "bytes each", "arrays"], rows)
+    say("\nIts policy:")
     for setting, value in preview.policy.model_dump(mode="json", exclude={"format"}).items():
-        printing.say(f"  {setting}: {value}")
+        say(f"  {setting}: {value}")
 
 
 @app.command()
 def status(
     folder: Annotated[Path | None, Argument(metavar="[DIR]", help="The same as --home.")] = None,
-    home: Annotated[Path | None, Option(metavar="DIR", help=_HOME)] = None,
+    home: Annotated[Path | None, option("DIR", _HOME)] = None,
     json: flags.Json = False,
 ) -> None:
     """Show the connection, the fingerprints, and what has been sent and spent."""
     if (home := home or folder) is None:
         raise LeafcoopError("Give the farm's folder by --home.")
     found = leafcoop.farm_status(home)
-    if json:
-        printing.as_json(found)
+    if printing.as_json(found, json):
         return
     state = "running" if found.running else "not running"
-    printing.say(f"{found.farm}, {'enrolled at' if found.enrolled else 'invited to'} {found.hub}: {state}.")
-    printing.say(f"Latest: {found.news or 'nothing yet'}")
+    say(f"{found.farm}, {'enrolled at' if found.enrolled else 'invited to'} {found.hub}: {state}.")
+    say(f"Latest: {found.news or 'nothing yet'}")
     unit, budget = found.policy.unit, found.policy.budget
     spent = (
         f"no guarantee for each {unit}"
         if found.epsilon is None
         else f"ε = {found.epsilon:.3g} for each {unit}"
     )
-    printing.say(
-        f"Sent {found.bytes_sent:,} bytes in {found.releases} releases: {spent}. Budget: {budget or 'none'}."
-    )
+    say(f"Sent {found.bytes_sent:,} bytes in {found.releases} releases: {spent}. Budget: {budget or 'none'}.")
     if found.model:
-        printing.say(f"Shared model: {found.model}\nPersonal model: {found.personal}")
-    printing.say("\nCompare these with each farm directly, not through the hub:")
-    printing.table(
-        ["farm", "fingerprint"], [(f"{found.farm} (this farm)", found.fingerprint), *found.peers.items()]
-    )
+        say(f"Shared model: {found.model}\nPersonal model: {found.personal}")
+    say("\nCompare these with each farm directly, not through the hub:")
+    table(["farm", "fingerprint"], [(f"{found.farm} (this farm)", found.fingerprint), *found.peers.items()])

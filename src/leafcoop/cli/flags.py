@@ -20,27 +20,26 @@ from leafcoop.methods import built_in, installed, owners_of
 _SETTINGS = {name: field for name, field in (KEYWORDS | Recipe.model_fields).items() if field.description}
 
 
-def option(name: str) -> Any:
-    """The flag of a setting in `config.py`."""
-    field, flag = _SETTINGS[name], name.replace("_", "-")
-    extra, kind, default, text = (
-        cast(dict[str, str], field.json_schema_extra),
-        _kind(name),
-        field.default,
-        field.description,
-    )
+def option(metavar: str, text: str | None, group: str = MAIN) -> Any:
+    """A flag that takes a value, shown as `metavar`, or a switch if that starts with `--`."""
+    if metavar.startswith("--"):
+        return Option(metavar, help=text, rich_help_panel=group)
+    return Option(metavar=metavar, help=text, rich_help_panel=group)
+
+
+def setting(name: str) -> Any:
+    """The flag of a setting in `config.py`. Unless it is typed, the command gets None."""
+    field, flag, kind = _SETTINGS[name], name.replace("_", "-"), _kind(name)
+    extra, default = cast(dict[str, str], field.json_schema_extra), field.default
     if kind is bool:
-        return Option(
-            f"--{flag}" if default is False else f"--{flag}/--no-{flag}",
-            help=f"{text}  [default: on]" if default else text,
-            show_default=False,
-            rich_help_panel=extra["group"],
-        )
-    if not field.is_required() and default not in (None, ()):
-        text = f"{text}  [default: {default}]"
-    choices = "|".join(get_args(_bare(field.annotation))) if kind is str else ""
-    metavar = extra["metavar"] or choices or {int: "N", float: "X"}.get(kind, "NAME")
-    return Option(metavar=metavar, help=text, show_default=False, rich_help_panel=extra["group"])
+        shown = f"--{flag}" if default is False else f"--{flag}/--no-{flag}"
+    else:
+        choices = "|".join(get_args(_bare(field.annotation))) if kind is str else ""
+        shown = extra["metavar"] or choices or {int: "N", float: "X"}.get(kind, "NAME")
+    told = (
+        "" if field.is_required() or default is False or default in (None, ()) else f"  [default: {default}]"
+    )
+    return option(shown, f"{field.description}{told}", extra["group"])
 
 
 def _bare(annotation: Any) -> Any:
@@ -64,7 +63,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     *parameters, _ = inspect.signature(command).parameters.values()
     for name in _SETTINGS:
-        annotation = Annotated[_kind(name) | None, option(name)]  # type: ignore[valid-type]
+        annotation = Annotated[_kind(name) | None, setting(name)]  # type: ignore[valid-type]
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -94,14 +93,12 @@ class GroupedHelp(TyperCommand):
 
 
 Model = Annotated[Path, Argument(help="A model's folder.")]
-Out = Annotated[Path, Option(metavar="MODEL", help="The folder to save the model in.")]
-Labels = Annotated[Path | None, Option(metavar="FILE", help="A TOML file that joins spellings of classes.")]
-Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
-Encoder = Annotated[str, Option(metavar="NAME", help=KEYWORDS["encoder"].description)]
-EncoderFolder = Annotated[
-    Path | None, Option(metavar="FOLDER", help="Take the model's encoder from this folder.")
-]
-Farm = Annotated[str | None, Option(metavar="NAME", help="Whose diagnoser to use, in an `alone` model.")]
+Out = Annotated[Path, option("MODEL", "The folder to save the model in.")]
+Labels = Annotated[Path | None, option("FILE", "A TOML file that joins spellings of classes.")]
+Json = Annotated[bool, option("--json", "Print JSON, and nothing else, on standard output.")]
+Encoder = Annotated[str, option("NAME", KEYWORDS["encoder"].description)]
+EncoderFolder = Annotated[Path | None, option("FOLDER", "Take the model's encoder from this folder.")]
+Farm = Annotated[str | None, option("NAME", "Whose diagnoser to use, in an `alone` model.")]
 
 
 @contextmanager

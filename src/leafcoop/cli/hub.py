@@ -3,62 +3,55 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Typer
 
 import leafcoop
 from leafcoop.cli import flags, printing
-from leafcoop.cli.flags import stop_signal, with_settings
+from leafcoop.cli.flags import option, stop_signal, with_settings
 from leafcoop.cli.photos import Alpha, Out, show
+from leafcoop.cli.printing import say, table
 from leafcoop.config import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS
 
 app = Typer(help="Run the hub that farms connect to.", no_args_is_help=True, rich_markup_mode=None)
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The hub's folder.")]
 Name = Annotated[str, Argument(help="The farm's name.")]
-Only = Annotated[list[str] | None, Option(metavar="NAME", help="Just this farm; repeat it for each.")]
-Deadline = Annotated[float, Option(metavar="SECONDS", help="How long to wait for a farm.")]
+Only = Annotated[list[str] | None, option("NAME", "Just this farm; repeat it for each.")]
+Deadline = Annotated[float, option("SECONDS", "How long to wait for a farm.")]
 
 
 @app.command()
 def init(
     folder: Folder,
-    address: Annotated[str, Option(metavar="HOST:PORT", help="Where farms will dial.")],
-    labels: Annotated[Path, Option(metavar="FILE", help="A TOML file that lists every class.")],
-    listen: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on that port.")
-    ] = None,
-    cert: Annotated[
-        Path | None, Option(metavar="FILE", help="A certificate of your own, with its chain.")
-    ] = None,
-    key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
-    ca: Annotated[Path | None, Option(metavar="FILE", help="Its authority, unless a public one.")] = None,
+    address: Annotated[str, option("HOST:PORT", "Where farms will dial.")],
+    labels: Annotated[Path, option("FILE", "A TOML file that lists every class.")],
+    listen: Annotated[str | None, option("HOST:PORT", "Where to listen, if not on that port.")] = None,
+    cert: Annotated[Path | None, option("FILE", "A certificate of your own, with its chain.")] = None,
+    key: Annotated[Path | None, option("FILE", "Its private key.")] = None,
+    ca: Annotated[Path | None, option("FILE", "Its authority, unless a public one.")] = None,
 ) -> None:
     """Make a hub's folder and its certificate."""
     leafcoop.Hub.init(folder, address=address, labels=labels, listen=listen, cert=cert, key=key, ca=ca)
-    printing.say(
-        f"Made a hub for {address} in {folder}. Next: `leafcoop hub invite`, then `leafcoop hub serve`."
-    )
+    say(f"Made a hub for {address} in {folder}. Next: `leafcoop hub invite`, then `leafcoop hub serve`.")
 
 
 @app.command()
 def invite(
     folder: Folder,
     name: Name,
-    out: Annotated[Path, Option(metavar="INVITE", help="The file to write.")],
-    days: Annotated[float, Option(metavar="N", help="How long it can be used.")] = DEFAULT_INVITATION_DAYS,
+    out: Annotated[Path, option("INVITE", "The file to write.")],
+    days: Annotated[float, option("N", "How long it can be used.")] = DEFAULT_INVITATION_DAYS,
 ) -> None:
     """Write an invitation for one farm."""
     expires = leafcoop.Hub(folder).invite(name, out=out, days=days)
-    printing.say(
-        f"Send {out} to {name} privately. It works once, until {expires.astimezone():%Y-%m-%d %H:%M}."
-    )
+    say(f"Send {out} to {name} privately. It works once, until {expires.astimezone():%Y-%m-%d %H:%M}.")
 
 
 @app.command()
 def revoke(folder: Folder, name: Name) -> None:
     """Shut a farm out, or cancel its invitation."""
     leafcoop.Hub(folder).revoke(name)
-    printing.say(f"{name} is revoked.")
+    say(f"{name} is revoked.")
 
 
 @app.command()
@@ -73,12 +66,10 @@ def serve(folder: Folder) -> None:
 def train(
     folder: Folder,
     out: flags.Out,
-    farms: Annotated[
-        int | None, Option(metavar="N", help="Wait for this many.  [default: all enrolled]")
-    ] = None,
+    farms: Annotated[int | None, option("N", "Wait for this many.  [default: all enrolled]")] = None,
     only: Only = None,
     deadline: Deadline = DEFAULT_DEADLINE,
-    restart: Annotated[bool, Option("--restart", help="Give up an unfinished run.")] = False,
+    restart: Annotated[bool, option("--restart", "Give up an unfinished run.")] = False,
     json: flags.Json = False,
     **settings: Any,
 ) -> None:
@@ -92,24 +83,21 @@ def train(
         tell=printing.log,
         **settings,
     )
-    printing.problems(result.problems)
-    if json:
-        printing.as_json(result.findings)
-    else:
+    if not printing.as_json(result.findings, json, result.problems):
         printing.training(result)
 
 
 @app.command()
 def gap(
     folder: Folder,
-    test: Annotated[str, Option(metavar="FARM", help="The test site. Its policy must allow it.")],
+    test: Annotated[str, option("FARM", "The test site. Its policy must allow it.")],
     out: Out = None,
     only: Only = None,
     alpha: Alpha = None,
     encoder: flags.Encoder = DEFAULT_ENCODER,
-    epsilon: Annotated[float | None, flags.option("epsilon")] = None,
-    delta: Annotated[float | None, flags.option("delta")] = None,
-    colluders: Annotated[int, flags.option("colluders")] = 0,
+    epsilon: Annotated[float | None, flags.setting("epsilon")] = None,
+    delta: Annotated[float | None, flags.setting("delta")] = None,
+    colluders: Annotated[int | None, flags.setting("colluders")] = None,
     deadline: Deadline = DEFAULT_DEADLINE,
     json: flags.Json = False,
 ) -> None:
@@ -122,7 +110,7 @@ def gap(
         encoder=encoder,
         epsilon=epsilon,
         delta=delta,
-        colluders=colluders,
+        colluders=colluders or 0,
         deadline=deadline,
         tell=printing.log,
     )
@@ -133,13 +121,12 @@ def gap(
 def status(folder: Folder, json: flags.Json = False) -> None:
     """Show who is connected, the stage, and the bytes so far."""
     found = leafcoop.Hub(folder).status()
-    if json:
-        printing.as_json(found)
+    if printing.as_json(found, json):
         return
-    printing.say(f"Hub {found.address}: {'serving' if found.serving else 'not serving'}.")
+    say(f"Hub {found.address}: {'serving' if found.serving else 'not serving'}.")
     if found.run:
-        printing.say(f"Run {found.run}{'' if found.training else ' (not running)'}: {found.stage}")
-    printing.table(
+        say(f"Run {found.run}{'' if found.training else ' (not running)'}: {found.stage}")
+    table(
         ["farm", "standing", "bytes in", "bytes out", "fingerprint", ""],
         [
             [

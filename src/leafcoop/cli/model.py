@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 import leafcoop
 from leafcoop.cli import flags, printing
-from leafcoop.cli.flags import stop_signal
+from leafcoop.cli.flags import option, stop_signal
+from leafcoop.cli.printing import say
 from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT, DEFAULT_SUGGESTIONS
 from leafcoop.errors import LeafcoopError
 from leafcoop.tasks import diagnoser_class
@@ -17,22 +18,21 @@ def diagnose(
     model: Annotated[Path, Argument(help="A model's folder, or an exported model.onnx.")],
     photos: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
     together: Annotated[
-        bool, Option("--together", help="The photos show one plant: give one answer for them all.")
+        bool, option("--together", "The photos show one plant: give one answer for them all.")
     ] = False,
     heat_maps: Annotated[
-        bool, Option("--heat-maps", help="Draw where each photo speaks for its diagnosis.")
+        bool, option("--heat-maps", "Draw where each photo speaks for its diagnosis.")
     ] = False,
     out: Annotated[
         Path | None,
-        Option(
-            metavar="FOLDER",
-            help="Write a CSV table there, and any pictures.  "
+        option(
+            "FOLDER",
+            "Write a CSV table there, and any pictures.  "
             "[default: leafcoop-masks for masks, leafcoop-heat-maps for heat maps]",
         ),
     ] = None,
     tiles: Annotated[
-        bool | None,
-        Option("--tiles/--whole", help="Segment in tiles, or at once.  [default: by the picture]"),
+        bool | None, option("--tiles/--whole", "Segment in tiles, or at once.  [default: by the picture]")
     ] = None,
     farm: flags.Farm = None,
     encoder: flags.EncoderFolder = None,
@@ -51,10 +51,7 @@ def diagnose(
         result = saved.diagnose(
             photos, out=out or diagnoser_class(saved.card.task).default_out(heat_maps), farm=farm, **asked
         )
-    printing.problems(result.problems)
-    if json:
-        printing.as_json(list(result))
-    else:
+    if not printing.as_json(list(result), json, result.problems):
         printing.diagnoses(result)
     if result.table:
         printing.tell(f"Wrote {result.table}")
@@ -75,11 +72,9 @@ def adapt(
         Path | None, Argument(help="The farm's photos: loose, in folders of classes, or both.")
     ] = None,
     unlabelled: Annotated[
-        list[Path] | None, Option(metavar="FOLDER", help="More photos, whose folders are not classes.")
+        list[Path] | None, option("FOLDER", "More photos, whose folders are not classes.")
     ] = None,
-    suggest: Annotated[
-        int, Option(metavar="N", help="How many photos to name for labelling next.")
-    ] = DEFAULT_SUGGESTIONS,
+    suggest: Annotated[int, option("N", "How many photos to name for labelling next.")] = DEFAULT_SUGGESTIONS,
     labels: flags.Labels = None,
     encoder: flags.EncoderFolder = None,
     json: flags.Json = False,
@@ -89,23 +84,20 @@ def adapt(
     if out.resolve() == model.resolve() and shared.card.personal_to is None:
         raise LeafcoopError(f"--out {out} would replace the shared model. Name a new folder.")
     result = shared.adapt(folder, out=out, labels=labels, unlabelled=unlabelled, suggest=suggest)
-    printing.problems(result.problems)
-    if json:
-        shown = {name: value for name, value in vars(result).items() if name != "model"}
-        printing.as_json({"classes": result.model.classes, **shown})
-    else:
+    shown = {name: value for name, value in vars(result).items() if name != "model"}
+    if not printing.as_json({"classes": result.model.classes, **shown}, json, result.problems):
         printing.adaptation(result, out)
 
 
 def export(
     model: flags.Model,
-    out: Annotated[Path, Option(metavar="FOLDER", help="Where to put model.onnx and the phone page.")],
+    out: Annotated[Path, option("FOLDER", "Where to put model.onnx and the phone page.")],
     advice: Annotated[
-        Path | None, Option(metavar="FILE", help="Your own local names and advice, for the page to show.")
+        Path | None, option("FILE", "Your own local names and advice, for the page to show.")
     ] = None,
     int8: Annotated[
         list[Path] | None,
-        Option(metavar="PHOTOS", help="Make it a quarter of the size, if it still answers alike on these."),
+        option("PHOTOS", "Make it a quarter of the size, if it still answers alike on these."),
     ] = None,
     farm: flags.Farm = None,
     encoder: flags.EncoderFolder = None,
@@ -113,42 +105,30 @@ def export(
 ) -> None:
     """Write a model as one ONNX file, with a page that runs it on a phone."""
     result = leafcoop.load(model, encoder=encoder).export(out, advice=advice, int8=int8 or None, farm=farm)
-    printing.problems(result.problems)
-    if json:
-        printing.as_json(result)
+    if printing.as_json(result, json, result.problems):
         return
     if result.check and result.check.passed:
-        printing.say(f"int8 passed its check. {result.check.summary}")
-    printing.say(
-        f"Model: {result.model} ({result.precision}, {result.bytes / 1e6:.1f} MB)\nPage: {result.page}"
-    )
+        say(f"int8 passed its check. {result.check.summary}")
+    say(f"Model: {result.model} ({result.precision}, {result.bytes / 1e6:.1f} MB)\nPage: {result.page}")
 
 
 def serve(
     model: Annotated[Path, Argument(help="A model's folder, an export's folder, or a model.onnx.")],
-    host: Annotated[
-        str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other devices in.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", help="0 takes a free one.")] = DEFAULT_PORT,
-    advice: Annotated[
-        Path | None, Option(metavar="FILE", help="A CSV of your own local names and advice.")
-    ] = None,
-    cert: Annotated[
-        Path | None, Option(metavar="FILE", help="Serve HTTPS with this certificate and its chain.")
-    ] = None,
-    key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
+    host: Annotated[str, option("ADDRESS", "Where to listen. 0.0.0.0 lets other devices in.")] = "127.0.0.1",
+    port: Annotated[int, option("N", "0 takes a free one.")] = DEFAULT_PORT,
+    advice: Annotated[Path | None, option("FILE", "A CSV of your own local names and advice.")] = None,
+    cert: Annotated[Path | None, option("FILE", "Serve HTTPS with this certificate and its chain.")] = None,
+    key: Annotated[Path | None, option("FILE", "The certificate's private key.")] = None,
     name: Annotated[
-        list[str] | None, Option(metavar="HOST", help="A name by which a proxy on this computer calls it.")
+        list[str] | None, option("HOST", "A name by which a proxy on this computer calls it.")
     ] = None,
-    max_megabytes: Annotated[float, Option(metavar="MB", help="The largest request.")] = DEFAULT_MEGABYTES,
-    max_megapixels: Annotated[float, Option(metavar="MP", help="The largest photo.")] = DEFAULT_MEGAPIXELS,
+    max_megabytes: Annotated[float, option("MB", "The largest request.")] = DEFAULT_MEGABYTES,
+    max_megapixels: Annotated[float, option("MP", "The largest photo.")] = DEFAULT_MEGAPIXELS,
     farm: flags.Farm = None,
 ) -> None:
     """Serve the phone page and a JSON endpoint, until stopped."""
-    from leafcoop.export import server
-
     printing.tell("Getting the model ready.")
-    serving = server.serve(
+    serving = leafcoop.serve(
         model,
         host=host,
         port=port,
@@ -162,7 +142,7 @@ def serve(
     )
     with serving as running, stop_signal() as stop:
         printing.problems(running.problems)
-        printing.say(f"Serving on {running.url}\nThe endpoint is described at {running.url}openapi.json")
+        say(f"Serving on {running.url}\nThe endpoint is described at {running.url}openapi.json")
         while not stop.wait(1):  # on Windows, an endless wait does not see Ctrl-C
             pass
 
@@ -177,8 +157,5 @@ def evaluate(
 ) -> None:
     """Score a model on labelled photos that it was not trained on."""
     result = leafcoop.load(model, encoder=encoder).evaluate(folders, labels=labels, farm=farm)
-    printing.problems(result.problems)
-    if json:
-        printing.as_json(result)
-    else:
+    if not printing.as_json(result, json, result.problems):
         printing.lines(result.summary())

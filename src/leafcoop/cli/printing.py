@@ -31,8 +31,12 @@ def log(text: str) -> None:
     tell(f"{datetime.now():%H:%M:%S} {text}")
 
 
-def as_json(result: object) -> None:
-    typer.echo(to_json(result, indent=2))
+def as_json(result: object, asked: bool, found: Iterable[Problem] = ()) -> bool:
+    """Tell the problems, and print the result if JSON was `asked` for. Returns whether it was."""
+    problems(found)
+    if asked:
+        typer.echo(to_json(result, indent=2))
+    return asked
 
 
 def problems(found: Iterable[Problem]) -> None:

@@ -3,23 +3,24 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 import leafcoop
 from leafcoop.cli import flags, printing
-from leafcoop.cli.flags import with_settings
+from leafcoop.cli.flags import option, with_settings
+from leafcoop.cli.printing import say
 from leafcoop.config import DEFAULT_DELTA, DEFAULT_ENCODER, PAPER_BETA, RUN, SGD
 
 
 def demo(
-    out: Annotated[Path, Option(metavar="FOLDER", help="Where to put it all.")] = Path("leafcoop-demo"),
+    out: Annotated[Path, option("FOLDER", "Where to put it all.")] = Path("leafcoop-demo"),
     encoder: flags.Encoder = DEFAULT_ENCODER,
 ) -> None:
     """Run the whole job on synthetic leaves."""
-    printing.say("These leaves are synthetic: leafcoop draws them. The scores say nothing about real crops.")
+    say("These leaves are synthetic: leafcoop draws them. The scores say nothing about real crops.")
     result = leafcoop.run_demo(out, encoder=encoder)
     printing.training(result.training)
-    printing.say("\nNew synthetic leaves, and one picture that is no leaf:")
+    say("\nNew synthetic leaves, and one picture that is no leaf:")
     printing.diagnoses(result.diagnoses)
 
 
@@ -28,40 +29,31 @@ def train(
     farms: Annotated[list[Path], Argument(help="A folder of class folders, or a CSV list, for each farm.")],
     out: flags.Out,
     labels: flags.Labels = None,
-    search: Annotated[
-        int,
-        Option(
-            metavar="TRIALS", help="First search for the rate and ADSNN-BO's settings.", rich_help_panel=SGD
-        ),
-    ] = 0,
+    search: Annotated[int, option("TRIALS", "First search for the rate and ADSNN-BO's settings.", SGD)] = 0,
     blind: Annotated[
-        bool,
-        Option("--blind", help="Look for no copies across farms, as over a network.", rich_help_panel=RUN),
+        bool, option("--blind", "Look for no copies across farms, as over a network.", RUN)
     ] = False,
     json: flags.Json = False,
     **settings: Any,
 ) -> None:
     """Train one diagnoser on the farms' photos, and write its report."""
     result = leafcoop.train(farms, out=out, labels=labels, search=search, blind=blind, **settings)
-    printing.problems(result.problems)
-    if json:
-        printing.as_json(result.findings)
-    else:
+    if not printing.as_json(result.findings, json, result.problems):
         printing.training(result)
 
 
 def privacy(
-    noise_max: Annotated[float | None, Option(metavar="S", help="The noise multiplier at the start.")] = None,
-    noise_min: Annotated[float | None, Option(metavar="S", help="And at the end, if it decays.")] = None,
-    beta: Annotated[float, Option(metavar="B", help="The power of the decay.")] = PAPER_BETA,
-    rounds: Annotated[int, Option(metavar="R", help="How many releases.")] = 1,
-    delta: Annotated[float, flags.option("delta")] = DEFAULT_DELTA,
-    epsilon: Annotated[float | None, Option(metavar="E", help="Find the noise that gives this ε.")] = None,
-    schedule: Annotated[str | None, flags.option("schedule")] = None,
-    farms: Annotated[int, Option(metavar="N", help="How many honest farms add noise to the sum.")] = 1,
-    unit: Annotated[str | None, flags.option("unit")] = None,
-    classes: Annotated[int | None, Option(metavar="N", help="Warn if noise would swamp so many.")] = None,
-    photographs: Annotated[int | None, Option(metavar="N", help="At all farms, for that warning.")] = None,
+    noise_max: Annotated[float | None, option("S", "The noise multiplier at the start.")] = None,
+    noise_min: Annotated[float | None, option("S", "And at the end, if it decays.")] = None,
+    beta: Annotated[float, option("B", "The power of the decay.")] = PAPER_BETA,
+    rounds: Annotated[int, option("R", "How many releases.")] = 1,
+    delta: Annotated[float, option("D", "The δ that goes with ε.")] = DEFAULT_DELTA,
+    epsilon: Annotated[float | None, option("E", "Find the noise that gives this ε.")] = None,
+    schedule: Annotated[str | None, flags.setting("schedule")] = None,
+    farms: Annotated[int, option("N", "How many honest farms add noise to the sum.")] = 1,
+    unit: Annotated[str | None, flags.setting("unit")] = None,
+    classes: Annotated[int | None, option("N", "Warn if noise would swamp so many.")] = None,
+    photographs: Annotated[int | None, option("N", "At all farms, for that warning.")] = None,
     json: flags.Json = False,
 ) -> None:
     """Give ε for a schedule of noise, or the noise for an ε."""
@@ -78,13 +70,9 @@ def privacy(
         classes=classes,
         photographs=photographs,
     )
-    printing.problems(found.problems)
-    if json:
-        printing.as_json(found)
+    if printing.as_json(found, json, found.problems):
         return
-    printing.say(
-        f"Each farm's noise multiplier: {found.noise_max:.4g} to {found.noise_min:.4g}. Rounds: {rounds}."
-    )
-    printing.say(f"ε = {found.epsilon:.4g} at δ = {delta:g}, from one farm's own noise.")
+    say(f"Each farm's noise multiplier: {found.noise_max:.4g} to {found.noise_min:.4g}. Rounds: {rounds}.")
+    say(f"ε = {found.epsilon:.4g} at δ = {delta:g}, from one farm's own noise.")
     if farms > 1:
-        printing.say(f"ε = {found.epsilon_in_sum:.4g} in a masked sum of {farms} honest farms.")
+        say(f"ε = {found.epsilon_in_sum:.4g} in a masked sum of {farms} honest farms.")

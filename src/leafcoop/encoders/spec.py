@@ -33,10 +33,8 @@ _IMAGENET_STD = (0.229, 0.224, 0.225)
 _FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
 
 
-class Preprocessing(BaseModel):
+class Preprocessing(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """The whole photo is squashed to `size` by `size`, scaled to 0..1 and standardised."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     resize: Literal["squash-bicubic"] = "squash-bicubic"
     size: int = Field(ge=8, le=2048)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
 from leafcoop.errors import LeafcoopError
@@ -22,10 +22,8 @@ PLAIN = "plain"
 _LARGEST = 1e9
 
 
-class Release(BaseModel):
+class Release(BaseModel, frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex"):
     """One sum. Asking again with the same release and arrays is a retry; any change is a new release."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
 
     run: str = Field(max_length=64)
     round: int = Field(ge=0)

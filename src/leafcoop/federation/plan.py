@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from leafcoop.config import MAX_ROUNDS, MIN_COHORT, Recipe, TrainConfig, Unit, checking_flags
 from leafcoop.errors import LeafcoopError
@@ -30,10 +30,8 @@ VALIDATION_FOLD = 0
 _Size = Annotated[int, Field(ge=0, le=MAX_TRAINED)]
 
 
-class Plan(BaseModel):
+class Plan(BaseModel, frozen=True, extra="forbid", serialize_by_alias=True, validate_by_name=True):
     """All that the hub and the farms need in order to derive the same rounds."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True, validate_by_name=True)
 
     method: str = Field(max_length=200)
     """A method's `spec`. The offer of a gap run has "gap" here."""

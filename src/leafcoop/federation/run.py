@@ -1,4 +1,4 @@
-"""Training with all farms on one computer."""
+"""`leafcoop.train`: from folders to a model, with all farms on one computer."""
 
 import json
 from collections.abc import Sequence

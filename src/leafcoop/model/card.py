@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
@@ -41,10 +41,8 @@ class Settings:
         return replace(head, temperature=self.temperature, ood_threshold=self.reach)
 
 
-class Card(BaseModel):
+class Card(BaseModel, frozen=True, extra="forbid"):
     """What a model says of itself."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     method: str
     task: TaskName = "classes"

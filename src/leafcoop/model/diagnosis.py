@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.data.pictures import MAX_BYTES
 from leafcoop.data.quality import measure
@@ -55,9 +55,7 @@ class Predictions:
         return np.asarray(close | self.unfamiliar)
 
 
-class Diagnosis(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Diagnosis(BaseModel, frozen=True):
     path: str
     label: str
     """The best class, even when unsure. By a segmenter, the largest stress, if there is any."""

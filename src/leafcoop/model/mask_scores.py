@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.data.labels import name_key
 from leafcoop.data.masks import IGNORED, Mask, background_of
@@ -25,10 +25,8 @@ _NOT_LEAF = {
 }
 
 
-class MaskScores(BaseModel):
+class MaskScores(BaseModel, frozen=True):
     """A class occurs if any scored pixel is labelled or predicted as it."""
-
-    model_config = ConfigDict(frozen=True)
 
     photos: int
     miou: float
@@ -59,7 +57,7 @@ def pixel_confusion_shapes(classes: int) -> Shapes:
 def pixel_confusion(
     truth: Mask, predicted: Array, classes: Sequence[str], weight: float = 1.0
 ) -> dict[str, Array]:
-    """One photo's tally. `weight` scales its pixels and its severity error; it still counts as one photo."""
+    """One photo's counts. `weight` scales its pixels and its severity error; it still counts as one photo."""
     count = len(classes)
     if predicted.shape != truth.labels.shape or predicted.max(initial=0) >= count:
         raise ValueError(f"expected {truth.labels.shape} positions in {count} classes")
@@ -91,19 +89,19 @@ def _strips(picture: Array) -> Iterator[slice]:
     return (slice(top, top + rows) for top in range(0, len(picture), rows))
 
 
-def mask_scores(tally: Arrays, classes: Sequence[str]) -> MaskScores:
+def mask_scores(counts: Arrays, classes: Sequence[str]) -> MaskScores:
     """The scores of a sum of tallies. Negative counts, which only noise makes, are taken as 0."""
-    confusion = np.maximum(tally["confusion"], 0)
+    confusion = np.maximum(counts["confusion"], 0)
     iou, background = _iou(confusion), background_of(classes)
-    layered = _iou(np.maximum(tally["layered_confusion"], 0))
-    with_leaf = float(tally["severity_photos"][0])
-    error = float(np.clip(tally["severity_error"][0] / with_leaf, 0, 1)) if with_leaf > 0 else None
+    layered = _iou(np.maximum(counts["layered_confusion"], 0))
+    with_leaf = float(counts["severity_photos"][0])
+    error = float(np.clip(counts["severity_error"][0] / with_leaf, 0, 1)) if with_leaf > 0 else None
     pixels = np.rint(confusion * _MEGAPIXEL)
     return MaskScores(
-        photos=max(0, round(tally["photos"][0])),
+        photos=max(0, round(counts["photos"][0])),
         miou=_mean([value for at, value in iou.items() if at != background]),
         iou={classes[at]: value for at, value in iou.items()},
-        agriculture_vision_miou=_mean([*layered.values()]) if tally["layered_photos"][0] > 0.5 else None,
+        agriculture_vision_miou=_mean([*layered.values()]) if counts["layered_photos"][0] > 0.5 else None,
         pixel_accuracy=float(confusion.trace() / confusion.sum()) if confusion.any() else 0.0,
         severity_error=error if all(leaf_and_stress(classes)) else None,
         confusion={
@@ -154,7 +152,7 @@ def leaf_and_stress(classes: Sequence[str]) -> tuple[list[int], list[int]]:
     return leaf, [at for at in words if at not in leaf and at not in apart]
 
 
-class MaskEvaluation(MaskScores):
+class MaskEvaluation(MaskScores, frozen=True):
     unknown_labels: tuple[str, ...]
     """Classes that the model was not trained on. Their pixels are not scored."""
     farms: dict[str, MaskScores]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.data.examples import Examples
 from leafcoop.errors import Problem
@@ -18,9 +18,7 @@ _DRAWS = 1000
 _AVERAGES = [f"{how}_{what}" for how in ("macro", "weighted") for what in ("precision", "recall", "f1")]
 
 
-class ClassScores(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class ClassScores(BaseModel, frozen=True):
     photos: int
     precision: float
     recall: float
@@ -28,10 +26,8 @@ class ClassScores(BaseModel):
     intervals: dict[str, Interval]
 
 
-class Scores(BaseModel):
+class Scores(BaseModel, frozen=True):
     """Averages are over the classes that have photos. A class that is never diagnosed has precision 0."""
-
-    model_config = ConfigDict(frozen=True)
 
     photos: int
     photographs: int
@@ -51,8 +47,8 @@ class Scores(BaseModel):
     """Files by true class, then by diagnosis. Empty cells are left out."""
 
 
-def score(tally: Arrays, classes: Sequence[str]) -> Scores:
-    files, squares, photographs = np.rint(tally["files"]), tally["squared_copies"], tally["photographs"]
+def score(counts: Arrays, classes: Sequence[str]) -> Scores:
+    files, squares, photographs = np.rint(counts["files"]), counts["squared_copies"], counts["photographs"]
     count, right = files.sum(), np.trace(files)
     rows, columns = files.sum(axis=1), files.sum(axis=0)[:-1]
     averages = dict(zip(_AVERAGES, _averages(np.diag(files), rows, columns).tolist(), strict=True))
@@ -64,8 +60,8 @@ def score(tally: Arrays, classes: Sequence[str]) -> Scores:
         accuracy=right / count,
         photograph_accuracy=photograph_accuracy,
         **averages,
-        calibration_error=np.abs(tally["confidence"] - tally["right"]).sum() / count,
-        unsure=tally["unsure"][0] / count,
+        calibration_error=np.abs(counts["confidence"] - counts["right"]).sum() / count,
+        unsure=counts["unsure"][0] / count,
         intervals={
             "accuracy": _file_interval(right, count, squares.sum()),
             "photograph_accuracy": wilson(photograph_accuracy, photographs.sum()),
@@ -179,7 +175,7 @@ def confusion_counts(examples: Examples, predictions: Predictions) -> dict[str, 
     }
 
 
-class Evaluation(Scores):
+class Evaluation(Scores, frozen=True):
     unknown_labels: tuple[str, ...]
     """Classes that the model was not trained on. Their photos are not scored."""
     farms: dict[str, Scores]

@@ -25,7 +25,7 @@ _ARRAYS = r"arrays-[0-9a-f]{16}\.safetensors"
 _MAX_CARD_BYTES = 20_000_000
 
 
-class _File(Card):
+class _File(Card, frozen=True):
     format: Literal[1]
     arrays: str = Field(pattern=f"^{_ARRAYS}$")
 

@@ -45,14 +45,16 @@ class Learner(nn.Module, ABC):
         plan, encoder, needs = context.plan, context.encoder, context.method.architecture
         self.plan, self.encoder, self.hidden_units, recipe = plan, encoder, context.hidden_units, plan.recipe
         self.device = Device("cpu", None) if recipe.train == "head" else choose_device()
-        self.minds_shade = needs.shade_aware and (recipe.normaliser or recipe.consistency > 0)
+        self.shade_aware = needs.shade_aware and (recipe.normaliser or recipe.consistency > 0)
         keep_freed_memory()
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(plan.seed)
             self._build()
-            lit = recipe.train != "head" and (self.minds_shade or encoder.unshade)
+            removes_shade = recipe.train != "head" and (self.shade_aware or encoder.unshade)
             self.light = (
-                ShadeRemoval(bool(encoder.unshade), self.minds_shade and recipe.normaliser) if lit else None
+                ShadeRemoval(bool(encoder.unshade), self.shade_aware and recipe.normaliser)
+                if removes_shade
+                else None
             )
         self.to(self.device.name)
 
@@ -144,7 +146,7 @@ class Learner(nn.Module, ABC):
     def normaliser_tensors(self) -> dict[str, Array]:
         return add_prefix(NORMALISER, self.trained("light.normaliser"))
 
-    def _lit(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+    def _without_shade(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The pixels for the network to read, and the shade's mask."""
         return self.light(batch.inputs, batch.known) if self.light else (batch.inputs, None)
 

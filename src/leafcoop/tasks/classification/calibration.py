@@ -1,4 +1,4 @@
-"""Choosing a head's settings from held-out photos, by sums that farms can add up."""
+"""Choosing shrinkage, temperature and the out-of-distribution threshold by cross-validation, from sums."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -65,7 +65,7 @@ def choose_settings(sums: Arrays, shrinkages: Sequence[float]) -> Settings | Non
 def predict_held_out(
     examples: Examples, heads: Sequence[Head] | dict[int, Head], classes: int
 ) -> Predictions:
-    """Each photo's verdict by the head that was trained without its fold."""
+    """Each photo's prediction by the head that was trained without its fold."""
     predictions = Predictions(np.zeros((len(examples), classes)), np.zeros(len(examples), bool))
     for fold in np.unique(examples.folds):
         rows = examples.folds == fold

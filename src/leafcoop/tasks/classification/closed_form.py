@@ -1,6 +1,6 @@
-"""One round of sums gives the head in closed form. Two small rounds then choose its settings and score it.
+"""Shrinkage LDA from one round of sums. Two small rounds then choose its settings and score it.
 
-Noise would drown the second moments, so a bounded run takes a few gradient steps instead.
+Noise would drown the second moments, so a private run takes a few gradient steps instead.
 """
 
 from functools import partial

@@ -51,12 +51,12 @@ class PhotoLearner(Learner):
         targets = torch.from_numpy(examples.labels[rows]), torch.from_numpy(weights)
         if self.network is None:
             return Batch(torch.from_numpy(examples.features[rows]), *targets)
-        pictures = Pictures.of(examples, rows, self.encoder.preprocessing.size, self.minds_shade)
+        pictures = Pictures.of(examples, rows, self.encoder.preprocessing.size, self.shade_aware)
         pictures = pictures.prepared(self.plan.recipe, random, training)
         return Batch(pictures.pixels, *targets, pictures.known).to(self.device.name)
 
     def forward(self, batch: Batch) -> Output:
-        inputs, shade = self._lit(batch)
+        inputs, shade = self._without_shade(batch)
         features, patches = (inputs, None) if self.network is None else self.network.read(inputs)
         scaled = (features - self._fixed["middle"]) * self._scale
         logits = nn.functional.linear(features, self._fixed["base.weights"], self._fixed["base.bias"])

@@ -18,7 +18,7 @@ _FINE_GRID = 12
 
 
 class HeadModule(nn.Module):
-    """`Head.judge`, over the classes that the head knows."""
+    """`Head.predict`, over the classes that the head knows."""
 
     weights: Tensor
     bias: Tensor
@@ -48,7 +48,7 @@ class HeadModule(nn.Module):
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For one photo: probabilities, strangeness, unsure, and each logit's slope (class, feature)."""
+        """For one photo: probabilities, OOD score, unsure, and each logit's slope (class, feature)."""
         logits, slopes = functional.linear(features, self.weights, self.bias), self.weights
         if self._hidden:
             units = functional.linear(features, self.hidden_weights, self.hidden_bias).relu()
@@ -84,7 +84,7 @@ class Classifier(nn.Module):
         return local.T.reshape(1, width, rows, columns)
 
     def run(self, pixels: Array) -> tuple[Array, float, Array]:
-        """For one picture: probabilities, strangeness and evidence."""
+        """For one picture: probabilities, OOD score and evidence."""
         with torch.inference_mode():
             shares, ood_score, _, evidence = self(torch.tensor(pixels)[None])
         return shares[0].numpy(), float(ood_score), evidence[0].numpy()

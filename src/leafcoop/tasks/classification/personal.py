@@ -1,4 +1,4 @@
-"""Heads that a farm makes for itself: from its own photos alone, or leaning on the shared sums."""
+"""Heads that a farm makes for itself: LDA on its own photos, alone or with the shared sums as a prior."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

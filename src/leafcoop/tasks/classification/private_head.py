@@ -1,4 +1,4 @@
-"""Training a linear head from sums that one photograph can move by at most 1, so that noise can hide it.
+"""The private linear head: full-batch gradient descent with per-photograph clipping, as in DP-SGD.
 
 Each farm step adds one vector of length at most 1 for each file, times the file's weight, and a
 photograph's weights add up to 1. That holds whatever finite arrays the hub sends. The hub steps use only

@@ -1,6 +1,6 @@
 """`oneshot` for pixels: the coarse and the fine head by ridge regression, each from one round of sums.
 
-A third round sets how readily rare classes are called. Under noise there are no folds and no third round,
+A third round chooses a logit adjustment for rare classes. Under noise there are no folds and no third round,
 and each photo's whole contribution to a sum, over all its pixels, is scaled to length 1. Gradient steps,
 bounded in the same way, may then follow.
 """
@@ -225,7 +225,7 @@ def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
 
 
 def _try(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:
-    """Overlaps of held-out photos for each lean against the rare classes, and Brier scores for each gain."""
+    """On held-out photos: overlaps for each logit adjustment, and Brier scores for each gain."""
     classes = len(received["rarity"])
     total = {name: np.zeros((len(_LOGIT_OFFSETS), classes)) for name in ("both", "either")}
     total["brier"] = np.zeros((len(_LOGIT_OFFSETS), len(_GAINS)))
@@ -247,7 +247,7 @@ def _try(encoder: Encoder | None, examples: Examples, received: Arrays) -> Array
 
 def _choose(state: Arrays, total: Arrays) -> Arrays:
     overlap = (total["both"] / np.maximum(total["either"], 1e-6)).sum(axis=1)
-    # Among near ties take the least lean, so that rounding in the sums does not decide.
+    # Among near ties take the least adjustment, so that rounding in the sums does not decide.
     offset = np.argmin(np.abs(_LOGIT_OFFSETS) + (overlap < overlap.max() - 1e-4))
     fine = state["fine"].copy()
     fine[..., -1] -= _LOGIT_OFFSETS[offset] * state["rarity"]

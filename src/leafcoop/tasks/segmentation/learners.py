@@ -68,7 +68,7 @@ class TileLearner(Learner):
     ) -> Batch:
         side = side_for(self.encoder.preprocessing.size)
         size = 16 * -(-side // 32)
-        pictures = Pictures.of(examples, rows, side, self.minds_shade)
+        pictures = Pictures.of(examples, rows, side, self.shade_aware)
         assert pictures.masks is not None
         corners = np.array([corner_of_tile(mask, size, random) for mask in pictures.masks.numpy()])
         pictures = pictures.cut(corners, size).prepared(self.plan.recipe, random, training)
@@ -81,7 +81,7 @@ class TileLearner(Learner):
         )
 
     def forward(self, batch: Batch) -> Output:
-        pixels, shade = self._lit(batch)
+        pixels, shade = self._without_shade(batch)
         logits, decoded, patches = self.network(pixels)
         return Output(logits, decoded, patches, shade)
 

@@ -36,7 +36,7 @@ class Segmenter(nn.Module):
         keep_freed_memory()
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (photo, class, row, column), and each photo's strangeness: above 1, it is unfamiliar."""
+        """Logits (photo, class, row, column), and each photo's OOD score: above 1, it is unfamiliar."""
         pixels = pixels.to(self._device.name)
         pixels = self.light(pixels)[0] if self.light else pixels.float()
         if self.deeplab:
@@ -48,7 +48,7 @@ class Segmenter(nn.Module):
         return logits, (summary_of(patches) - self.centre).square().sum(dim=1) / self.ood_threshold
 
     def run(self, pixels: Array) -> tuple[Array, float]:
-        """For one picture, as `painting` asks."""
+        """For one picture, as `TiledPredictor` asks."""
         with torch.inference_mode():
             logits, ood_score = self(torch.tensor(pixels)[None])
         return logits[0].cpu().numpy(), float(ood_score)

@@ -1,7 +1,7 @@
-"""A class for each pixel, from a frozen encoder's patches and the colours around the pixel.
+"""The pixel head: a class for each pixel, from a frozen encoder's patches and the colours around it.
 
 A linear *coarse* head scores each patch. A linear *fine* head then reads fixed random features of those
-scores and of the colours, which is what puts edges inside a patch. Both have a closed form.
+scores and of the colours, which is what puts edges inside a patch. Both are fitted by ridge regression.
 """
 
 import torch

@@ -114,18 +114,18 @@ def _by_learner(context: Context, received: Arrays) -> _Predict:
 
 
 def _scoring(plan: Plan, reads: Shapes, predictor: Callable[[Arrays], _Predict], one_fold: bool) -> Round:
-    """Each farm also remembers its own tally, for its own report."""
-    tally = add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes))
-    shapes = {**tally, "summaries": (SUMMARY,), "log sizes": (2,), "scored": (1,)}
+    """Each farm also remembers its own confusion counts, for its own report."""
+    counts = add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes))
+    shapes = {**counts, "summaries": (SUMMARY,), "log sizes": (2,), "scored": (1,)}
 
     def farm_step(examples: Examples, received: Arrays) -> Arrays:
         held = examples[examples.folds == VALIDATION_FOLD] if one_fold else examples
         summed = total(_each_photo(held, predictor(received)), shapes)
         size = np.array([len(examples), examples.weights.sum()])
-        return {**summed, SIZE: size, **add_prefix(OWN, {name: summed[name] for name in tally})}
+        return {**summed, SIZE: size, **add_prefix(OWN, {name: summed[name] for name in counts})}
 
     def hub_step(state: Arrays, summed: Arrays) -> Arrays:
-        return {**{name: summed[name] for name in (*tally, SIZE)}, **_familiar(summed)}
+        return {**{name: summed[name] for name in (*counts, SIZE)}, **_familiar(summed)}
 
     return Round("scores", reads, farm_step, {**shapes, SIZE: (2,)}, hub_step)
 

@@ -170,5 +170,5 @@ def _class_shares(photos: Sequence[Photo], masks: MaskStore) -> Embedded:
 
 def _scores_in(arrays: Arrays, classes: Sequence[str]) -> MaskScores | None:
     """Of the hub's state, or of a farm's memory. None where no photo was scored."""
-    tally = strip_prefix(CONFUSION, arrays)
-    return mask_scores(tally, classes) if tally and tally["photos"][0] > 0.5 else None
+    counts = strip_prefix(CONFUSION, arrays)
+    return mask_scores(counts, classes) if counts and counts["photos"][0] > 0.5 else None

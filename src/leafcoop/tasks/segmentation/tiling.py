@@ -14,7 +14,7 @@ from leafcoop.sums import Array
 SUMMARY = 256
 """The length of the vector by which a segmenter knows a familiar photo."""
 FAMILIAR = {"centre": (SUMMARY,), "reach": (1,), "tile": (2,)}
-"""What every segmenter keeps of its training photos: their mean summary, its reach, and their size."""
+"""What every segmenter keeps of its training photos: their mean summary, an OOD threshold and their size."""
 LARGEST_WHOLE = 8200
 """The longer side of a 50-megapixel photo. A larger picture is taken for a drone's mosaic."""
 _STRIDE = 0.75
@@ -25,7 +25,7 @@ _STRIP_PIXELS = 1 << 20
 _BICUBIC = Image.Resampling.BICUBIC
 
 Run = Callable[[Array], tuple[Array, float]]
-"""From pixels (row, column, RGB byte) to logits (class, row, column) and the picture's strangeness."""
+"""From pixels (row, column, RGB byte) to logits (class, row, column) and the picture's OOD score."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ class TiledPredictor:
         height = self.canvas(picture.size)[1]
         scale, labels = height / picture.height, np.empty(picture.size[::-1], np.uint8)
         confusions, ood_score, held, reached, done = [], [], None, 0, 0
-        for rows, strange in self._bands(picture):
+        for rows, scores in self._bands(picture):
             confusions.append(_class_totals(rows))
-            ood_score += strange
+            ood_score += scores
             reached += rows.shape[1]
             # The last rows wait for the next band, since enlarging them reads their neighbours.
             held = rows if held is None else np.concatenate([held[:, -3 * _MARGIN :], rows], axis=1)
@@ -92,7 +92,7 @@ class TiledPredictor:
         return PredictedMask(labels, sums / np.maximum(counts, 1), bool(np.median(ood_score) > 1), True)
 
     def _bands(self, picture: Image.Image) -> Iterator[tuple[Array, list[float]]]:
-        """The canvas's logits from the top down, and the tiles' strangeness. One row of tiles is held.
+        """The canvas's logits from the top down, and the tiles' OOD score. One row of tiles is held.
 
         Overlapping tiles are blended by a window that fades to nothing, so no tile's edge shows.
         """
@@ -105,12 +105,12 @@ class TiledPredictor:
             ood_score, bottom = [], min((top + side) * down, picture.height)
             for left in tile_starts(width, side):
                 box = (left * across, top * down, min((left + side) * across, picture.width), bottom)
-                logits, strange = self.run(np.asarray(picture.resize((side, side), _BICUBIC, box)))
+                logits, score = self.run(np.asarray(picture.resize((side, side), _BICUBIC, box)))
                 if band is None:
                     band = np.zeros((len(logits) + 1, side, width), np.float32)
                 band[:-1, :, left : left + side] += logits * window
                 band[-1, :, left : left + side] += window
-                ood_score.append(strange)
+                ood_score.append(score)
             assert band is not None
             done = end - top
             yield band[:-1, :done] / band[-1, :done], ood_score
