@@ -2,8 +2,6 @@
 
 import ast
 import pkgutil
-import subprocess
-import sys
 from pathlib import Path
 
 import leafcoop
@@ -35,19 +33,3 @@ def test_only_methods_and_the_papers_experiments_ask_which_method_it_is():
 def test_no_module_hides_an_exported_name():
     """Importing `leafcoop.gap` would replace the function of that name."""
     assert {each.name for each in pkgutil.iter_modules(leafcoop.__path__)} & set(leafcoop.__all__) == set()
-
-
-def imported_by(*arguments):
-    script = (
-        "import atexit, sys; from leafcoop.cli.main import main;"
-        "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
-    )
-    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, check=True)
-    return set(done.stderr.decode().split())
-
-
-def test_help_waits_for_no_slow_import():
-    assert "numpy" not in imported_by("--help")
-    listing = imported_by("train", "--help")
-    assert "leafcoop.methods.privagrivolt" in listing
-    assert {"torch", "scipy"} & listing == set()

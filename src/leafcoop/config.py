@@ -20,7 +20,8 @@ from pydantic import (
 )
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.methods import Method, find_method
+from leafcoop.methods import Method, find_method, owners_of
+from leafcoop.tasks import TaskName, task_named
 
 Place = str | os.PathLike[str]
 Unit = Literal["photo", "farm"]
@@ -146,6 +147,30 @@ class Recipe(_Settings):
     def rate(self) -> float:
         return self.lr or DEFAULT_RATES[self.start]
 
+    def for_task(self, task: TaskName) -> "Recipe":
+        """With that task's defaults for the settings that were not given."""
+        defaults = task_named(task).default_recipe(self)
+        return self.model_copy(update={k: v for k, v in defaults.items() if k not in self.model_fields_set})
+
+    def for_masks(self) -> "Recipe":
+        return self.for_task("masks")
+
+    def check_suits(self, method: str | Method) -> None:
+        """A setting that the method would ignore is a ValueError."""
+        method = find_method(method)
+        needs = {
+            "blocks": (self.train == "blocks", "--train blocks"),
+            "keep": (self.compress == "topk", "--compress topk"),
+        }
+        in_rounds = method.baseline or method.uses_sgd(None), "a round-based --method, such as fedavg"
+        for name in self.model_dump(exclude={*method.settings}, exclude_defaults=True):
+            owners = " or ".join(owners_of(name))
+            met, need = (False, f"--method {owners}") if owners else needs.get(name, in_rounds)
+            if not met:
+                raise ValueError(f"--{name.replace('_', '-')} needs {need}")
+        if method.architecture.hidden_layer and self.train == "head" and self.hidden == 0:
+            raise ValueError(f"--method {method.name} needs a hidden layer. Leave out --hidden")
+
 
 _Method = Annotated[Method, PlainValidator(find_method), PlainSerializer(lambda method: method.spec)]
 
@@ -177,11 +202,6 @@ class TrainConfig(_Settings):
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         self.method.check(self)
-        changed, recipe = self.recipe.model_dump(exclude_defaults=True), self.recipe
-        if "blocks" in changed and recipe.train != "blocks":
-            raise ValueError("--blocks needs --train blocks")
-        if "keep" in changed and recipe.compress != "topk":
-            raise ValueError("--keep needs --compress topk")
         return self
 
     @property

@@ -8,6 +8,7 @@ import pytest
 import leafcoop
 from leafcoop.encoders import spec
 from leafcoop.errors import LeafcoopError
+from leafcoop.tasks.segmentation.model import MaskModel
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +104,7 @@ def test_bad_input_is_refused_and_nothing_is_written(command, model, tmp_path):
 def test_a_segmenter_is_refused(model, tmp_path):
     shared = leafcoop.load(model)
     stored = shared._stored
-    masks = type(stored)(stored.card.model_copy(update={"task": "masks"}), (), None, ({},))
+    masks = MaskModel(stored.card.model_copy(update={"task": "masks"}), ())
     with pytest.raises(LeafcoopError, match="trained on masks"):
         leafcoop.Model(masks).adapt(tmp_path)
 

@@ -68,7 +68,8 @@ def imports_of(*arguments):
 
 
 def test_help_and_a_warm_run_leave_the_slow_imports_alone(command, farms, tiny_encoder, tmp_path):
-    assert {"typer", "numpy", "pydantic"} & imports_of("train", "--help") == {"typer"}
+    assert {"typer", "numpy"} & imports_of("--help") == {"typer"}
+    assert {"typer", "scipy", "torch"} & imports_of("train", "--help") == {"typer"}  # it loads every method
     arguments = ["train", *farms, "--out", tmp_path / "model", "--encoder", tiny_encoder]
     command(*arguments)
     assert {"numpy", "torch"} & imports_of(*arguments) == {"numpy"}

@@ -73,7 +73,7 @@ def test_unreadable_files_are_skipped_and_named(photos, tiny_encoder):
 
 WRITER = """
 import os, sys, numpy
-from leafcoop.models.cache import Entry, open_cache
+from leafcoop.encoders.cache import Entry, open_cache
 with open_cache(b"recipe") as cache:
     for key in range(60):
         cache.put([(b"%d" % key, Entry(numpy.full(800, key), b"mark"))])

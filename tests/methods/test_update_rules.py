@@ -83,7 +83,7 @@ def test_moons_contrast_by_hand():
 def test_fedbn_keeps_each_farms_norms_and_averages_them_only_at_the_end():
     transport = InProcessAggregator(schedule("fedbn", hidden=4), FARMS)
     state = transport.run()
-    own = [member.memory.before(99)["norms"] for member in transport.members.values()]
+    own = [member.memory.before(99)["norms"] for member in transport.clients.values()]
     sizes = [(farm.folds != 0).sum() for farm in FARMS.values()]
     assert [norms[-1] for norms in own] == [3, 6, 6]  # each farm's own count of batches
     assert state["norms"] == pytest.approx(np.average(own, axis=0, weights=sizes), abs=1e-6)
@@ -202,7 +202,7 @@ def test_error_feedback_loses_nothing_and_the_bytes_are_fewer(compress, share):
         InProcessAggregator(schedule("fedavg", **flags), farm),
     )
     sent, whole = packed.run()["parameters"], plain.run()["parameters"]
-    unsent = packed.members["a"].memory.before(99)["unsent"] / (farm["a"].folds != 0).sum()
+    unsent = packed.clients["a"].memory.before(99)["unsent"] / (farm["a"].folds != 0).sum()
     assert np.abs(unsent).max() > 0
     assert sent + unsent == pytest.approx(whole, abs=0.002 * float(np.abs(whole).max()))
     assert plain.bytes_sent["a"] - packed.bytes_sent["a"] > (1 - share) * 4 * 4 * len(whole)

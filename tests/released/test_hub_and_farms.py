@@ -29,7 +29,7 @@ def test_an_unused_invitation_opens_and_leads_to_the_same_rounds(release, entry)
 
 def _with_the_methods_of(then, now):
     """A policy that names no methods allows all, and a later release may have more."""
-    methods = [each for each in now["policy"]["methods"] if each in then["policy"]["methods"]]
+    methods = [each for each in then["policy"]["methods"] if each in now["policy"]["methods"]]
     return now | {"policy": now["policy"] | {"methods": methods}}
 
 

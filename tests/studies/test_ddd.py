@@ -40,7 +40,7 @@ def finished(data, flags, tmp_path_factory):
         return train_dataset(dataset, *arguments, **others)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leafcoop.studies.ddd.study.train_gathered", train)
+        patch.setattr("leafcoop.studies.ddd.study.train_dataset", train)
         return study_ddd(data, out=out, **flags), out, runs
 
 

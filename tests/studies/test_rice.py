@@ -33,7 +33,7 @@ def finished(data, tiny_encoder, tmp_path_factory):
         return train_dataset(dataset, labels, encoder, config, compare=compare)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leafcoop.studies.rice.study.train_gathered", train)
+        patch.setattr("leafcoop.studies.rice.study.train_dataset", train)
         return study_rice(data, preset="quick", out=out, encoder=tiny_encoder), out, runs
 
 
@@ -100,7 +100,7 @@ def test_continuing_runs_only_what_is_missing(finished, data, tiny_encoder, tmp_
         methods.append(arguments[3].method)
         return train_dataset(*arguments, compare=compare)
 
-    monkeypatch.setattr("leafcoop.studies.rice.study.train_gathered", train)
+    monkeypatch.setattr("leafcoop.studies.rice.study.train_dataset", train)
     flags = ["--data", moved / "rice", "--preset", "quick", "--out", out, "--encoder", tiny_encoder]
     assert "cells left: 1." in command("study", "rice", *flags, "--minutes", 0)[1]
     code, printed, _ = command("study", "rice", *flags, "--json")

@@ -8,5 +8,5 @@ def test_percent_gives_the_mean_and_the_sample_deviation():
 
 
 def test_a_name_cannot_break_a_row():
-    text = Table("Farms", "Note.", ["Farm"], [["a|b\nc"]]).markdown("cpu")
+    text = Table("Farms", "Note.", ["Farm"], [["a|b\nc"]], preset="cpu").markdown()
     assert text == "## Farms\n\nPreset `cpu`. Note.\n\n| Farm |\n| --- |\n| a\\|b c |\n"

@@ -123,11 +123,8 @@ def encoder_for(config: TrainConfig, task: Task) -> "Encoder":
 
 def plan_for(config: TrainConfig, classes: int, features: int, task_name: TaskName = "classes") -> Plan:
     method, task = config.method.solver(config), task_named(task_name)
-    recipe = config.recipe
-    if method.uses_sgd(config.noise.unit if config.noise else None):
-        recipe = recipe.model_copy(
-            update={k: v for k, v in task.default_recipe(recipe).items() if k not in recipe.model_fields_set}
-        )
+    uses_sgd = method.uses_sgd(config.noise.unit if config.noise else None)
+    recipe = config.recipe.for_task(task_name) if uses_sgd else config.recipe
     with checking_flags():
         plan = Plan(
             method=method.spec,

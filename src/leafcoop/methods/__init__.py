@@ -68,6 +68,9 @@ class Method(ABC):
         if "privacy_units" not in vars(cls):
             cls.privacy_units = tuple(unit for unit in cls.privacy_units if unit != "photo")
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
     @abstractmethod
     def rounds(self, context: "Context") -> list["Round"]:
         """Secure aggregation, clipping and noise are added around them."""
@@ -118,14 +121,7 @@ class Method(ABC):
             raise LeafcoopError(
                 f"--method {self.name} sends photos to the hub. To allow it, add --hand-over-photos."
             )
-        for name in recipe.model_dump(exclude_defaults=True).keys() - self.settings:
-            flag = name.replace("_", "-")
-            if owners := owners_of(name):
-                raise LeafcoopError(f"--{flag} needs --method {' or '.join(owners)}.")
-            if not config.in_rounds:
-                raise LeafcoopError(f"--{flag} needs a round-based --method, such as fedavg.")
-        if self.architecture.hidden_layer and recipe.train == "head" and recipe.hidden == 0:
-            raise LeafcoopError(f"--method {self.name} needs a hidden layer. Leave out --hidden.")
+        recipe.check_suits(self)
 
     def check_privacy(self, recipe: "Recipe", noise: "Noise | None", masked: bool) -> None:
         """The part of `check` that each farm repeats on the hub's offer."""
@@ -156,7 +152,11 @@ class Method(ABC):
 def built_in() -> dict[str, type[Method]]:
     modules = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
     classes = [each for module in modules for each in vars(module).values() if _is_method(each)]
-    return {each.name: each for each in classes if each.__name__[0] != "_"}
+    return {
+        each.name: each
+        for each in sorted(classes, key=lambda each: (each.baseline, each.name))
+        if each.__name__[0] != "_"
+    }
 
 
 def owners_of(setting: str) -> list[str]:

@@ -8,7 +8,7 @@ import hashlib
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from time import monotonic
@@ -119,7 +119,10 @@ class Runner:
         return self.out / "cells" / f"{cell.name}.{digest[:12]}.json"
 
     def _write(self, results: R) -> R:
-        parts = (each if isinstance(each, str) else each.markdown(results.preset) for each in results.page())
+        parts = (
+            each if isinstance(each, str) else replace(each, preset=results.preset).markdown()
+            for each in results.page()
+        )
         write_atomically(self.out / "results.json", results.model_dump_json().encode())
         write_atomically(self.out / "tables.md", "\n".join(parts).encode())
         for name, figure in results.figures().items():

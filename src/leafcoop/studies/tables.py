@@ -1,7 +1,7 @@
 """The tables and bar charts of the studies' reports."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from matplotlib.axes import Axes
@@ -15,13 +15,14 @@ NOT_RUN = "not run"
 @dataclass(frozen=True)
 class Table:
     title: str
+    preset: str = field(default="", kw_only=True)
     note: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
-    def markdown(self, preset: str) -> str:
+    def markdown(self) -> str:
         lines = [_line(row) for row in (self.header, ["---"] * len(self.header), *self.rows)]
-        return "\n".join([f"## {self.title}", "", f"Preset `{preset}`. {self.note}", "", *lines, ""])
+        return "\n".join([f"## {self.title}", "", f"Preset `{self.preset}`. {self.note}", "", *lines, ""])
 
 
 def percent(shares: Sequence[float], *, spread: bool = False) -> str:

@@ -1,6 +1,7 @@
 """The transfer study's results, and their tables."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import fmean
 
 from pydantic import BaseModel
@@ -66,7 +67,7 @@ class TransferStudy(Results, frozen=True):
             for name, site in self.sites.items()
             for count, n in site.narrow.items()
         ]
-        return [
+        tables = [
             Table(
                 "Adapted, with the site's other photos unlabelled",
                 f"Encoder {self.encoder}. {note}",
@@ -92,3 +93,4 @@ class TransferStudy(Results, frozen=True):
                 narrow,
             ),
         ]
+        return [replace(each, preset=self.preset) for each in tables]
