@@ -97,7 +97,7 @@ def test_continuing_runs_only_what_is_missing(finished, data, tiny_encoder, tmp_
     methods = []
 
     def train(*arguments, compare):
-        methods.append(arguments[3].method)
+        methods.append(arguments[3].method.name)
         return train_dataset(*arguments, compare=compare)
 
     monkeypatch.setattr("leafcoop.studies.rice.study.train_dataset", train)

@@ -115,6 +115,7 @@ def probe(encoder: "Encoder") -> Array:
     waves = (
         np.sin(np.outer(np.arange(1, 13), np.arange(size)) * 9 / size).reshape(4, 3, size).transpose(0, 2, 1)
     )
-    pixels = (128 + 127 * waves[:, :, None] * waves[::-1, None]).astype(np.uint8, order="C")
+    colours = np.array([[60, 170, 50], [180, 80, 40], [150, 160, 190], [50, 45, 110]])[:, None, None]
+    pixels = (colours + 40 * waves[:, :, None] * waves[::-1, None]).astype(np.uint8, order="C")
     features = runtime_for(encoder)(pixels)
     return np.asarray(features @ np.cos(np.outer(np.arange(features.shape[1]) ** 2, [1, 2, 3, 4]))).ravel()

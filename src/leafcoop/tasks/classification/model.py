@@ -21,12 +21,11 @@ from leafcoop.tasks.classification.diagnoser import ClassDiagnoser
 from leafcoop.tasks.classification.evaluation import evaluate
 from leafcoop.tasks.classification.head import HEAD, Head
 from leafcoop.tasks.classification.lda import Statistics, statistics_in
-from leafcoop.tasks.classification.module import Classifier
 from leafcoop.tasks.classification.personal import personal
 from leafcoop.tasks.classification.sgd_rounds import tuned_encoder
 
 if TYPE_CHECKING:
-    from torch import nn
+    from leafcoop.tasks.classification.module import Classifier
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class ClassModel(SavedModel):
         update = {"personal_to": farm, "privacy": personal_statement(self.card.privacy, farm)}
         return replace(self, card=self.card.model_copy(update=update), heads=(head,))
 
-    def module(self, farm: str | None, pixels: Array) -> tuple["nn.Module", Array, bool]:
+    def module(self, farm: str | None, pixels: Array) -> tuple["Classifier", Array, bool]:
         head = self.head(farm)
         module = self._module(head)
         expected = head.predict(module.network.features(pixels[None]))
