@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from leafcoop.auditing.checks import disputed
 from leafcoop.auditing.inventory import Inventory
-from leafcoop.data.lists import as_csv, inert
+from leafcoop.data.lists import SPLITS, as_csv, inert
 
-_RANKS = {"test": 0, "val": 1, "train": 2}
 # The reader of lists takes a backslash for a slash, and reads one line of UTF-8 for a row.
 _UNLISTABLE = re.compile("[\\\\\n\r\v\f\x1c-\x1e\x85\u2028\u2029\ud800-\udfff]")
 
@@ -50,7 +49,8 @@ def as_list(inventory: Inventory, rows: Sequence[int], suggestions: Mapping[str,
 
 
 def _rank(inventory: Inventory, row: int) -> int:
-    return _RANKS[inventory.photos[row].split]
+    """Lowest for the test split."""
+    return -SPLITS.index(inventory.photos[row].split)
 
 
 def _listed(inventory: Inventory, row: int) -> str:

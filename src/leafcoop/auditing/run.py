@@ -15,10 +15,9 @@ from leafcoop.auditing import checks, cleaning
 from leafcoop.auditing.cross_validation import find_suspects, try_backgrounds
 from leafcoop.auditing.inventory import Inventory, take_inventory
 from leafcoop.auditing.page import render
-from leafcoop.auditing.results import Audit as Audit
-from leafcoop.auditing.results import FarmAudit
+from leafcoop.auditing.results import Audit, FarmAudit
 from leafcoop.config import DEFAULT_ENCODER, Place
-from leafcoop.data.folders import Farm, Photo, as_paths, find_photos, read_farm
+from leafcoop.data.folders import Farm, Photo, as_paths, distinct_farms, find_photos, read_farm
 from leafcoop.data.labels import Labels, read_labels
 from leafcoop.data.lists import split_named
 from leafcoop.encoders.spec import find_encoder
@@ -64,12 +63,7 @@ def audit(
 
 
 def _read(paths: Sequence[Path]) -> list[Farm]:
-    given: dict[str, Path] = {}
-    for path in paths:
-        if (real := os.path.realpath(path)) in given:
-            raise LeafcoopError(printable(f"{given[real]} and {path} are the same farm. Give it once."))
-        given[real] = path
-    farms = _with_splits_joined({path: _read_one(path) for path in paths})
+    farms = _with_splits_joined({path: _read_one(path) for path in distinct_farms(paths)})
     names = Counter(farm.name for farm in farms.values())
     return [replace(f, name=printable(path)) if names[f.name] > 1 else f for path, f in farms.items()]
 

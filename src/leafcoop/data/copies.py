@@ -179,19 +179,14 @@ def _all_pairs(keys: np.ndarray, groups: np.ndarray) -> Iterator[_Pairs]:
     """Every pair from different groups that shares a bucket, never listing the pairs within a group."""
     places = keys.astype(np.int64) << 32 | groups
     order = np.argsort(places)
-    bucket_ends = _run_ends(keys[order])
+    keys, places = keys[order], places[order]
+    bucket_ends = keys.searchsorted(keys, side="right")
     # A picture's partners lie between the end of its group and the end of its bucket.
-    totals = np.cumsum(bucket_ends - _run_ends(places[order]))
+    totals = np.cumsum(bucket_ends - places.searchsorted(places, side="right"))
     for start in range(0, totals[-1], _PAIRS_AT_ONCE):
         pairs = np.arange(start, min(start + _PAIRS_AT_ONCE, totals[-1]))
         left = np.searchsorted(totals, pairs, side="right")
         yield order[left], order[bucket_ends[left] - (totals[left] - pairs)]
-
-
-def _run_ends(values: np.ndarray) -> np.ndarray:
-    """For each value, the index just past its run of equal values."""
-    ends = np.append(np.flatnonzero(values[1:] != values[:-1]) + 1, len(values))
-    return np.repeat(ends, np.diff(ends, prepend=0))
 
 
 def _not_yet_met(earlier_keys: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

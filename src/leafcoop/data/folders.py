@@ -13,11 +13,12 @@ from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
 from leafcoop.data.masks.tiles import leaking
+from leafcoop.data.site import SITE_FILE_NAMES
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes, scan
 from leafcoop.errors import LeafcoopError, Problem, printable
 
 _LIST_SUFFIXES = (".csv", ".tsv")
-_SETTINGS = (*LABELS_FILE_NAMES, "site.toml", "site.toml.txt")
+_SETTINGS = (*LABELS_FILE_NAMES, *SITE_FILE_NAMES)
 _LAYOUT = (
     "A farm is a folder with a subfolder of photos for each class, or a CSV list of file,label, "
     "or images/ beside masks/ or a COCO file."
@@ -57,12 +58,12 @@ class Farm:
 
 def read_farm(path: str | Path) -> Farm:
     """List a folder of classes, of splits, of photos with masks or with a CSV list, or the list itself."""
-    path = Path(path)
-    if is_folder := _is_folder(path):
+    path = _existing(path)
+    if is_folder := path.is_dir():
         photos, problems = _read_tree(path)
     elif path.suffix.lower() in (*_LIST_SUFFIXES, ".txt"):
         rows, problems = read_list(path)
-        photos = _listed(rows, "train")
+        photos = [Photo(row.path, row.label, row.split or "train") for row in rows]
     else:
         cure = "Unpack it first. " if path.suffix.lower() in (".zip", ".gz", ".tar", ".rar", ".7z") else ""
         raise LeafcoopError(f"{printable(path)} is not a folder or a CSV file. {cure}{_LAYOUT}")
@@ -72,13 +73,8 @@ def read_farm(path: str | Path) -> Farm:
 
 def read_farms(paths: Iterable[str | Path]) -> list[Farm]:
     """Read several farms. Those whose names clash get their parents' too: `a/train` and `b/train`."""
-    given: dict[str, Path] = {}
-    for path in map(Path, paths):
-        _is_folder(path)
-        if (real := os.path.realpath(path)) in given:
-            raise LeafcoopError(printable(f"{given[real]} and {path} are the same farm. Give it once."))
-        given[real] = path
-    choices = [_names(path) for path in given.values()]
+    given = distinct_farms(map(_existing, paths))
+    choices = [_names(path) for path in given]
     while True:
         counts = Counter(names[0] for names in choices)
         clashing = [names for names in choices if counts[names[0]] > 1 and names[1:]]
@@ -86,8 +82,17 @@ def read_farms(paths: Iterable[str | Path]) -> list[Farm]:
             break
         for names in clashing:
             del names[0]
-    farms = map(read_farm, given.values())
-    return [replace(farm, name=names[0]) for names, farm in zip(choices, farms, strict=True)]
+    return [replace(read_farm(path), name=names[0]) for path, names in zip(given, choices, strict=True)]
+
+
+def distinct_farms(paths: Iterable[Path]) -> list[Path]:
+    """`paths`, refused if two lead to one place."""
+    given: dict[str, Path] = {}
+    for path in paths:
+        if (real := os.path.realpath(path)) in given:
+            raise LeafcoopError(printable(f"{given[real]} and {path} are the same farm. Give it once."))
+        given[real] = path
+    return list(given.values())
 
 
 def as_paths(places: Place | Iterable[Place]) -> list[Path]:
@@ -100,23 +105,23 @@ def as_paths(places: Place | Iterable[Place]) -> list[Path]:
 def find_photos(paths: Iterable[str | Path]) -> list[Path]:
     """Files as given, whatever their suffix, and the photos anywhere under folders; each once, no masks."""
     found: list[Path] = []
-    for path in map(Path, paths):
-        photos = sorted(without_masks(scan(path, Notes(path)))) if _is_folder(path) else [path]
+    for path in map(_existing, paths):
+        photos = sorted(without_masks(scan(path, Notes(path)))) if path.is_dir() else [path]
         if not photos:
             raise LeafcoopError(f"{printable(path)} holds no JPEG, PNG, WebP, TIFF, BMP or HEIC photos.")
         found += photos
     return list(dict.fromkeys(found))
 
 
-def _is_folder(path: Path) -> bool:
-    """Whether `path` is a folder. It is an error if it is nothing at all."""
+def _existing(place: str | Path) -> Path:
+    path = Path(place)
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError, ValueError):
         raise LeafcoopError(f"{printable(path)} does not exist. Check the path.") from None
     except OSError as error:
         raise LeafcoopError(f"{printable(path)} cannot be read ({error.strerror}).") from None
-    return path.is_dir()
+    return path
 
 
 def _names(path: Path) -> list[str]:
@@ -248,17 +253,11 @@ def _read_lists(folder: Folder, split: Split | None, notes: Notes) -> list[Photo
         )
     photos: list[Photo] = []
     for path, (rows, problems) in lists.items():
-        if split:
-            photos += [Photo(row.path, row.label, split) for row in rows]
-        else:
-            photos += _listed(rows, split_named(path.stem) or "train")
+        default = split_named(path.stem) or "train"
+        photos += [Photo(row.path, row.label, split or row.split or default) for row in rows]
         notes.remarks += problems
     if photos:
         listed = {os.path.realpath(photo.path) for photo in photos}
         unlisted = [path for path in folder.all_photos() if os.path.realpath(path) not in listed]
         notes.skipped["unlisted_photo"] += unlisted
     return photos
-
-
-def _listed(rows: list[Row], split: Split) -> list[Photo]:
-    return [Photo(row.path, row.label, row.split or split) for row in rows]

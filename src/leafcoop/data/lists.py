@@ -22,9 +22,9 @@ from leafcoop.errors import LeafcoopError, Problem, printable
 MAX_LIST_BYTES = 100_000_000
 
 Split = Literal["train", "val", "test"]
-_Line = tuple[int, list[str]]
-
-_SPLITS: dict[str, Split] = {
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+"""In order: a photo that is in two belongs to the later one."""
+SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -52,6 +52,8 @@ _SPLIT_HEADERS = ("split", "subset", "set", "partition")
 _TITLE_ROWS = 50
 _HOW_TO_SAVE = 'In Excel, choose Save As with the type "CSV UTF-8"; in Notepad, the encoding UTF-8.'
 
+_Line = tuple[int, list[str]]
+
 
 @dataclass(frozen=True, slots=True)
 class Row:
@@ -73,7 +75,7 @@ class _Columns:
 
 def split_named(name: str) -> Split | None:
     """The split that a folder, a list or a cell names: `Valid`, `training_set`."""
-    return _SPLITS.get(re.sub("(set|data|images|labels)$", "", name_key(name)))
+    return SPLIT_NAMES.get(re.sub("(set|data|images|labels)$", "", name_key(name)))
 
 
 def is_hidden(name: str) -> bool:
@@ -98,11 +100,9 @@ def read_list(path: str | Path) -> tuple[list[Row], list[Problem]]:
         rows, skipped = _rows(columns, lines, _Finder(path.parent))
     except (ValueError, csv.Error) as error:
         raise LeafcoopError(f"{printable(path)}: {error}.") from None
-    problems = [
-        problem
-        for (kind, what), names in skipped.items()
-        for problem in counted(kind, f"Skipped rows of {printable(path)} {what}", names)
-    ]
+    problems: list[Problem] = []
+    for (kind, what), names in skipped.items():
+        problems += counted(kind, f"Skipped rows of {printable(path)} {what}", names)
     if not rows:
         reasons = "".join(f" {problem.message}." for problem in problems)
         raise LeafcoopError(

@@ -17,28 +17,14 @@ from leafcoop.errors import LeafcoopError
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 256_000_000
-SUFFIXES = frozenset(
-    {
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".mpo",
-        ".png",
-        ".webp",
-        ".tif",
-        ".tiff",
-        ".bmp",
-        ".heic",
-        ".heif",
-        ".hif",
-    }
-)
+JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"})
+LOSSLESS_FORMATS = {".png": "PNG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF", ".bmp": "BMP"}
+SUFFIXES = JPEG_SUFFIXES | {*LOSSLESS_FORMATS, ".heic", ".heif", ".hif"}
 
 # Pillow has dozens of other decoders, one of which runs Ghostscript. JPEG's also opens multi-picture files.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF")
 _TOO_MANY_PIXELS = f"more than {MAX_PIXELS // 1_000_000} megapixels; save a smaller copy"
-_UPRIGHT = {
+TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -47,6 +33,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+"""By EXIF orientation."""
 
 # These are process-wide, so they are set once here and not by the threads that decode.
 pillow_heif.register_heif_opener()
@@ -111,7 +98,7 @@ def read_header(path: Path) -> tuple[tuple[int, int], Image.Transpose | None]:
     with _file(path, MAX_BYTES) as file, opened(file) as image:
         if image.format == "PNG" and "exif" not in image.info:
             image.info.update(_late_exif(file))
-        turn = _UPRIGHT.get(orientation_of(image) or 1)
+        turn = TO_UPRIGHT.get(orientation_of(image) or 1)
         if image.format == "HEIF" and turned(image.size, turn) == image.size:
             turn = None  # every HEIC decoder turns the picture, so nobody draws on its stored pixels
         # The TIFF and HEIC decoders turn the picture themselves, and give its upright size.
@@ -131,7 +118,7 @@ def _late_exif(png: IO[bytes]) -> dict[str, bytes]:
 
 def turned(size: tuple[int, int], turn: Image.Transpose | None) -> tuple[int, int]:
     """A width and height after `turn`, or before it."""
-    return (size[1], size[0]) if turn in [_UPRIGHT[quarter] for quarter in (5, 6, 7, 8)] else size
+    return (size[1], size[0]) if turn in [TO_UPRIGHT[quarter] for quarter in (5, 6, 7, 8)] else size
 
 
 @contextmanager
@@ -175,7 +162,7 @@ def _turn_upright(loaded: Image.Image) -> Image.Transpose | None:
     # Read after loading: the TIFF and HEIC decoders turn the picture themselves and clear the tag.
     # ImageOps.exif_transpose also rewrites the EXIF block, which fails on many cameras' damaged ones.
     try:
-        return _UPRIGHT.get(loaded.getexif().get(ExifTags.Base.Orientation, 1))
+        return TO_UPRIGHT.get(loaded.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # damaged EXIF is no reason to lose the photo
         return None
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from leafcoop.data.pictures import squash
+
 SIDE = 112
 """Both measures are taken on the photo squashed to this square: finer blur hardly reaches an encoder."""
 BRIGHT_SHARE = 0.05
@@ -33,7 +35,7 @@ class Quality:
 
 def measure(picture: Image.Image) -> Quality:
     """Of an RGB picture of any size."""
-    small = picture.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3.0)
+    small = squash(picture, SIDE)
     # Not the mean, by which a well-lit leaf on black cloth would be dark.
     brightness = np.quantile(np.asarray(small).max(axis=2), 1 - BRIGHT_SHARE)
     grey = np.asarray(small.convert("L"), np.float32)

@@ -103,7 +103,7 @@ def find_site_file(folder: Path) -> Path | None:
 
 
 def read_site_file(path: str | Path) -> Site:
-    text = read_text(Path(path), MAX_SITE_BYTES, "In Notepad, choose Save As with the encoding UTF-8.")
+    text = read_text(Path(path), MAX_SITE_BYTES)
     try:
         return _site_from(_settings(tomllib.loads(text.replace("\xa0", " "))))  # as pasted from a page
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from leafcoop.data.labels.names import best_spellings, name_key
 from leafcoop.errors import LeafcoopError
@@ -54,10 +54,8 @@ def owners_of_values(
     return owners
 
 
-class Labels(BaseModel):
+class Labels(BaseModel, frozen=True, extra="forbid"):
     """The classes, each with its other spellings, and the names whose photos are left out."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     classes: dict[str, tuple[str, ...]] = {}
     ignore: tuple[str, ...] = ()

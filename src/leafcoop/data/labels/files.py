@@ -13,10 +13,11 @@ from leafcoop.errors import LeafcoopError, printable
 
 MAX_LABELS_BYTES = 1_000_000
 
+_HOW_TO_SAVE = "In Notepad, choose Save As with the encoding UTF-8."
 _EXAMPLE = '"brown spot" = ["Helminthosporium"]'
 
 
-def read_text(path: Path, limit: int, how_to_save: str) -> str:
+def read_text(path: Path, limit: int, how_to_save: str = _HOW_TO_SAVE) -> str:
     """The text of a UTF-8 file that a user wrote."""
     try:
         text = read_bytes(path, limit).decode("utf-8-sig")
@@ -31,7 +32,7 @@ def read_text(path: Path, limit: int, how_to_save: str) -> str:
 
 def read_labels(path: str | Path) -> Labels:
     """Read a labels file: an `ignore` list, `[labels]` of class = [spellings], `[masks]` of class = value."""
-    text = read_text(Path(path), MAX_LABELS_BYTES, "In Notepad, choose Save As with the encoding UTF-8.")
+    text = read_text(Path(path), MAX_LABELS_BYTES)
     try:
         return _labels_from(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -3,13 +3,12 @@
 from leafcoop.data.masks.classes import MAX_MASK_CLASSES, background_of, mask_colours
 from leafcoop.data.masks.completion import mask_labels
 from leafcoop.data.masks.reading import IGNORED, Mask, read_mask
-from leafcoop.data.masks.source import MaskSource, UnreadableMask
+from leafcoop.data.masks.source import UnreadableMask
 
 __all__ = [
     "IGNORED",
     "MAX_MASK_CLASSES",
     "Mask",
-    "MaskSource",
     "UnreadableMask",
     "background_of",
     "mask_colours",

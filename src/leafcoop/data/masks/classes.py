@@ -4,28 +4,18 @@ import colorsys
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from leafcoop.data.labels import Labels, name_key, value_code
+from leafcoop.data.labels import name_key
+from leafcoop.data.labels.classes import Labels, value_code
 
 MAX_MASK_CLASSES = 64
 
-_BACKGROUNDS = (
-    "background",
-    "bg",
-    "backdrop",
-    "fondo",
-    "fundo",
-    "fond",
-    "hintergrund",
-    "背景",
-    "soil",
-    "ground",
-)
+_BACKGROUNDS = ("background", "bg", "backdrop", "fondo", "fundo", "fond", "hintergrund", "背景")
 
 
 def background_of(classes: Sequence[str]) -> int | None:
     """The position of the class called background, or failing that soil or ground."""
     keys = [name_key(name) for name in classes]
-    return next((keys.index(key) for key in _BACKGROUNDS if key in keys), None)
+    return next((keys.index(key) for key in (*_BACKGROUNDS, "soil", "ground") if key in keys), None)
 
 
 def mask_colours(labels: Labels, classes: Sequence[str]) -> list[tuple[int, int, int]]:

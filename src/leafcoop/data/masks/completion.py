@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
-from leafcoop.data.labels import Labels, MaskValue, value_code
+from leafcoop.data.labels.classes import Labels, MaskValue, value_code
 from leafcoop.data.masks.classes import MAX_MASK_CLASSES, background_of
 from leafcoop.data.masks.source import MaskSource, UnreadableMask
 from leafcoop.data.masks.values import VOC_VOID, WHITE, Values, read_values, value_of

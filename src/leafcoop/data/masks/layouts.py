@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leafcoop.data.labels import name_key, read_text
-from leafcoop.data.lists import MAX_LIST_BYTES, Split, file_key, split_named
+from leafcoop.data.lists import MAX_LIST_BYTES, SPLIT_NAMES, SPLITS, Split, file_key, split_named
 from leafcoop.data.masks.coco import coco_files, read_coco
 from leafcoop.data.masks.legends import legend_of
 from leafcoop.data.masks.pairing import pair
@@ -21,6 +21,9 @@ _MASK_FOLDERS = (
     *("label", "annotation", "anndir", "segmentations", "segmentation", "groundtruth", "gt"),
 )
 _BESIDE = re.compile(r"(.+)[ _.-](?:mask|label|seg|gt)")
+
+_FolderPair = tuple[Split | None, Folder, Folder]
+"""A split, its photos and their masks."""
 
 
 def holds_masks(folder: Folder, or_below: bool = False) -> bool:
@@ -58,11 +61,11 @@ def without_masks(folder: Folder) -> list[Path]:
     return [photo for photo in folder.photos if photo not in masks] + below
 
 
-def _folder_pairs(folder: Folder) -> list[tuple[Split | None, Folder, Folder]]:
+def _folder_pairs(folder: Folder) -> list[_FolderPair]:
     """images/ with masks/, and train_images/ or train/ with train_masks/."""
     by_key = {name_key(child.path.name): child for child in folder.folders}
     pairs = []
-    for prefix in ("", "train", "training", "val", "valid", "validation", "test", "testing"):
+    for prefix in ("", *SPLIT_NAMES):
         photos = [by_key[prefix + key] for key in (*_PHOTO_FOLDERS, "") if prefix + key in by_key]
         masks = [by_key[prefix + key] for key in _MASK_FOLDERS if prefix + key in by_key]
         drawn = [each for each in masks if each.all_photos()]
@@ -71,7 +74,7 @@ def _folder_pairs(folder: Folder) -> list[tuple[Split | None, Folder, Folder]]:
     return pairs
 
 
-def _mask_folders(folder: Folder, pairs: Sequence[tuple[Split | None, Folder, Folder]]) -> list[Folder]:
+def _mask_folders(folder: Folder, pairs: Sequence[_FolderPair]) -> list[Folder]:
     """Those in use, and those of other kinds, such as VOC's SegmentationObject."""
     keys = ((child, name_key(child.path.name)) for child in folder.folders)
     others = [child for child, key in keys if key in _MASK_FOLDERS or key.startswith("segmentation")]
@@ -86,9 +89,7 @@ def _masks_beside(folder: Folder) -> list[Path]:
     return list(masks) if 4 * len(partners) > len(stems) and not folder.filled() else []
 
 
-def _read_folder_pairs(
-    folder: Folder, pairs: Sequence[tuple[Split | None, Folder, Folder]], notes: Notes
-) -> list[Masked]:
+def _read_folder_pairs(folder: Folder, pairs: Sequence[_FolderPair], notes: Notes) -> list[Masked]:
     legend, found = legend_of(folder, notes), []
     for split, photos, masks in pairs:
         if not masks.all_photos():
@@ -113,14 +114,13 @@ def _in_image_sets(folder: Folder, found: list[Masked], notes: Notes) -> list[Ma
     lists = [path for place in places for path in place.others if path.suffix.lower() == ".txt"]
     if not any(split_named(path.stem) for path in lists):
         return found
-    order: tuple[Split, ...] = ("train", "val", "test")
     stems = {file_key(photo.stem) for photo, _, _ in found}
     unpaired = {
         file_key(path.stem) for kind in ("missing_mask", "ambiguous_mask") for path in notes.skipped[kind]
     }
     splits: dict[str, Split] = {}
     # A photo in two lists is held out, and trainval.txt adds only those in no other list.
-    for path in sorted(lists, key=lambda path: order.index(split_named(path.stem) or "train")):
+    for path in sorted(lists, key=lambda path: SPLITS.index(split_named(path.stem) or "train")):
         text = read_text(path, MAX_LIST_BYTES, "Save it as UTF-8.") if path.stat().st_size else ""
         for line in filter(None, map(str.strip, text.splitlines())):
             first = Path(line.split()[0].replace("\\", "/"))
@@ -131,8 +131,4 @@ def _in_image_sets(folder: Folder, found: list[Masked], notes: Notes) -> list[Ma
                 notes.skipped["missing_listed"].append(Path(line))
     notes.skipped["missing_listed"] = list(set(notes.skipped["missing_listed"]))
     notes.skipped["outside_sets"] += [photo for photo, _, _ in found if file_key(photo.stem) not in splits]
-    return [
-        (photo, splits[file_key(photo.stem)], mask)
-        for photo, _, mask in found
-        if file_key(photo.stem) in splits
-    ]
+    return [(photo, split, mask) for photo, _, mask in found if (split := splits.get(file_key(photo.stem)))]

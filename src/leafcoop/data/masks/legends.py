@@ -8,7 +8,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from leafcoop.data.labels import MAX_LABELS_BYTES, Labels, MaskValue, name_key, read_labels, read_text
+from leafcoop.data.labels import name_key
+from leafcoop.data.labels.classes import Labels, MaskValue
+from leafcoop.data.labels.files import MAX_LABELS_BYTES, read_labels, read_text
 from leafcoop.data.lists import csv_lines
 from leafcoop.data.masks.classes import background_of
 from leafcoop.data.tree import Folder, Notes
@@ -68,7 +70,7 @@ def _with_names(own: Labels, named: Labels) -> Labels:
 
 def _listed_names(path: Path) -> Labels:
     """A name a line in the order of the indices, CVAT's `name:r,g,b::` or Roboflow's `index, name`."""
-    text = read_text(path, MAX_LABELS_BYTES, "In Notepad, choose Save As with the encoding UTF-8.")
+    text = read_text(path, MAX_LABELS_BYTES)
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     masks: dict[str, tuple[MaskValue, ...]] = {}
     ignore: list[MaskValue] = []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leafcoop.data.lists import Split
+from leafcoop.data.lists import SPLITS, Split
 from leafcoop.data.masks.legends import legend_naming
 from leafcoop.data.masks.pairing import pair
 from leafcoop.data.masks.source import Masked, MaskSource, Tile
@@ -56,11 +56,10 @@ def leaking(tiles: Sequence[tuple[Path, Split, Tile]]) -> set[Path]:
     for _, split, tile in tiles:
         boxes[tile.field, split].append(tile.box)
     arrays = {key: np.array(each) for key, each in boxes.items()}
-    further: dict[Split, tuple[Split, ...]] = {"train": ("val", "test"), "val": ("test",), "test": ()}
     return {
         path
         for path, split, (field, box) in tiles
-        for other in further[split]
+        for other in SPLITS[SPLITS.index(split) + 1 :]
         if (held := arrays.get((field, other))) is not None
         and ((held[:, :2] < box[2:]) & (held[:, 2:] > box[:2])).all(1).any()
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from leafcoop.data.labels import MaskValue, value_code
+from leafcoop.data.labels.classes import MaskValue, value_code
 from leafcoop.data.masks.source import UnreadableMask
 from leafcoop.data.pictures import UnreadablePhoto, opened, orientation_of, read_bytes, upright
 from leafcoop.sums import Array
