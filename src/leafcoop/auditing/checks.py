@@ -41,7 +41,7 @@ def synonyms(inventory: Inventory) -> dict[tuple[str, str], list[int]]:
             photographs[label].update(held)
     shared = defaultdict(list)
     for photograph, rows in enumerate(inventory.groups):
-        for pair in _label_pairs(inventory, rows):
+        for pair in combinations(_labels(inventory, rows), 2):
             shared[pair].append(photograph)
     return {
         (one, other): both
@@ -57,7 +57,7 @@ def disputed(inventory: Inventory) -> list[list[int]]:
     return [
         rows
         for rows in _repeated(inventory)
-        if any(pair not in same for pair in _label_pairs(inventory, rows))
+        if any(pair not in same for pair in combinations(_labels(inventory, rows), 2))
     ]
 
 
@@ -83,8 +83,8 @@ def problems(
     yield from _of_classes(inventory)
 
 
-def _label_pairs(inventory: Inventory, rows: Sequence[int]) -> Iterator[tuple[str, str]]:
-    return combinations(sorted({inventory.labels[row] for row in rows} - {""}), 2)
+def _labels(inventory: Inventory, rows: Sequence[int]) -> list[str]:
+    return sorted({inventory.labels[row] for row in rows} - {""})
 
 
 def _repeated(inventory: Inventory) -> list[list[int]]:
@@ -138,7 +138,7 @@ def _within_farms(inventory: Inventory) -> Iterator[Problem]:
 
 def _of_labels(inventory: Inventory) -> Iterator[Problem]:
     for rows in disputed(inventory):
-        labels = " and ".join(map(repr, sorted({inventory.labels[row] for row in rows} - {""})))
+        labels = " and ".join(map(repr, _labels(inventory, rows)))
         message = f"{_having(inventory, rows)} under {labels}. Choose one label."
         yield Problem("in_two_classes", message, inventory.paths_of(rows))
     for pair, both in synonyms(inventory).items():

@@ -91,7 +91,7 @@ def candidates(features: Array, groups: Array, greys: Sequence[Array]) -> Array:
     """The encoder sees through a crop, and the pattern through a turn and any change of light."""
     alike = nearest_photographs(features, groups, _NEIGHBOURS)
     patterned = nearest_photographs(np.stack(list(map(alignment.pattern, greys))), np.arange(len(greys)), 1)
-    return np.asarray(np.unique(np.sort(np.concatenate([alike, patterned]), axis=1), axis=0))
+    return np.unique(np.sort(np.concatenate([alike, patterned]), axis=1), axis=0)
 
 
 def _placed(greys: Sequence[Array], pairs: Array) -> Iterator[tuple[int, int, Overlay]]:

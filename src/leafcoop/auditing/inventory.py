@@ -90,9 +90,7 @@ def take_inventory(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> I
     embedded = embed([photo.path for _, photo in listed], encoder)
     problems = [problem for farm in farms for problem in farm.problems] + embedded.problems
     if not embedded.readable:
-        causes = (
-            [problem.message for problem in problems] if listed else ["The labels file ignores them all."]
-        )
+        causes = [each.message for each in problems] if listed else ["The labels file ignores them all."]
         names = ", ".join(farm.name for farm in farms)
         raise LeafcoopError("\n".join([f"No photo in {names} can be audited.", *causes]))
     photos = [listed[index][1] for index in embedded.readable]

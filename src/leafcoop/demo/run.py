@@ -14,7 +14,7 @@ from leafcoop import api
 from leafcoop.atomic import write_atomically
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.lists import is_hidden
-from leafcoop.demo.leaves import CLASSES, Colour, draw_chessboard, draw_leaf
+from leafcoop.demo.leaves import CLASSES, draw_chessboard, draw_leaf
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.diagnosis import Diagnoses
 
@@ -26,25 +26,17 @@ class Demo:
     """Of one new leaf of each class, and of a picture that is no leaf."""
 
 
-@dataclass(frozen=True)
-class _Farm:
-    name: str
-    ground: Colour
-    folders: dict[str, str]
-    """The farm's own spelling of each class that it has."""
-
-
-_FARMS = (
-    _Farm(
-        "synthetic-hill", (105, 85, 70), {"healthy": "healthy", "brown spot": "Brown spot", "rust": "rust"}
-    ),
-    _Farm(
-        "synthetic-river",
-        (120, 130, 145),
-        {"healthy": "healthy", "brown spot": "leaf_spot", "mildew": "mildew"},
-    ),
-    _Farm("synthetic-valley", (190, 170, 135), {"healthy": "healthy", "mildew": "mildew", "rust": "rust"}),
-)
+_GROUNDS = {
+    "synthetic-hill": (105, 85, 70),
+    "synthetic-river": (120, 130, 145),
+    "synthetic-valley": (190, 170, 135),
+}
+_FARMS = {
+    "synthetic-hill": {"healthy": "healthy", "brown spot": "Brown spot", "rust": "rust"},
+    "synthetic-river": {"healthy": "healthy", "brown spot": "leaf_spot", "mildew": "mildew"},
+    "synthetic-valley": {"healthy": "healthy", "mildew": "mildew", "rust": "rust"},
+}
+"""Each farm's own spelling of each class that it has."""
 _LEAVES_IN_A_FOLDER = 11
 _LABELS = "labels.toml"
 _MODEL = "synthetic-model"
@@ -91,23 +83,23 @@ def draw_farms(out: Place) -> tuple[list[Path], Path]:
         if earlier.get(name) not in drawn:
             write_atomically(folder / name, data)
 
-    return [folder / farm.name for farm in _FARMS], folder / _LABELS
+    return [folder / farm for farm in _FARMS], folder / _LABELS
 
 
 def _drawn_files() -> Iterator[tuple[str, bytes]]:
     random = Random(0)
     yield _LABELS, _LABELS_TEXT.encode()
-    for farm in _FARMS:
-        for label, spelling in farm.folders.items():
-            leaves = [draw_leaf(label, farm.ground, random) for _ in range(_LEAVES_IN_A_FOLDER)]
+    for farm, spellings in _FARMS.items():
+        for label, spelling in spellings.items():
+            leaves = [draw_leaf(label, _GROUNDS[farm], random) for _ in range(_LEAVES_IN_A_FOLDER)]
             for number, leaf in enumerate(leaves, 1):
-                yield f"{farm.name}/{spelling}/{number:02}.jpg", _jpeg(leaf)
+                yield f"{farm}/{spelling}/{number:02}.jpg", _jpeg(leaf)
             if label == "healthy":
                 for number, turn in ((1, 90), (2, 180)):
                     turned = leaves[number - 1].rotate(turn)
-                    yield f"{farm.name}/{spelling}/{number:02}-turned.jpg", _jpeg(turned)
+                    yield f"{farm}/{spelling}/{number:02}-turned.jpg", _jpeg(turned)
     for label in CLASSES:
-        ground = next(farm.ground for farm in _FARMS if label in farm.folders)
+        ground = next(_GROUNDS[farm] for farm in _FARMS if label in _FARMS[farm])
         yield f"{_NEW}/{label.replace(' ', '-')}.jpg", _jpeg(draw_leaf(label, ground, random))
     yield f"{_NEW}/no-leaf.jpg", _jpeg(draw_chessboard())
 

@@ -28,7 +28,7 @@ def class_counts(examples: Examples, classes: int) -> Array:
 
 
 def averaged(sums: Array, counts: Array) -> Array:
-    return np.asarray(sums / np.where(counts > 0, counts, np.nan)[:, None])
+    return sums / np.where(counts > 0, counts, np.nan)[:, None]
 
 
 def class_means(examples: Examples, classes: int) -> Array:
@@ -107,4 +107,4 @@ def between_farms(farms: list[Examples], classes: int) -> Array:
         for at, part in parts.items():
             sums[at, list(parts)] += np.average(distances_to(means, part), 0, part.weights)
             common[at, list(parts)] += 1
-    return np.asarray(sums / np.where(common > 0, common, np.nan))
+    return sums / np.where(common > 0, common, np.nan)

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.domain_gap.distance import baselines, correlation, held, similarity
 from leafcoop.errors import Problem
@@ -13,7 +13,7 @@ from leafcoop.privacy.statement import Statement
 from leafcoop.sums import Array
 
 Matrix = tuple[tuple[float | None, ...], ...]
-Outlook = Literal["untrained", "hard", "close", "clear"]
+Outlook = Literal["untrained", "hard", "close", "clear"]  # the most urgent first
 
 ALPHAS = tuple(float(f"{alpha:.3g}") for alpha in np.logspace(-1, 3, 33))
 _CLOSE = 0.5
@@ -21,18 +21,14 @@ _CLOSE = 0.5
 _MOST_NAMED = 5
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Correlation(_Frozen):
+class Correlation(BaseModel, frozen=True):
     r: float
     uniform: float
     identity: float
     """R for two guesses at S that look at no photo."""
 
 
-class Agreement(Correlation):
+class Agreement(Correlation, frozen=True):
     """How well S foretells a classifier's mistakes."""
 
     confusion: Matrix
@@ -44,7 +40,7 @@ class Agreement(Correlation):
     """False in the paper's † case, where R is inflated."""
 
 
-class ClassGap(_Frozen):
+class ClassGap(BaseModel, frozen=True):
     """A class of the test site."""
 
     name: str
@@ -61,13 +57,13 @@ class ClassGap(_Frozen):
     """The test photos nearest to the class's mean."""
 
 
-class FarmGaps(_Frozen):
+class FarmGaps(BaseModel, frozen=True):
     names: tuple[str, ...]
     distance: Matrix
     """[training farm][test farm]. The diagonal is a farm's own spread."""
 
 
-class Gap(_Frozen):
+class Gap(BaseModel, frozen=True):
     format: Literal[1] = 1
     classes: tuple[str, ...]
     """Those of either side. They order every matrix, which holds None where a side lacks the class."""
@@ -179,7 +175,7 @@ def _number(value: float) -> float | None:
 
 def _urgency(each: ClassGap) -> tuple[int, float]:
     """Within an outlook, by the test photographs that S gives to other classes."""
-    rank = ("untrained", "hard", "close", "clear").index(each.outlook)
+    rank = get_args(Outlook).index(each.outlook)
     return rank, -each.test_photographs * (1 - (each.similarity or 0))
 
 

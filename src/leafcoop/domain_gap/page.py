@@ -9,18 +9,14 @@ _LEFT, _WIDTH, _BOTTOM, _HEIGHT = 40, 400, 210, 200
 
 
 def render(gap: Gap) -> str:
-    judged = gap.classifier
-    return (
-        environment("leafcoop.domain_gap")
-        .get_template("gap.html")
-        .render(
-            gap=gap,
-            # Transposed, so that every map has a row for each test class, as P has.
-            similarity=tuple(zip(*gap.similarity, strict=True)),
-            distance=tuple(zip(*gap.distance, strict=True)),
-            extent=_extent,
-            chart=_chart(judged, gap.alpha) if judged else None,
-        )
+    page = environment("leafcoop.domain_gap").get_template("gap.html")
+    return page.render(
+        gap=gap,
+        # Transposed, so that every map has a row for each test class, as P has.
+        similarity=tuple(zip(*gap.similarity, strict=True)),
+        distance=tuple(zip(*gap.distance, strict=True)),
+        extent=_extent,
+        chart=_chart(gap.classifier, gap.alpha) if gap.classifier else None,
     )
 
 

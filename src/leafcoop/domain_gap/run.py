@@ -62,11 +62,8 @@ def gap(
         _check_knows(model, set[str]().union(*list(resolved.values())[:-1]))
     features = encoder_model.card.encoder if encoder_model else find_encoder(encoder)
 
-    dataset, site, count = (
-        load_for_scoring(farms, spellings, classes, features),
-        farms[-1].name,
-        len(classes),
-    )
+    dataset = load_for_scoring(farms, spellings, classes, features)
+    site, count = farms[-1].name, len(classes)
     ours, theirs = training_and_test(dataset, site)
     problems += dataset.problems + likely_same(resolved)
     distances = equations.distance(ours, theirs, count)
@@ -211,11 +208,8 @@ def _agreement(
     cause = "The classifier reads the very features that the distance is measured in" if same else None
     if encoder_model and encoder.tuned and not same:
         # A model does not list its photos, so classes in common are the only sign of photos in common.
-        spellings = [
-            s
-            for name in encoder_model.classes
-            for s in (name, *encoder_model.card.labels.classes.get(name, ()))
-        ]
+        aliases = encoder_model.card.labels.classes
+        spellings = [each for name in encoder_model.classes for each in (name, *aliases.get(name, ()))]
         if common := sorted({model.card.labels.resolve(each) or "" for each in spellings} & set(known)):
             cause = (
                 f"The encoder and the classifier both learnt {', '.join(common)}, likely from shared photos"

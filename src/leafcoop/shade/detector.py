@@ -46,9 +46,8 @@ class Unshade(nn.Module):
         patch, patch_confidence = find_patch(small)
         patch_confidence = patch_confidence * (1 - found.flatten())
         patch = patch * (patch_confidence > 0).float().view_as(found)
-        mask = _upright(turned * found, frame.angle, *size) + functional.interpolate(
-            patch, size, mode="bilinear"
-        )
+        mask = _upright(turned * found, frame.angle, *size)
+        mask = mask + functional.interpolate(patch, size, mode="bilinear")
         return (1 - kept).relu() * found, mask.squeeze(1).clamp(0.0, 1.0), confidence + patch_confidence
 
 
@@ -97,7 +96,7 @@ def log_odds(frame: Frame, fit: Fit, mask: Tensor) -> Tensor:
     length, unexplained, recoloured, area, burnt, whole = planes.sum((2, 3)).unbind(1)
     against = ((-fit.gains).relu() * strips.edges.used).sum((1, 2, 3))
     depth, softness, green = strips.depth.flatten(), strips.softness.flatten(), strips.tint[:, 1].flatten()
-    signs = [
+    terms = [
         (0.6, fit.evidence.clamp(min=1.0).log()),
         (1.7, (length + 3).log()),
         (-2.5, (unexplained / (length + 1) / depth + 0.01).log()),
@@ -109,6 +108,5 @@ def log_odds(frame: Frame, fit: Fit, mask: Tensor) -> Tensor:
         (-10.0, (softness.log() - 1.6).relu()),  # a gradual change
         (-30.0, green.abs().clamp(max=0.12)),  # neither sky nor sun is green
     ]
-    return (
-        torch.stack([sign for _, sign in signs], 1) @ mask.new_tensor([factor for factor, _ in signs]) - 8.4
-    )
+    coefficients, features = zip(*terms, strict=True)
+    return torch.stack(features, 1) @ mask.new_tensor(coefficients) - 8.4

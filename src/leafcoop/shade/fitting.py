@@ -70,9 +70,8 @@ def improved(frame: Frame, strips: Strips, stiffness: float, choose: bool = True
     loss = 1 - kept
     shape = differences((1 - loss * strips.mask()).log()) / strips.depth
     left, hues = frame.slope - shape * strips.depth, frame.hues + shape * strips.tint
-    noise = _HUE_NOISE * hues.square().sum(1, keepdim=True) + (
-        _TEXTURE_NOISE * frame.texture.square() + _NOISE**2
-    )
+    noise = _TEXTURE_NOISE * frame.texture.square() + _NOISE**2
+    noise = _HUE_NOISE * hues.square().sum(1, keepdim=True) + noise
     trust = frame.inside * frame.level / (frame.level + _BLACK)
     weighted = shape * trust / ((noise + left.square()) @ constant(averaging(ACROSS, _NOISE_REACH)))
     excess = (hues * weighted).sum((2, 3), keepdim=True) / ((shape * weighted).sum((2, 3), keepdim=True) + 20)
@@ -101,10 +100,8 @@ def improved(frame: Frame, strips: Strips, stiffness: float, choose: bool = True
     edges = edges._replace(places=edges.places + shift)
     if choose:
         edges = Edges.chosen(edges.places, edges.signs, gains.sum(2) - _EDGE_COST)
-    depth, softness = (
-        (strips.depth + deeper).clamp(0.3, 3.0),
-        (strips.softness * softer.exp()).clamp(0.5, 10.0),
-    )
+    depth = (strips.depth + deeper).clamp(0.3, 3.0)
+    softness = (strips.softness * softer.exp()).clamp(0.5, 10.0)
     return Fit(Strips(edges, depth, softness, (strips.tint - excess).clamp(-0.6, 0.6)), gains)
 
 

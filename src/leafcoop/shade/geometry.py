@@ -190,10 +190,7 @@ def with_sites(dataset: "Dataset", farms: Sequence["Farm"]) -> "Dataset":
     for path in dataset.everyone.paths:
         if cause := conditions_of(path, sites.get(path), 8).fallback:
             lacking[cause].append(path)
-    problems = [
-        problem
-        for cause, paths in lacking.items()
-        for problem in counted("no_shade_prior", f"Shade is found by the detector alone ({cause})", paths)
-    ]
-    everyone = replace(dataset.everyone, sites=sites)
-    return replace(dataset, everyone=everyone, problems=dataset.problems + problems)
+    problems = list(dataset.problems)
+    for cause, paths in lacking.items():
+        problems += counted("no_shade_prior", f"Shade is found by the detector alone ({cause})", paths)
+    return replace(dataset, everyone=replace(dataset.everyone, sites=sites), problems=problems)

@@ -1,31 +1,24 @@
 """Changed copies of photos in another folder, laid out as the originals are."""
 
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
 from leafcoop.atomic import write_atomically
+from leafcoop.data import pictures
 from leafcoop.data.folders import find_photos
 from leafcoop.data.lists import file_key
-from leafcoop.data.pictures import SUFFIXES, UnreadablePhoto, opened, orientation_of, read_bytes
+from leafcoop.data.site import SITE_FILE_NAMES
 from leafcoop.data.tree import Notes, scan
 from leafcoop.errors import LeafcoopError, printable
 
-_LABEL_SUFFIXES = SUFFIXES | {".csv", ".tsv", ".txt", ".json", ".toml"}
-_LOSSLESS = {".png": "PNG", ".webp": "WEBP", ".tif": "TIFF", ".tiff": "TIFF", ".bmp": "BMP"}
-_HEIC = (".heic", ".heif", ".hif")
-_TO_STORED = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
-}
+_WRITABLE = {*pictures.JPEG_SUFFIXES, *pictures.LOSSLESS_FORMATS}
+_LABEL_SUFFIXES = pictures.SUFFIXES | {".csv", ".tsv", ".txt", ".json", ".toml"}
+_TO_STORED = pictures.TO_UPRIGHT | {6: Image.Transpose.ROTATE_90, 8: Image.Transpose.ROTATE_270}
+"""By EXIF orientation. All but the two quarter turns are their own inverses."""
 
 
 class Source(NamedTuple):
@@ -38,8 +31,6 @@ class Source(NamedTuple):
 
 def sources_of(given: Sequence[Path]) -> list[Source]:
     """The photos in files and folders, each once."""
-    if not given:
-        raise LeafcoopError("Name at least one folder or photo.")
     sources: dict[Path, Source] = {}
     names: set[str] = set()
     stems: set[str] = set()
@@ -47,7 +38,7 @@ def sources_of(given: Sequence[Path]) -> list[Source]:
         for path in find_photos([place]):
             if path not in sources:
                 name = top / path.relative_to(place)
-                suffix = name.suffix if name.suffix.lower() in SUFFIXES.difference(_HEIC) else ".jpg"
+                suffix = name.suffix if name.suffix.lower() in _WRITABLE else ".jpg"
                 name = _unused(name.with_suffix(""), suffix, names)
                 sources[path] = Source(path, name, _unused(name.with_suffix(""), "", stems))
     return list(sources.values())
@@ -89,32 +80,28 @@ def write_picture(picture: Image.Image, path: Path, like: bytes | None = None) -
     A copy `like` a JPEG is stored turned as that is, so that a mask drawn on the one fits the other.
     """
     content, exif = io.BytesIO(), Image.Exif()
-    if lossless := _LOSSLESS.get(path.suffix.lower()):
+    if lossless := pictures.LOSSLESS_FORMATS.get(path.suffix.lower()):
         picture.save(content, lossless, lossless=True, compress_level=1)
     else:
         if like:
-            with opened(io.BytesIO(like)) as original:
-                orientation = orientation_of(original) if original.format in ("JPEG", "MPO") else None
+            with pictures.opened(io.BytesIO(like)) as image:
+                orientation = pictures.orientation_of(image) if image.format in ("JPEG", "MPO") else None
             if orientation in _TO_STORED:
-                picture, exif[ExifTags.Base.Orientation] = (
-                    picture.transpose(_TO_STORED[orientation]),
-                    orientation,
-                )
+                picture = picture.transpose(_TO_STORED[orientation])
+                exif[ExifTags.Base.Orientation] = orientation
         picture.save(content, "JPEG", quality=95, exif=exif)
     write_atomically(path, content.getvalue())
 
 
-def copy_labels(
-    given: Sequence[Path], sources: Sequence[Source], out: Path, leaving: Collection[str]
-) -> None:
+def copy_labels(given: Sequence[Path], sources: Sequence[Source], out: Path) -> None:
     """The folders' masks and lists, unchanged, so that the copies are labelled as the photos are."""
     photos = {source.path for source in sources}
     for place, top in zip(given, _tops(given), strict=True):
         for folder in scan(place, Notes(place)).walk() if place.is_dir() else ():
             for path in {*folder.photos, *folder.others} - photos:
-                if path.suffix.lower() in _LABEL_SUFFIXES and path.name.lower() not in leaving:
+                if path.suffix.lower() in _LABEL_SUFFIXES and path.name.lower() not in SITE_FILE_NAMES:
                     try:
-                        content = read_bytes(path)
-                    except UnreadablePhoto:  # it labels nothing beside the originals either
+                        content = pictures.read_bytes(path)
+                    except pictures.UnreadablePhoto:  # it labels nothing beside the originals either
                         continue
                     write_atomically(out / top / path.relative_to(place), content)

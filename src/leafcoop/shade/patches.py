@@ -56,7 +56,6 @@ def _otsu(values: Tensor) -> tuple[Tensor, Tensor]:
     thresholds = low + (high - low) * values.new_tensor((np.arange(_LEVELS) + 0.5) / _LEVELS)
     below, away = (values.unsqueeze(1) < thresholds.unsqueeze(2)).float(), values - mean
     share = below.mean(2)
-    explained, best = ((below * away.unsqueeze(1)).mean(2).square() / (share * (1 - share) + 1e-4)).max(
-        1, True
-    )
+    between_classes = (below * away.unsqueeze(1)).mean(2).square() / (share * (1 - share) + 1e-4)
+    explained, best = between_classes.max(1, keepdim=True)
     return thresholds.gather(1, best), explained.flatten() / (away.square().mean(1) + 1e-4)

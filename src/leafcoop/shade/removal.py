@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from leafcoop.shade.detector import Unshade
 from leafcoop.shade.estimator import fuse
+from leafcoop.shade.geometry import CODE_SIZE
 from leafcoop.shade.normaliser import Normaliser
 from leafcoop.sums import Arrays
 
@@ -49,12 +50,11 @@ class ShadeRemoval(nn.Module):
         if self._divide or mask is None:
             with torch.no_grad():
                 divided, detected, confidence = self.detector(pixels)
-                pixels = divided if self._divide else pixels
-                mask = (
-                    _estimate(detected, confidence, known.prior if known else None) if mask is None else mask
-                )
+                if mask is None:
+                    mask = _estimate(detected, confidence, known.prior if known else None)
+            pixels = divided if self._divide else pixels
         if self.normaliser:
-            code = known.code if known else pixels.new_zeros((pixels.shape[0], 8))
+            code = known.code if known else pixels.new_zeros((pixels.shape[0], CODE_SIZE))
             planes = self.normaliser(pixels.permute(0, 3, 1, 2) / 255, mask[:, None], code)
             pixels = planes.float().permute(0, 2, 3, 1) * 255
         return pixels, mask

@@ -124,10 +124,9 @@ def perturbed(mask: Array, random: np.random.Generator) -> Array:
 
 
 def _rows(random: np.random.Generator, style: Style, azimuth: float, sun: Sun) -> Rows:
-    unit = Rows(
-        random.uniform(*style.height), random.uniform(*style.pitch), 1, random.uniform(15, 35), azimuth
-    )
-    return replace(unit, width=random.uniform(*style.area) * unit.pitch / strip(unit, sun)[1])
+    height, pitch = random.uniform(*style.height), random.uniform(*style.pitch)
+    unit = Rows(height, pitch, width=1, tilt=random.uniform(15, 35), azimuth=azimuth)
+    return replace(unit, width=random.uniform(*style.area) * pitch / strip(unit, sun)[1])
 
 
 def _camera(random: np.random.Generator, style: Style, rows: Rows, stretch: float) -> Camera:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.config import DEFAULT_STYLE, Place
 from leafcoop.data.folders import as_paths
 from leafcoop.data.lists import counted
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
-from leafcoop.data.site import SITE_FILE_NAMES, Site, find_site_file, read_site_file
+from leafcoop.data.site import Site, find_site_file, read_site_file
 from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.progress import track
 from leafcoop.shade import output_folder
@@ -36,9 +36,7 @@ _CAUSES: dict[Fallback, str] = {
 }
 
 
-class ShadedPhoto(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class ShadedPhoto(BaseModel, frozen=True):
     path: str
     picture: str
     """The shaded or the corrected copy."""
@@ -49,7 +47,7 @@ class ShadedPhoto(BaseModel):
     """What kept the site's geometry from being used in full."""
 
 
-class EstimatedPhoto(ShadedPhoto):
+class EstimatedPhoto(ShadedPhoto, frozen=True):
     confidence: float
     """The detector's. At 0 it found no shade."""
     corrected: bool
@@ -57,9 +55,7 @@ class EstimatedPhoto(ShadedPhoto):
     """The photo, its mask and the corrected picture side by side."""
 
 
-class Shading(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Shading(BaseModel, frozen=True):
     photos: tuple[EstimatedPhoto, ...] | tuple[ShadedPhoto, ...]
     mean_area: float
     problems: tuple[Problem, ...]
@@ -95,7 +91,7 @@ def render_shade(
         sun = None if photo.conditions.fallback == "night" else photo.conditions.sun
         shaded = render(np.asarray(photo.picture), random, ranges, photo.site, sun)
         done.append(run.write(photo, "shaded", shaded.pixels, shaded.mask))
-    output_folder.copy_labels(run.given, run.sources, run.out / "shaded", leaving=SITE_FILE_NAMES)
+    output_folder.copy_labels(run.given, run.sources, run.out / "shaded")
     return run.result(done, "What the geometry lacks was drawn at random", usual="no site file")
 
 
@@ -111,17 +107,16 @@ def estimate_shade(
 
     estimator, folder = Estimator(), None
     if frames:
-        run.put_in_order()
+        run.sources.sort(key=_frame_order)
     for photo in run.photos("Looking for shade"):
         if not frames or photo.source.path.parent != folder:
             estimator, folder = Estimator(), photo.source.path.parent
         found = estimator.estimate(np.array(squash(photo.picture, _SIDE)), photo.conditions)
         pixels = found.corrected(np.asarray(photo.picture))
         mask = resized(found.mask, (photo.picture.height, photo.picture.width))
-        comparison = run.out / "compared" / photo.source.stem.with_name(f"{photo.source.stem.name}.jpg")
-        output_folder.write_picture(
-            _side_by_side(photo.picture, _grey(mask), Image.fromarray(pixels)), comparison
-        )
+        comparison = run.out / "compared" / f"{photo.source.stem}.jpg"
+        panels = _side_by_side(photo.picture, _grey(mask), Image.fromarray(pixels))
+        output_folder.write_picture(panels, comparison)
         done.append(
             EstimatedPhoto(
                 **dict(run.write(photo, "corrected", pixels, mask)),
@@ -148,23 +143,6 @@ class _Run:
             self._sites[source.path] = read(found) if found else None
         self._skipped: dict[str, list[Path]] = defaultdict(list)
 
-    def put_in_order(self) -> None:
-        """By folder, then time, then name with frame9 before frame10."""
-
-        def key(source: output_folder.Source) -> tuple[Path, float, int, str]:
-            try:
-                time, _ = time_and_aspect(read_bytes(source.path), UTC)
-            except UnreadablePhoto:
-                time = None
-            return (
-                source.path.parent,
-                time.timestamp() if time else 0,
-                len(source.path.name),
-                source.path.name,
-            )
-
-        self.sources.sort(key=key)
-
     def photos(self, description: str) -> Iterator[_Photo]:
         for source in track(self.sources, description, len(self.sources)):
             site = self._sites[source.path]
@@ -179,7 +157,7 @@ class _Run:
     def write(self, photo: _Photo, folder: str, pixels: Array, mask: Array) -> ShadedPhoto:
         source = photo.source
         copy = self.out / folder / source.name
-        mask_path = self.out / "shade-masks" / source.stem.with_name(f"{source.stem.name}.png")
+        mask_path = self.out / "shade-masks" / f"{source.stem}.png"
         output_folder.write_picture(Image.fromarray(pixels), copy, like=photo.data)
         output_folder.write_picture(_grey(mask), mask_path)
         return ShadedPhoto(
@@ -194,10 +172,9 @@ class _Run:
         self, done: list[ShadedPhoto] | list[EstimatedPhoto], instead: str, usual: str = ""
     ) -> Shading:
         """Each fallback but the `usual` one is told, with what was done `instead`."""
-        skipped = self._skipped.items()
-        problems = [
-            each for cause, paths in skipped for each in counted("unreadable", f"Skipped, {cause}", paths)
-        ]
+        problems: list[Problem] = []
+        for cause, skipped in self._skipped.items():
+            problems += counted("unreadable", f"Skipped, {cause}", skipped)
         if not done:
             raise LeafcoopError("\n".join(["No photo could be read.", *(each.message for each in problems)]))
         for fallback, cause in _CAUSES.items():
@@ -205,6 +182,16 @@ class _Run:
             problems += counted(fallback.replace(" ", "_"), f"{instead}, as {cause}", paths)
         mean_area = sum(photo.area for photo in done) / len(done)
         return Shading(photos=tuple(done), mean_area=mean_area, problems=tuple(problems))
+
+
+def _frame_order(source: output_folder.Source) -> tuple[Path, float, int, str]:
+    """By folder, then time, then name with frame9 before frame10."""
+    path = source.path
+    try:
+        time, _ = time_and_aspect(read_bytes(path), UTC)
+    except UnreadablePhoto:
+        time = None
+    return path.parent, time.timestamp() if time else 0, len(path.name), path.name
 
 
 def _grey(mask: Array) -> Image.Image:

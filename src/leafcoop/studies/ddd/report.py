@@ -22,7 +22,7 @@ _PAPER_TABLE_2 = {
 }
 
 
-class Result(Agreement):
+class Result(Agreement, frozen=True):
     """One encoder on one crop."""
 
     alpha: float
