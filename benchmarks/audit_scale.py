@@ -57,8 +57,8 @@ def measure(data: Path, count: int, overlays: bool, scratch: Path) -> dict[str, 
     start = time.process_time()
     groups = group_copies(fingerprints)
     if overlays:
-        looks = Thumbnails(np.full((count, 2), SIDE), [], np.zeros((count, 0)), greys)
-        figures = {"photographs": int(join_edited(paths, features, looks, groups).photographs.max()) + 1}
+        thumbnails = Thumbnails(np.full((count, 2), SIDE), [], np.zeros((count, 0)), greys)
+        figures = {"photographs": int(join_edited(paths, features, thumbnails, groups).photographs.max()) + 1}
     else:
         firsts = np.unique(groups, return_index=True)[1]
         figures = {"pairs to try": len(candidates(features, groups, [greys[row] for row in firsts]))}

@@ -22,7 +22,7 @@ import leafcoop
 from leafcoop.data.folders import find_photos
 from leafcoop.data.stores import PixelStore
 from leafcoop.shade import renderer
-from leafcoop.shade.detector import Unshade
+from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.estimator import fuse
 from leafcoop.shade.renderer import AERIAL, GROUND
 from leafcoop.sums import Array
@@ -134,7 +134,7 @@ def _pixels(folder: Path) -> Array:
 
 @torch.no_grad()
 def _unshade(pixels: Array) -> list[Array]:
-    batches = map(Unshade(), torch.tensor(pixels).split(4))
+    batches = map(ShadeDetector(), torch.tensor(pixels).split(4))
     return [torch.cat(parts).numpy() for parts in zip(*batches, strict=True)]
 
 

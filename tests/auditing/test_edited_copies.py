@@ -28,8 +28,8 @@ def join(folder, pictures, features):
     paths = [folder / f"{number}.jpg" for number in range(len(pictures))]
     for path, picture in zip(paths, pictures, strict=True):
         picture.save(path, quality=80)
-    looks = thumbnails_of(paths, [hashlib.sha256(path.read_bytes()).digest() for path in paths])
-    return join_edited(paths, np.asarray(features, np.float32), looks, np.arange(len(paths)))
+    thumbnails = thumbnails_of(paths, [hashlib.sha256(path.read_bytes()).digest() for path in paths])
+    return join_edited(paths, np.asarray(features, np.float32), thumbnails, np.arange(len(paths)))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -9,13 +9,13 @@ from made_shade import foliage, iou
 
 from leafcoop.data.folders import find_photos
 from leafcoop.data.stores import PixelStore
-from leafcoop.shade.detector import Unshade
-from leafcoop.shade.edges import alternating
+from leafcoop.shade.detector import ShadeDetector
+from leafcoop.shade.edges import viterbi
 from leafcoop.shade.renderer import GROUND, render
 
 
 def unshade(*photos):
-    return [part.numpy() for part in Unshade()(torch.tensor(np.stack(photos)))]
+    return [part.numpy() for part in ShadeDetector()(torch.tensor(np.stack(photos)))]
 
 
 def shaded_foliage(seed, shape=(224, 224), **ranges):
@@ -81,13 +81,13 @@ def test_a_result_depends_on_the_photo_alone():
     assert np.allclose(unshade(other, photo)[0][1], alone, atol=0.05)
     with torch.autocast("cpu", torch.bfloat16):
         assert np.array_equal(unshade(photo)[0][0], alone)
-    assert not Unshade().state_dict()
+    assert not ShadeDetector().state_dict()
 
 
 def test_the_chosen_edges_are_the_best_that_alternate():
     random = np.random.default_rng(0)
     gains, signs = random.normal(0.3, 1, (100, 6)), random.choice([-1.0, 1.0], (100, 6))
-    chosen = np.diff(alternating(torch.tensor(gains).float(), torch.tensor(signs).float()).numpy())
+    chosen = np.diff(viterbi(torch.tensor(gains).float(), torch.tensor(signs).float()).numpy())
     every = np.diff(list(product((0, 1), repeat=7)))
     for gain, sign, steps in zip(gains, signs, chosen, strict=True):
         allowed = every[(every * sign >= 0).all(1)]
@@ -100,7 +100,7 @@ def test_onnx_runtime_gives_the_same(tmp_path):
     photos = [shaded_foliage(3, (64, 64)).pixels, foliage(4, (64, 64))]
     blank = (torch.zeros(1, 64, 64, 3),)
     torch.onnx.export(
-        Unshade(), blank, tmp_path / "a.onnx", input_names=["in"], opset_version=18, dynamo=False
+        ShadeDetector(), blank, tmp_path / "a.onnx", input_names=["in"], opset_version=18, dynamo=False
     )
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     for photo in photos:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from leafcoop.shade.estimator import Estimator, fuse, smoothed, steadied
+from leafcoop.shade.estimator import MaskEstimator, close_and_open, fuse, smooth_in_time
 from leafcoop.shade.geometry import Conditions
 
 
@@ -19,16 +19,16 @@ def test_smoothing_removes_holes_and_specks_and_keeps_a_penumbra():
     ramp = ((torch.arange(30) - 12) / 6).clamp(0, 1).repeat(1, 12, 1)
     flawed = ramp.clone()
     flawed[0, 5, 4], flawed[0, 5, 24] = 1, 0
-    assert torch.equal(smoothed(flawed), ramp)
+    assert torch.equal(close_and_open(flawed), ramp)
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0, 0.5), (2, 0.5 / np.e), (600, 0)])
 def test_an_earlier_frame_fades(seconds, expected):
-    assert steadied(torch.zeros(1), torch.ones(1), seconds).item() == pytest.approx(expected)
+    assert smooth_in_time(torch.zeros(1), torch.ones(1), seconds).item() == pytest.approx(expected)
 
 
 def test_a_photo_wholly_in_shade_takes_the_prior_and_is_not_divided_by_it():
-    pixels, start, estimator = np.full((48, 48, 3), 60, np.uint8), datetime(2024, 6, 1, 12), Estimator()
+    pixels, start, estimator = np.full((48, 48, 3), 60, np.uint8), datetime(2024, 6, 1, 12), MaskEstimator()
 
     def frame(prior, seconds):
         time = start + timedelta(seconds=seconds)

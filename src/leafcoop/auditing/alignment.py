@@ -1,4 +1,4 @@
-"""Laying one picture over another, to tell whether it is a crop of it, in another light or not.
+"""Image registration, to tell whether one picture is a crop of another, perhaps in another light.
 
 Pictures are squashed to squares, and places in them run from 0 to 1.
 """
@@ -21,7 +21,7 @@ _BLUR = 0.5  # in cells
 
 
 @dataclass(frozen=True)
-class Overlay:
+class Alignment:
     """Once the part is oriented, its place u lies at `start + scale * u` in the whole, down and across."""
 
     orientation: int
@@ -46,41 +46,41 @@ class Overlay:
         return self.of_part * float(self.scale.prod())
 
 
-def pattern(grey: Array) -> Array:
-    """The strength of each low frequency, which no turn, mirroring or even change of light alters."""
-    reader = _reader(len(grey), 0, 1)
-    strengths = np.sqrt(np.abs(reader @ grey.astype(np.float32) @ reader.T).ravel() * _emphasis())
+def spectrum(grey: Array) -> Array:
+    """Low-frequency DCT magnitudes, invariant to quarter turns, mirroring and uniform changes of light."""
+    basis = _dct_matrix(len(grey), 0, 1)
+    strengths = np.sqrt(np.abs(basis @ grey.astype(np.float32) @ basis.T).ravel() * _high_pass())
     square = strengths.reshape(_COARSE, _COARSE)
     # A quarter turn transposes the frequencies.
     both = np.concatenate([(square + square.T).ravel(), np.abs(square - square.T).ravel()])
     return np.asarray(both / (np.linalg.norm(both) + 1e-6))
 
 
-def search(whole: Array, parts: Sequence[Array]) -> list[tuple[float, Overlay]]:
-    """For each grey part, its best place in the whole on a coarse grid, and their correlation there."""
-    windows, readers = _windows(len(whole))
+def search(whole: Array, parts: Sequence[Array]) -> list[tuple[float, Alignment]]:
+    """Coarse template matching: each grey part's best normalised cross-correlation, and its place."""
+    windows, bases = _windows(len(whole))
     count = len(windows)
-    down = readers @ (whole - np.float32(whole.mean()))
-    views = (down[:, None] @ np.ascontiguousarray(readers.mT)).reshape(_COARSE**2, -1)  # [frequency, place]
-    middle = _reader(len(whole), (1 - _MIDDLE) / 2, _MIDDLE)
+    down = bases @ (whole - np.float32(whole.mean()))
+    views = (down[:, None] @ np.ascontiguousarray(bases.mT)).reshape(_COARSE**2, -1)  # [frequency, place]
+    middle = _dct_matrix(len(whole), (1 - _MIDDLE) / 2, _MIDDLE)
     turned = np.array([_orient(part, orientation) for part in parts for orientation in range(8)], np.float32)
-    wanted = (middle @ turned @ middle.T).reshape(len(turned), -1) * _emphasis()
-    correlations = (wanted * _emphasis() / (np.linalg.norm(wanted, axis=1, keepdims=True) + 1e-3)) @ views
-    correlations /= np.sqrt(_emphasis() ** 2 @ np.square(views, out=views)) + 1e-3
+    wanted = (middle @ turned @ middle.T).reshape(len(turned), -1) * _high_pass()
+    correlations = (wanted * _high_pass() / (np.linalg.norm(wanted, axis=1, keepdims=True) + 1e-3)) @ views
+    correlations /= np.sqrt(_high_pass() ** 2 @ np.square(views, out=views)) + 1e-3
     found = []
     for row in correlations.reshape(len(parts), 8, count, count):
         orientation, *at = np.unravel_index(row.argmax(), row.shape)
         start, width = windows[at].T
         scale = width / _MIDDLE
-        overlay = Overlay(int(orientation), start - scale * (1 - _MIDDLE) / 2, scale)
-        found.append((float(row[orientation, *at]), overlay))
+        alignment = Alignment(int(orientation), start - scale * (1 - _MIDDLE) / 2, scale)
+        found.append((float(row[orientation, *at]), alignment))
     return found
 
 
-def refine(whole: Array, part: Array, overlay: Overlay, steps: Sequence[int]) -> Overlay | None:
-    """A Gauss-Newton step on grey pictures at each number of cells in `steps`. None if they drift apart."""
+def refine(whole: Array, part: Array, alignment: Alignment, steps: Sequence[int]) -> Alignment | None:
+    """Lucas-Kanade on grey pictures: one step at each resolution in `steps`. None if it diverges."""
     for cells in steps:
-        ours, theirs = (view / 255 for view in laid_over(whole, part, overlay, cells))
+        ours, theirs = (view / 255 for view in resample_overlap(whole, part, alignment, cells))
         down, across = (ours[2:, 1:-1] - ours[:-2, 1:-1]) / 2, (ours[1:-1, 2:] - ours[1:-1, :-2]) / 2
         ours, theirs = ours[1:-1, 1:-1], theirs[1:-1, 1:-1]
         place = (np.arange(1, cells - 1) + 0.5) / cells - 0.5
@@ -88,31 +88,31 @@ def refine(whole: Array, part: Array, overlay: Overlay, steps: Sequence[int]) ->
         fit = np.linalg.solve(terms @ terms.T + 1e-7 * np.eye(6), terms @ theirs.ravel())
         if fit[4] < 0.05:  # the gain
             return None
-        shift, stretch = np.clip(fit[:4] / fit[4], -2, 2).reshape(2, 2) * overlay.scale / cells
-        low, high = overlay.shared
-        start = overlay.start + shift * (high - low) - stretch * (low + high) / 2
-        overlay = replace(overlay, start=start, scale=overlay.scale + stretch)
-        if overlay.scale.min() < 0.35 or overlay.of_part < 0.5:
+        shift, stretch = np.clip(fit[:4] / fit[4], -2, 2).reshape(2, 2) * alignment.scale / cells
+        low, high = alignment.shared
+        start = alignment.start + shift * (high - low) - stretch * (low + high) / 2
+        alignment = replace(alignment, start=start, scale=alignment.scale + stretch)
+        if alignment.scale.min() < 0.35 or alignment.of_part < 0.5:
             return None
-    return overlay
+    return alignment
 
 
-def laid_over(whole: Array, part: Array, overlay: Overlay, cells: int) -> tuple[Array, Array]:
-    """What both show, from each in the same cells. Colour, if there is any, is the first axis."""
-    low, high = overlay.shared
+def resample_overlap(whole: Array, part: Array, alignment: Alignment, cells: int) -> tuple[Array, Array]:
+    """The region that both show, from each on one grid. Colour, if there is any, is the first axis."""
+    low, high = alignment.shared
 
     def read(picture: Array, start: Array, width: Array) -> Array:
         down, across = (_sampler(picture.shape[-1], *axis, cells) for axis in zip(start, width, strict=True))
         return np.asarray(down @ picture.astype(np.float32) @ across.T)
 
     return (
-        read(whole, overlay.start + overlay.scale * low, overlay.scale * (high - low)),
-        read(_orient(part, overlay.orientation), low, high - low),
+        read(whole, alignment.start + alignment.scale * low, alignment.scale * (high - low)),
+        read(_orient(part, alignment.orientation), low, high - low),
     )
 
 
-def likeness(ours: Array, theirs: Array) -> float:
-    """The correlation of two grey pictures' fine detail, saturated so that an outline cannot carry it."""
+def similarity(ours: Array, theirs: Array) -> float:
+    """The correlation of two high-passed grey pictures, saturated so that an outline cannot dominate."""
     details = [view - uniform_filter(view, 3) for view in (ours, theirs)]
     lengths = [float(np.linalg.norm(detail)) + 1e-6 for detail in details]
     # Both at the fainter one's contrast, where its noise is as large as it really is.
@@ -120,16 +120,16 @@ def likeness(ours: Array, theirs: Array) -> float:
     return float(one @ other / (np.linalg.norm(one) * np.linalg.norm(other) + 1e-6))
 
 
-def worst_cell(ours: Array, theirs: Array) -> float:
+def max_residual(ours: Array, theirs: Array) -> float:
     """The largest difference in levels between two colour pictures that light and resampling do not explain.
 
     An average would overlook a few different spots. Burnt-out highlights can be explained one way only.
     """
-    return min(_unexplained(ours, theirs), _unexplained(theirs, ours))
+    return min(_residual(ours, theirs), _residual(theirs, ours))
 
 
-def _unexplained(source: Array, target: Array) -> float:
-    # One rising curve for all three channels: brightness, contrast and gamma, but not another colour.
+def _residual(source: Array, target: Array) -> float:
+    # One monotonic tone curve for all channels: brightness, contrast and gamma, but not another colour.
     bands = (source.ravel() / 8).astype(np.intp)
     counts = np.bincount(bands)
     before, after = (np.bincount(bands, v.ravel())[counts > 0] / counts[counts > 0] for v in (source, target))
@@ -153,7 +153,7 @@ def _sampler(side: int, start: float, width: float, cells: int) -> Array:
 
 
 @cache
-def _reader(side: int, start: float, width: float) -> Array:
+def _dct_matrix(side: int, start: float, width: float) -> Array:
     """[frequency, pixel]"""
     return np.asarray(dct(_sampler(side, start, width, _COARSE), axis=0, norm="ortho"))
 
@@ -163,10 +163,10 @@ def _windows(side: int) -> tuple[Array, Array]:
     """The stretches of one axis that are tried, as start and width, and [frequency, stretch, pixel]."""
     widths = [_MIDDLE * scale for scale in _SCALES]
     windows = [(start, w) for w in widths for start in np.linspace(0, 1 - w, round((1 - w) / _STEP) + 1)]
-    return np.array(windows), np.stack([_reader(side, *window) for window in windows], axis=1)
+    return np.array(windows), np.stack([_dct_matrix(side, *window) for window in windows], axis=1)
 
 
 @cache
-def _emphasis() -> Array:
+def _high_pass() -> Array:
     """Light and layout, which different photos share, are the lowest frequencies."""
     return np.asarray(np.minimum(np.hypot(*np.indices((_COARSE, _COARSE))), 4).astype(np.float32).ravel())

@@ -67,7 +67,7 @@ def problems(
     yield from _across_splits(inventory)
     yield from _between_farms(inventory)
     yield from _within_farms(inventory)
-    yield from _of_labels(inventory)
+    yield from _label_problems(inventory)
     yield from counted("likely_wrong_label", "Check the labels of these photos", [s.path for s in suspects])
     for each in backgrounds:
         if each.predicts:
@@ -80,7 +80,7 @@ def problems(
     for flaw, what in _FLAWS.items():
         rows = [row for row, found in enumerate(inventory.flaws) if found == flaw]
         yield from counted(flaw, what, inventory.paths_of(rows))
-    yield from _of_classes(inventory)
+    yield from _class_problems(inventory)
 
 
 def _labels(inventory: Inventory, rows: Sequence[int]) -> list[str]:
@@ -91,7 +91,7 @@ def _repeated(inventory: Inventory) -> list[list[int]]:
     return [*(rows for rows in inventory.groups if rows[1:]), *map(list, inventory.overlaps)]
 
 
-def _having(inventory: Inventory, rows: Sequence[int]) -> str:
+def _describe_repeat(inventory: Inventory, rows: Sequence[int]) -> str:
     others = "copies" if len(set(inventory.photographs[list(rows)])) == 1 else "views"
     return f"{inventory.paths[rows[0]]} has {others}"
 
@@ -99,7 +99,7 @@ def _having(inventory: Inventory, rows: Sequence[int]) -> str:
 def _across_splits(inventory: Inventory) -> Iterator[Problem]:
     for rows in _repeated(inventory):
         if len(splits := sorted({inventory.photos[row].split for row in rows})) > 1:
-            message = f"{_having(inventory, rows)} in {' and '.join(splits)}. Keep it in one."
+            message = f"{_describe_repeat(inventory, rows)} in {' and '.join(splits)}. Keep it in one."
             yield Problem("in_two_splits", message, inventory.paths_of(rows))
     for pair in inventory.overlaps:
         one, other = paths = inventory.paths_of(pair)
@@ -123,23 +123,23 @@ def _between_farms(inventory: Inventory) -> Iterator[Problem]:
 
 
 def _within_farms(inventory: Inventory) -> Iterator[Problem]:
-    further = defaultdict(list)
+    extra = defaultdict(list)
     for rows in inventory.groups:
         seen = set()
         for row in rows:
             if (farm := inventory.farms[row]) in seen:
-                further[farm].append(row)
+                extra[farm].append(row)
             seen.add(farm)
     for farm, files in Counter(inventory.farms).items():
-        if rows := further[farm]:
+        if rows := extra[farm]:
             message = f"Copies of another file at {farm}: {len(rows):,} of its {files:,} files."
             yield Problem("copies", message, inventory.paths_of(sorted(rows)))
 
 
-def _of_labels(inventory: Inventory) -> Iterator[Problem]:
+def _label_problems(inventory: Inventory) -> Iterator[Problem]:
     for rows in disputed(inventory):
         labels = " and ".join(map(repr, _labels(inventory, rows)))
-        message = f"{_having(inventory, rows)} under {labels}. Choose one label."
+        message = f"{_describe_repeat(inventory, rows)} under {labels}. Choose one label."
         yield Problem("in_two_classes", message, inventory.paths_of(rows))
     for pair, both in synonyms(inventory).items():
         one, other = (json.dumps(name, ensure_ascii=False) for name in pair)
@@ -152,7 +152,7 @@ def _of_labels(inventory: Inventory) -> Iterator[Problem]:
     yield from likely_same({farm: held.keys() - {""} for farm, held in inventory.holdings.items()})
 
 
-def _of_classes(inventory: Inventory) -> Iterator[Problem]:
+def _class_problems(inventory: Inventory) -> Iterator[Problem]:
     rows_of = defaultdict(list)
     for row, label in enumerate(inventory.labels):
         if label:

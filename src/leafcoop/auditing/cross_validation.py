@@ -1,4 +1,4 @@
-"""The checks that train a small diagnoser. Each photograph is judged by one that saw no copy of it."""
+"""Label errors and background shortcuts, from LDA's out-of-fold predictions. Copies share a fold."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ _MOST_CLASSES = 500  # as in training
 _SUSPECT_ODDS = 20  # for another class, against the label
 _LEAST_FOR_BACKGROUND = 20  # photographs
 _BACKGROUND_GAIN = 0.15  # the share of the way from the baseline to 100%
-_BY_CHANCE = 0.001
-_WAVES = 256
+_P_VALUE = 0.001
+_FEATURES = 256
 
 
 def find_suspects(inventory: Inventory) -> list[Suspect]:
@@ -28,7 +28,7 @@ def find_suspects(inventory: Inventory) -> list[Suspect]:
     classes, labels = np.unique([inventory.labels[row] for row in rows], return_inverse=True)
     if len(classes) < 2:
         return []
-    probabilities = _held_out(inventory, rows, inventory.features[rows], labels)
+    probabilities = _out_of_fold(inventory, rows, inventory.features[rows], labels)
     # Only the farm's own classes are suggested: another farm's may be the same class by another name.
     held = {farm: np.isin(classes, list(own)) for farm, own in inventory.holdings.items()}
     found = []
@@ -40,8 +40,8 @@ def find_suspects(inventory: Inventory) -> list[Suspect]:
     return sorted(found, key=lambda suspect: suspect.probability)
 
 
-def try_backgrounds(inventory: Inventory) -> list[Background]:
-    """Each farm, and with several also all together, where the corners may give away the farm."""
+def check_backgrounds(inventory: Inventory) -> list[Background]:
+    """Whether corners predict labels (a binomial test): by farm, and pooled, where they may show the farm."""
     farms = list(inventory.holdings)
     scopes: list[str | None] = [*farms, None] if farms[1:] else [*farms]
     found = []
@@ -50,12 +50,12 @@ def try_backgrounds(inventory: Inventory) -> list[Background]:
         classes, labels = np.unique([inventory.labels[row] for row in rows], return_inverse=True)
         if len(classes) < 2 or len(rows) < _LEAST_FOR_BACKGROUND:
             continue
-        probabilities = _held_out(inventory, rows, _waves(inventory.looks.corners[rows]), labels)
+        probabilities = _out_of_fold(inventory, rows, _fourier(inventory.thumbnails.corners[rows]), labels)
         right = int((probabilities.argmax(axis=1) == labels).sum())
         accuracy, baseline = right / len(rows), int(np.bincount(labels).max()) / len(rows)
-        clear = bdtrc(right - 1, len(rows), baseline) < _BY_CHANCE
+        significant = bdtrc(right - 1, len(rows), baseline) < _P_VALUE
         large = accuracy - baseline >= _BACKGROUND_GAIN * (1 - baseline)
-        found.append(Background(farm, len(rows), accuracy, baseline, bool(clear and large)))
+        found.append(Background(farm, len(rows), accuracy, baseline, bool(significant and large)))
     return found
 
 
@@ -71,14 +71,14 @@ def _labelled(inventory: Inventory, farms: Sequence[str]) -> list[int]:
     return sorted(row for (label, _), row in rows.items() if label in judged)
 
 
-def _waves(corners: Array) -> Array:
+def _fourier(corners: Array) -> Array:
     """Random Fourier features, with which a linear head can learn that a class has two backgrounds."""
     standard = (corners - corners.mean(axis=0)) / (corners.std(axis=0) + 0.1)
-    angles = standard @ np.random.default_rng(0).normal(0, 0.3, (corners.shape[1], _WAVES // 2))
-    return np.asarray(np.hstack([np.cos(angles), np.sin(angles)]) / np.sqrt(_WAVES // 2), np.float32)
+    angles = standard @ np.random.default_rng(0).normal(0, 0.3, (corners.shape[1], _FEATURES // 2))
+    return np.asarray(np.hstack([np.cos(angles), np.sin(angles)]) / np.sqrt(_FEATURES // 2), np.float32)
 
 
-def _held_out(inventory: Inventory, rows: list[int], features: Array, labels: Array) -> Array:
+def _out_of_fold(inventory: Inventory, rows: list[int], features: Array, labels: Array) -> Array:
     """[row, class]: calibrated probabilities, which are 0 only for a class that the other folds lack."""
     photographs, classes = inventory.photographs[rows], int(labels.max()) + 1
     weights = 1 / np.bincount(photographs)[photographs]

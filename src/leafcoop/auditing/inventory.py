@@ -29,7 +29,7 @@ class Inventory:
     labels: list[str]
     """The class, or "" for a photo without one."""
     features: Array
-    looks: Thumbnails
+    thumbnails: Thumbnails
     photographs: Array
     folds: Array
     cropped: Array
@@ -48,14 +48,14 @@ class Inventory:
         """The first that applies, or "". A tiny photo would look blurred too."""
         return [
             "tiny" if side < LEAST_SIDE else "dark" if each.dark else "blurred" if each.blurred else ""
-            for side, each in zip(self.looks.sizes.min(axis=1), self.looks.qualities, strict=True)
+            for side, each in zip(self.thumbnails.sizes.min(axis=1), self.thumbnails.qualities, strict=True)
         ]
 
     @cached_property
     def groups(self) -> list[list[int]]:
         """The rows of each photograph, the best first: flawless, whole, large, then in the order given."""
         flawed = np.array(list(map(bool, self.flaws)))
-        order = np.lexsort((-self.looks.sizes.prod(axis=1), self.cropped, flawed))
+        order = np.lexsort((-self.thumbnails.sizes.prod(axis=1), self.cropped, flawed))
         groups: list[list[int]] = [[] for _ in range(self.photographs.max() + 1)]
         for row in order.tolist():
             groups[self.photographs[row]].append(row)
@@ -96,14 +96,14 @@ def take_inventory(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> I
     photos = [listed[index][1] for index in embedded.readable]
     paths = [photo.path for photo in photos]
     labels = labels.covering(photo.label for photo in photos if photo.label)
-    looks = thumbnails_of(paths, embedded.digests)
-    joined = join_edited(paths, embedded.features, looks, group_copies(embedded.fingerprints))
+    thumbnails = thumbnails_of(paths, embedded.digests)
+    joined = join_edited(paths, embedded.features, thumbnails, group_copies(embedded.fingerprints))
     return Inventory(
         photos=photos,
         farms=[listed[index][0] for index in embedded.readable],
         labels=[labels.resolve(photo.label) or "" for photo in photos],
         features=embedded.features,
-        looks=looks,
+        thumbnails=thumbnails,
         photographs=joined.photographs,
         folds=assign_folds(joined.photographs, embedded.digests, seed=0),
         cropped=joined.cropped,

@@ -1,4 +1,4 @@
-"""Each photograph's nearest others among the encoder's features, in near-linear time."""
+"""Approximate k-nearest neighbours of photographs by cosine similarity, in near-linear time."""
 
 from collections.abc import Iterator
 
@@ -18,21 +18,21 @@ def nearest_photographs(features: Array, photographs: Array, count: int) -> Arra
     Large collections are compared only within the leaves of a few random trees, which may miss a neighbour.
     """
     random = np.random.default_rng(0)
-    points = _reduced(features, random)
+    points = _project(features, random)
     everything = np.arange(len(points))
     pairs, cosines = np.zeros((0, 2), np.int64), np.zeros(0, np.float32)
     exact = len(points) <= _EXACT_UP_TO
     for _ in range(1 if exact else _TREES):
         found = [(pairs, cosines)]
         for leaf in [everything] if exact else _leaves(points, everything, random):
-            found += _within(points[leaf], photographs[leaf], count)
+            found += _exact_neighbours(points[leaf], photographs[leaf], count)
         pairs, cosines = (np.concatenate(part) for part in zip(*found, strict=True))
-        pairs, cosines = _best(pairs, cosines, count)
+        pairs, cosines = _top_k(pairs, cosines, count)
     return pairs
 
 
-def _reduced(features: Array, random: np.random.Generator) -> Array:
-    """Without their mean, which all leaves share, and in fewer dimensions."""
+def _project(features: Array, random: np.random.Generator) -> Array:
+    """Randomly projected, centred (the mean is what all leaves share) and scaled to length 1."""
     if features.shape[1] > _DIMENSIONS:
         basis = np.linalg.qr(random.normal(size=(features.shape[1], _DIMENSIONS)))[0]
         features = features @ basis.astype(np.float32)
@@ -44,7 +44,7 @@ def _leaves(points: Array, rows: Array, random: np.random.Generator) -> Iterator
     if len(rows) <= _LEAF:
         yield rows
         return
-    # Across a sample's widest spread, which parts fewer neighbours than a random direction does.
+    # Split along a sample's principal axis, which parts fewer neighbours than a random direction does.
     sample = points[random.choice(rows, 32, replace=False)]
     sample -= sample.mean(axis=0)
     direction = sample.T @ (sample @ (sample.T @ random.normal(size=len(sample)).astype(np.float32)))
@@ -52,7 +52,7 @@ def _leaves(points: Array, rows: Array, random: np.random.Generator) -> Iterator
         yield from _leaves(points, half, random)
 
 
-def _within(points: Array, photographs: Array, count: int) -> Iterator[tuple[Array, Array]]:
+def _exact_neighbours(points: Array, photographs: Array, count: int) -> Iterator[tuple[Array, Array]]:
     order = np.argsort(photographs)
     points, photographs = points[order], photographs[order]
     names, starts = np.unique(photographs, return_index=True)
@@ -70,7 +70,7 @@ def _within(points: Array, photographs: Array, count: int) -> Iterator[tuple[Arr
             cosines[rows, best] = -np.inf
 
 
-def _best(pairs: Array, cosines: Array, count: int) -> tuple[Array, Array]:
+def _top_k(pairs: Array, cosines: Array, count: int) -> tuple[Array, Array]:
     order = np.lexsort((-cosines, pairs[:, 0]))
     order = order[np.sort(np.unique(pairs[order, 0] << 32 | pairs[order, 1], return_index=True)[1])]
     owners = pairs[order, 0]

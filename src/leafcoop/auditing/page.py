@@ -22,7 +22,7 @@ _MOST_ROWS = 60
 
 
 @dataclass(frozen=True)
-class _Shown:
+class _Figure:
     path: str
     name: str
     label: str
@@ -44,16 +44,16 @@ def render(audit: Audit, inventory: Inventory, labels: str | None) -> str:
         return inventory.labels[row], inventory.photos[row].split, inventory.farms[row]
 
     @cache
-    def shown(row: int) -> _Shown:
+    def figure(row: int) -> _Figure:
         photo = inventory.photos[row]
         picture, _ = reopen(photo.path, _SIDE)  # pixels only: decoding drops GPS and all other metadata
         picture.thumbnail((_SIDE, _SIDE))
         file = io.BytesIO()
         picture.save(file, "JPEG", quality=70)
         source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-        return _Shown(inventory.paths[row], photo.path.name, *place(row), source)
+        return _Figure(inventory.paths[row], photo.path.name, *place(row), source)
 
-    def telling(paths: list[str]) -> list[_Shown]:
+    def sample_copies(paths: list[str]) -> list[_Figure]:
         """A few copies of a photograph, first those that differ in label, split or farm."""
         rows = [row for path in dict.fromkeys(paths) for row in rows_of[path]]
         chosen = rows[:1]
@@ -63,10 +63,10 @@ def render(audit: Audit, inventory: Inventory, labels: str | None) -> str:
 
         while len(chosen) < min(_MOST_IN_GROUP, len(rows)):
             chosen.append(max((row for row in rows if row not in chosen), key=novelty))
-        return list(map(shown, chosen))
+        return list(map(figure, chosen))
 
-    def photo(path: str) -> _Shown:
-        return shown(rows_of[path][0])
+    def photo(path: str) -> _Figure:
+        return figure(rows_of[path][0])
 
     def one_of_each(paths: list[str]) -> list[str]:
         return list({inventory.photographs[rows_of[path][0]]: path for path in paths}.values())
@@ -87,7 +87,7 @@ def render(audit: Audit, inventory: Inventory, labels: str | None) -> str:
         has_masks=any(photo.mask for photo in inventory.photos),
         has_splits=len({photo.split for photo in inventory.photos}) > 1,
         command=shlex.join(["leafcoop", "train", *lists[:_MOST_ROWS], *flags]),
-        telling=telling,
+        sample_copies=sample_copies,
         photo=photo,
         one_of_each=one_of_each,
         poor=sum(bool(inventory.flaws[rows[0]]) for rows in inventory.groups),

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from leafcoop.atomic import write_atomically
 from leafcoop.auditing import checks, cleaning
-from leafcoop.auditing.cross_validation import find_suspects, try_backgrounds
+from leafcoop.auditing.cross_validation import check_backgrounds, find_suspects
 from leafcoop.auditing.inventory import Inventory, take_inventory
 from leafcoop.auditing.page import render
 from leafcoop.auditing.results import Audit, FarmAudit
@@ -41,11 +41,11 @@ def audit(
     """
     paths = as_paths(folders)
     spellings = Labels() if labels is None else read_labels(Path(labels))
-    farms = _read(paths)
+    farms = _read_farms(paths)
     if out is not None:
         _check_destination(Path(out), paths)
     inventory = take_inventory(farms, spellings, find_encoder(encoder, size))
-    suspects, backgrounds = find_suspects(inventory), try_backgrounds(inventory)
+    suspects, backgrounds = find_suspects(inventory), check_backgrounds(inventory)
     kept, left_out = cleaning.choose(inventory)
     problems = [*checks.problems(inventory, suspects, backgrounds), *inventory.unread]
     result = Audit(
@@ -62,7 +62,7 @@ def audit(
     return result if out is None else _write(result, inventory, kept, Path(out), labels)
 
 
-def _read(paths: Sequence[Path]) -> list[Farm]:
+def _read_farms(paths: Sequence[Path]) -> list[Farm]:
     farms = _with_splits_joined({path: _read_one(path) for path in distinct_farms(paths)})
     names = Counter(farm.name for farm in farms.values())
     return [replace(f, name=printable(path)) if names[f.name] > 1 else f for path, f in farms.items()]
@@ -88,7 +88,7 @@ def _with_splits_joined(farms: dict[Path, Farm]) -> dict[Path, Farm]:
 def _read_one(path: Path) -> Farm:
     """A folder that `train` would refuse still gets the checks that need no labels."""
     try:
-        return _noting_masks(read_farm(path))
+        return _with_mask_warning(read_farm(path))
     except LeafcoopError as error:
         if not os.path.isdir(path) or any(path.glob("*.[cCtT][sS][vV]")):  # noqa: PTH112 (it never raises)
             raise
@@ -101,7 +101,7 @@ def _read_one(path: Path) -> Farm:
     return Farm(printable(path.resolve().name), tuple(photos), (Problem("no_labels", message),))
 
 
-def _noting_masks(farm: Farm) -> Farm:
+def _with_mask_warning(farm: Farm) -> Farm:
     if not farm.has_masks:
         return farm
     message = (

@@ -19,11 +19,11 @@ from leafcoop.sums import Array
 
 SIDE = 48
 
-_RECIPE = b"audit looks 1 "  # raise it when a measure changes, here or in photos.quality
+_CACHE_KEY = b"audit looks 1 "  # raise it when a measure changes, here or in data.quality
 _DECODED_SIDE = 224
 _CORNER = 11  # of quality.SIDE, so the four corners are 4% of the photo
 _WORKERS = 4
-_AT_ONCE = 64
+_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Thumbnails:
 
 def thumbnails_of(paths: Sequence[Path], digests: Sequence[bytes]) -> Thumbnails:
     distinct = dict(zip(digests, paths, strict=True))
-    with open_cache(_RECIPE) as cache, ThreadPoolExecutor(_WORKERS) as pool:
+    with open_cache(_CACHE_KEY) as cache, ThreadPoolExecutor(_WORKERS) as pool:
         entries = {digest: entry for digest in distinct if (entry := cache.get(digest))}
         missing = [digest for digest in distinct if digest not in entries]
-        batches = [missing[start : start + _AT_ONCE] for start in range(0, len(missing), _AT_ONCE)]
+        batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
         for batch in track(batches, "Measuring batches of photos", len(batches)):
-            new = dict(zip(batch, pool.map(_look, map(distinct.__getitem__, batch)), strict=True))
+            new = dict(zip(batch, pool.map(_measure, map(distinct.__getitem__, batch)), strict=True))
             cache.put(new.items())
             entries |= new
     measures = np.stack([entries[digest].features for digest in digests])
@@ -69,7 +69,7 @@ def reopen(path: Path, at_least: int) -> tuple[Image.Image, tuple[int, int]]:
         return picture, stored.size
 
 
-def _look(path: Path) -> Entry:
+def _measure(path: Path) -> Entry:
     picture, size = reopen(path, _DECODED_SIDE)
     small = squash(picture, quality.SIDE)
     measured, pixels = quality.measure(small), np.asarray(small, np.float32)

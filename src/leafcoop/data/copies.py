@@ -1,8 +1,8 @@
 """Group the exact, re-encoded, resized, turned and mirrored copies of a photograph.
 
-A fingerprint holds a sketch (512 signs of fixed projections of the picture's detail) and a thumbnail.
-Two fingerprints match when their sketches share a key and, in one of the 8 orientations, the sketches are
-close and the thumbnails agree in every cell.
+A fingerprint holds a perceptual hash (a 512-bit SimHash of a difference of Gaussians) and a thumbnail.
+Two match when they share a locality-sensitive hashing bucket and, in one of the 8 orientations, the hashes
+are close in Hamming distance and the thumbnails agree in every cell.
 
 Law: a match depends on the two fingerprints alone, and is decided in integers. So the order of the photos
 does not matter, and removing a whole group leaves every other group as it was. Differential privacy relies
@@ -24,11 +24,11 @@ FINGERPRINT_VERSION = "2"
 
 _GREY_SIDE = 24
 _COLOUR_SIDE = 14
-_SKETCH_BYTES = 64  # a byte for each projection, a bit for each orientation of the picture
+_HASH_BYTES = 64  # a byte for each projection, a bit for each orientation of the picture
 _RECORD = np.dtype(
     [
-        ("sketch", np.uint8, (_SKETCH_BYTES,)),
-        ("busy", np.bool_),
+        ("hash", np.uint8, (_HASH_BYTES,)),
+        ("textured", np.bool_),
         ("grey", np.uint8, (_GREY_SIDE, _GREY_SIDE)),
         ("colour", np.uint8, (_COLOUR_SIDE, _COLOUR_SIDE, 2)),
     ]
@@ -36,13 +36,13 @@ _RECORD = np.dtype(
 
 # Levels are out of 255.
 _FEATURELESS_LEVELS = 4  # rounding alone gives a linear gradient a Laplacian of up to this
-_DETAIL_LEVELS = 2.0  # where the sketch's detail starts to saturate
-_BUSY_LEVELS = 12  # the contrast that three quarters of a busy picture's cells reach
+_DETAIL_LEVELS = 2.0  # where the hash's detail starts to saturate
+_TEXTURED_LEVELS = 12  # the contrast that three quarters of a textured picture's cells reach
 _NOISE_LEVELS = 9  # what re-encoding may change in any cell
 _CONTRAST_DIVISOR = 6  # resizing may change a cell by its contrast over this
 _SHIFT_FACTOR = 8  # another crop may change a cell by this many times the median change
 _SHIFT_LEVELS = 6  # the most that the median change counts for
-_SKETCH_BITS_APART = 96
+_MAX_HAMMING_DISTANCE = 96
 
 _PAIRS_AT_ONCE = 1 << 15
 _THUMBNAILS_AT_ONCE = 1 << 9
@@ -57,12 +57,12 @@ def fingerprint(picture: Image.Image) -> bytes:
     record = np.zeros((), _RECORD)
     record["grey"] = grey
     record["colour"] = np.asarray(colour)[..., 1:]
-    record["busy"] = np.sort(_contrast(grey), axis=None)[grey.size // 4] >= _BUSY_LEVELS
+    record["textured"] = np.sort(_contrast(grey), axis=None)[grey.size // 4] >= _TEXTURED_LEVELS
     if np.abs(laplace(grey.astype(np.int16))[1:-1, 1:-1]).max() > _FEATURELESS_LEVELS:
-        record["sketch"] = _sketch(grey)
+        record["hash"] = _simhash(grey)
     else:
         # Nothing tells a copy of a featureless picture from another like it, so only equal pixels match.
-        record["sketch"] = np.frombuffer(hashlib.sha512(picture.tobytes()).digest(), np.uint8)
+        record["hash"] = np.frombuffer(hashlib.sha512(picture.tobytes()).digest(), np.uint8)
     return record.tobytes()
 
 
@@ -78,14 +78,14 @@ def group_copies(fingerprints: Sequence[bytes]) -> np.ndarray:
     if not rows:
         return np.zeros(0, np.int64)
     records = np.frombuffer(b"".join(distinct), _RECORD)
-    keys = _keys(records["sketch"])
+    keys = _bucket_keys(records["hash"])
     groups = np.arange(len(records))
     # The first pass changes no result. It joins most copies in linear time, which leaves the second, the
     # exhaustive one, few pairs to try even in a bucket of thousands.
     for candidates in (_neighbouring_pairs, _all_pairs):
         for table, column in enumerate(keys):
             for left, right in candidates(column, groups):
-                new = _not_yet_met(keys[:table], left, right)
+                new = _untried(keys[:table], left, right)
                 left, right = left[new], right[new]
                 match = _match(records, left, right)
                 groups = _join(groups, left[match], right[match])
@@ -100,22 +100,22 @@ def _orient(cells: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _contrast(cells: np.ndarray) -> np.ndarray:
-    """The range of each cell's 3x3 neighbourhood, over the first two axes."""
+    """The morphological gradient: each 3x3 neighbourhood's range, over the first two axes."""
     low, high = cells, cells
     for _ in range(2):
-        low, high = _along_rows(np.minimum, low), _along_rows(np.maximum, high)
+        low, high = _running_extreme(np.minimum, low), _running_extreme(np.maximum, high)
         low, high = low.swapaxes(0, 1), high.swapaxes(0, 1)
     contrast: np.ndarray = high - low
     return contrast
 
 
-def _along_rows(extreme: np.ufunc, cells: np.ndarray) -> np.ndarray:
+def _running_extreme(extreme: np.ufunc, cells: np.ndarray) -> np.ndarray:
     padded = np.concatenate([cells[:1], cells, cells[-1:]])
     result: np.ndarray = extreme(extreme(padded[:-2], padded[2:]), cells)
     return result
 
 
-def _sketch(grey: np.ndarray) -> np.ndarray:
+def _simhash(grey: np.ndarray) -> np.ndarray:
     levels, fine, coarse = grey.astype(np.float32), _blur(0.5), _blur(1.2)
     # Light and layout, which different photos share, are low frequencies; resampling errors are high ones.
     detail = fine @ levels @ fine.T - coarse @ levels @ coarse.T
@@ -142,13 +142,13 @@ def _oriented_cells() -> np.ndarray:
 @cache
 def _projections() -> np.ndarray:
     # From a hash, because NumPy does not promise the same random stream in every release.
-    stream = hashlib.shake_128(b"leafcoop copies").digest(_SKETCH_BYTES * _GREY_SIDE**2)
-    return np.frombuffer(stream, np.uint8).reshape(_SKETCH_BYTES, -1).astype(np.float32) - 127.5
+    stream = hashlib.shake_128(b"leafcoop copies").digest(_HASH_BYTES * _GREY_SIDE**2)
+    return np.frombuffer(stream, np.uint8).reshape(_HASH_BYTES, -1).astype(np.float32) - 127.5
 
 
 @cache
 def _oriented_bytes() -> np.ndarray:
-    """[orientation, byte]: orienting a picture only permutes the bits within each byte of its sketch."""
+    """[orientation, byte]: orienting a picture only permutes the bits within each byte of its hash."""
     corners = np.arange(4).reshape(2, 2)
     views = [_orient(corners, view).tolist() for view in range(8)]
     orders = [[views.index(_orient(np.array(first), then).tolist()) for then in range(8)] for first in views]
@@ -156,10 +156,10 @@ def _oriented_bytes() -> np.ndarray:
     return np.stack([np.packbits(bits[:, order], axis=1)[:, 0] for order in orders])
 
 
-def _keys(sketches: np.ndarray) -> np.ndarray:
-    """[table, picture]: three bytes of the sketch, in whichever orientation makes them least."""
+def _bucket_keys(hashes: np.ndarray) -> np.ndarray:
+    """[table, picture]: three bytes of the hash, in whichever orientation makes them least."""
     keys = []
-    for four in np.split(sketches.T, _SKETCH_BYTES // 4):
+    for four in np.split(hashes.T, _HASH_BYTES // 4):
         views = [_oriented_bytes().astype(np.int32).take(byte, axis=1) for byte in four]
         keys += [(a << 16 | b << 8 | c).min(axis=0) for a, b, c in combinations(views, 3)]
     return np.stack(keys)
@@ -189,7 +189,7 @@ def _all_pairs(keys: np.ndarray, groups: np.ndarray) -> Iterator[_Pairs]:
         yield order[left], order[bucket_ends[left] - (totals[left] - pairs)]
 
 
-def _not_yet_met(earlier_keys: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _untried(earlier_keys: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The indices of the pairs that shared no bucket in an earlier table."""
     new = np.arange(len(left))
     for keys in earlier_keys:
@@ -198,12 +198,12 @@ def _not_yet_met(earlier_keys: np.ndarray, left: np.ndarray, right: np.ndarray) 
 
 
 def _match(records: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Whether, in some orientation, each pair has close sketches and agreeing thumbnails."""
+    """Whether, in some orientation, each pair has close hashes and agreeing thumbnails."""
     match = np.zeros(len(left), bool)
-    ours, theirs = records["sketch"][left], records["sketch"][right]
+    ours, theirs = records["hash"][left], records["hash"][right]
     for orientation, oriented in enumerate(_oriented_bytes()):
-        apart = np.bitwise_count((ours ^ oriented.take(theirs)).view(np.uint64)).sum(axis=1)
-        close = np.flatnonzero((apart <= _SKETCH_BITS_APART) & ~match)
+        hamming = np.bitwise_count((ours ^ oriented.take(theirs)).view(np.uint64)).sum(axis=1)
+        close = np.flatnonzero((hamming <= _MAX_HAMMING_DISTANCE) & ~match)
         for start in range(0, len(close), _THUMBNAILS_AT_ONCE):
             batch = close[start : start + _THUMBNAILS_AT_ONCE]
             match[batch] = _thumbnails_agree(records[left[batch]], records[right[batch]], orientation)
@@ -215,8 +215,8 @@ def _thumbnails_agree(ours: np.ndarray, theirs: np.ndarray, orientation: int) ->
     grey, excess = _differences(ours["grey"], theirs["grey"], orientation)
     excess = np.maximum(excess, _differences(ours["colour"], theirs["colour"], orientation)[1])
     # A slightly different crop changes most cells, where a spot changes a few. It earns more tolerance only
-    # in busy pictures: on a plain background it looks just like another leaf laid in the same place.
-    doubtful = np.flatnonzero((excess > _NOISE_LEVELS) & ours["busy"] & theirs["busy"])
+    # in textured pictures: on a plain background it looks just like another leaf laid in the same place.
+    doubtful = np.flatnonzero((excess > _NOISE_LEVELS) & ours["textured"] & theirs["textured"])
     typical = np.sort(grey[:, doubtful], axis=0)[len(grey) // 2]
     excess[doubtful] -= _SHIFT_FACTOR * np.minimum(typical, _SHIFT_LEVELS)
     agree: np.ndarray = excess <= _NOISE_LEVELS

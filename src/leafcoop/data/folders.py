@@ -12,9 +12,9 @@ from leafcoop.data.lists import Row, Split, read_list, split_named
 from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
-from leafcoop.data.masks.tiles import leaking
+from leafcoop.data.masks.tiles import leaking_tiles
 from leafcoop.data.site import SITE_FILE_NAMES
-from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes, scan
+from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog, scan
 from leafcoop.errors import LeafcoopError, Problem, printable
 
 _LIST_SUFFIXES = (".csv", ".tsv")
@@ -106,7 +106,7 @@ def find_photos(paths: Iterable[str | Path]) -> list[Path]:
     """Files as given, whatever their suffix, and the photos anywhere under folders; each once, no masks."""
     found: list[Path] = []
     for path in map(_existing, paths):
-        photos = sorted(without_masks(scan(path, Notes(path)))) if path.is_dir() else [path]
+        photos = sorted(without_masks(scan(path, ScanLog(path)))) if path.is_dir() else [path]
         if not photos:
             raise LeafcoopError(f"{printable(path)} holds no JPEG, PNG, WebP, TIFF, BMP or HEIC photos.")
         found += photos
@@ -133,66 +133,64 @@ def _names(path: Path) -> list[str]:
 
 
 def _read_tree(path: Path) -> tuple[list[Photo], list[Problem]]:
-    notes = Notes(path)
-    root = scan(path, notes)
-    photos = _read_folder(root, None, notes)
+    log = ScanLog(path)
+    root = scan(path, log)
+    photos = _read_folder(root, None, log)
     if any(photo.mask for photo in photos):
         # Such as class folders in a test/ beside a train/ with masks.
-        notes.skipped["missing_mask"] += [photo.path for photo in photos if not photo.mask]
-        leaks = leaking([(p.path, p.split, p.mask.tile) for p in photos if p.mask and p.mask.tile])
-        notes.skipped["overlapping_tile"] += leaks
+        log.skipped["missing_mask"] += [photo.path for photo in photos if not photo.mask]
+        leaks = leaking_tiles([(p.path, p.split, p.mask.tile) for p in photos if p.mask and p.mask.tile])
+        log.skipped["overlapping_tile"] += leaks
         photos = [photo for photo in photos if photo.mask and photo.path not in leaks]
-        notes.skipped["missing_mask"] += notes.skipped["loose_photo"]
-        notes.skipped["loose_photo"] = []
-    notes.files_read.update(other for other in root.others if other.name.lower() in _SETTINGS)
+        log.skipped["missing_mask"] += log.skipped["loose_photo"]
+        log.skipped["loose_photo"] = []
+    log.files_read.update(other for other in root.others if other.name.lower() in _SETTINGS)
     others = (other for folder in root.walk() for other in folder.others)
-    notes.skipped["not_a_photo"] += [other for other in others if other not in notes.files_read]
-    notes.skipped["empty_class"] = list(
-        {*notes.skipped["empty_class"]} - {*notes.skipped["unreadable_folder"]}
-    )
+    log.skipped["not_a_photo"] += [other for other in others if other not in log.files_read]
+    log.skipped["empty_class"] = list({*log.skipped["empty_class"]} - {*log.skipped["unreadable_folder"]})
     if not photos:
-        reasons = "".join(f" {problem.message}." for problem in notes.problems())
+        reasons = "".join(f" {problem.message}." for problem in log.problems())
         raise NoLabels(f"{printable(path)} holds no labelled photos. {_LAYOUT}{reasons}")
-    return photos, notes.problems()
+    return photos, log.problems()
 
 
-def _read_folder(folder: Folder, split: Split | None, notes: Notes) -> list[Photo]:
+def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:
     """The photos of a farm's own folder, or of one of its splits."""
     if holds_masks(folder) and not _holds_list(folder):
         return [
-            Photo(path, "", split or own or "train", mask) for path, own, mask in read_masked(folder, notes)
+            Photo(path, "", split or own or "train", mask) for path, own, mask in read_masked(folder, log)
         ]
-    if photos := _read_lists(folder, split, notes):
+    if photos := _read_lists(folder, split, log):
         return photos
-    filled = folder.filled()
-    notes.skipped["loose_photo"] += folder.photos
-    notes.skipped["empty_class"] += [child.path for child in folder.folders if child not in filled]
-    if len(filled) == 1 and not split_named(filled[0].path.name) and _is_wrapper(filled[0]):
-        return _read_folder(filled[0], split, notes)
+    children = folder.nonempty()
+    log.skipped["loose_photo"] += folder.photos
+    log.skipped["empty_class"] += [child.path for child in folder.folders if child not in children]
+    if len(children) == 1 and not split_named(children[0].path.name) and _is_wrapper(children[0]):
+        return _read_folder(children[0], split, log)
 
-    splits = [(child, named) for child in filled if (named := split_named(child.path.name))]
-    classes = [child for child in filled if not split_named(child.path.name)]
+    splits = [(child, named) for child in children if (named := split_named(child.path.name))]
+    classes = [child for child in children if not split_named(child.path.name)]
     # An archive may unpack to test/test/, and the outer folder decides.
-    photos = [photo for child, named in splits for photo in _read_folder(child, split or named, notes)]
+    photos = [photo for child, named in splits for photo in _read_folder(child, split or named, log)]
     if split is None and any(named == "train" for _, named in splits):
-        notes.skipped["outside_splits"] += [child.path for child in classes]
+        log.skipped["outside_splits"] += [child.path for child in classes]
         return photos
     if splits and classes and split is None:
-        notes.remark("classes_beside_splits", folder.path, "with no train folder, the others are its classes")
-    _remark_on_nesting(folder, classes, notes)
-    return photos + [photo for child in classes for photo in _read_class(child, split, notes)]
+        log.warn("classes_beside_splits", folder.path, "with no train folder, the others are its classes")
+    _warn_of_nesting(folder, classes, log)
+    return photos + [photo for child in classes for photo in _read_class(child, split, log)]
 
 
 def _is_wrapper(folder: Folder) -> bool:
     """Whether a lone folder is packaging. It may instead be a one-class farm's `blast/`, over `2024/`."""
-    filled, key = folder.filled(), name_key(folder.path.name)
+    children, key = folder.nonempty(), name_key(folder.path.name)
     # Windows unpacks north.zip to north/north/.
     packaging = key in (name_key(_names(folder.path.parent)[0]), "data", "dataset")
     return (
         key in IMAGE_FOLDERS
         or _holds_list(folder)
-        or any(split_named(child.path.name) and (child.filled() or _holds_list(child)) for child in filled)
-        or bool(filled and packaging)
+        or any(split_named(each.path.name) and (each.nonempty() or _holds_list(each)) for each in children)
+        or bool(children and packaging)
         or holds_masks(folder, or_below=True)
     )
 
@@ -201,7 +199,7 @@ def _holds_list(folder: Folder) -> bool:
     return bool(_try_lists(folder)[0])
 
 
-def _read_class(folder: Folder, split: Split | None, notes: Notes) -> list[Photo]:
+def _read_class(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:
     label = printable(folder.path.name)
     photos = [Photo(path, label, split or "train") for path in folder.photos]
     for child in folder.folders:
@@ -209,16 +207,16 @@ def _read_class(folder: Folder, split: Split | None, notes: Notes) -> list[Photo
         below = split or split_named(child.path.name) or "train"
         photos += [Photo(path, label, below) for path in child.all_photos()]
     kept = set(without_masks(folder))
-    notes.skipped["unused_mask"] += [photo.path for photo in photos if photo.path not in kept]
+    log.skipped["unused_mask"] += [photo.path for photo in photos if photo.path not in kept]
     return [photo for photo in photos if photo.path in kept]
 
 
-def _remark_on_nesting(folder: Folder, classes: list[Folder], notes: Notes) -> None:
+def _warn_of_nesting(folder: Folder, classes: list[Folder], log: ScanLog) -> None:
     """A folder of farms, given as one farm, would quietly train a model that tells farms apart."""
-    names = [below.path.name for child in classes for below in child.filled()]
+    names = [below.path.name for child in classes for below in child.nonempty()]
     words = [name for name in names if not split_named(name) and not any(map(str.isdigit, name))]
     if len(words) > len(classes) and not any(child.photos for child in classes):
-        notes.remark(
+        log.warn(
             "nested_classes",
             folder.path,
             f"{classes[0].path.name!r} is read as a class, and its subfolders as more photos of it. If they "
@@ -237,15 +235,15 @@ def _try_lists(folder: Folder) -> tuple[dict[Path, tuple[list[Row], list[Problem
     return lists, refused
 
 
-def _read_lists(folder: Folder, split: Split | None, notes: Notes) -> list[Photo]:
+def _read_lists(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:
     """The photos that the folder's CSV lists name; none if it has no list."""
     lists, refused = _try_lists(folder)
-    notes.files_read |= {*lists, *refused}
+    log.files_read |= {*lists, *refused}
     # A spreadsheet of notes may lie beside class folders. With no such folders, it was meant as the list.
-    if refused and not lists and all(name_key(f.path.name) in IMAGE_FOLDERS for f in folder.filled()):
+    if refused and not lists and all(name_key(f.path.name) in IMAGE_FOLDERS for f in folder.nonempty()):
         raise LeafcoopError(next(iter(refused.values())))
     for path, reason in refused.items():
-        notes.remarks.append(Problem("unused_list", f"Not used as a list: {reason}", (printable(path),)))
+        log.warnings.append(Problem("unused_list", f"Not used as a list: {reason}", (printable(path),)))
     if len(lists) > 1 and not all(split_named(path.stem) for path in lists):
         raise LeafcoopError(
             printable(f"{folder.path} holds several lists: {', '.join(path.name for path in lists)}. ")
@@ -255,9 +253,9 @@ def _read_lists(folder: Folder, split: Split | None, notes: Notes) -> list[Photo
     for path, (rows, problems) in lists.items():
         default = split_named(path.stem) or "train"
         photos += [Photo(row.path, row.label, split or row.split or default) for row in rows]
-        notes.remarks += problems
+        log.warnings += problems
     if photos:
         listed = {os.path.realpath(photo.path) for photo in photos}
         unlisted = [path for path in folder.all_photos() if os.path.realpath(path) not in listed]
-        notes.skipped["unlisted_photo"] += unlisted
+        log.skipped["unlisted_photo"] += unlisted
     return photos

@@ -33,7 +33,7 @@ SPLIT_NAMES: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
-# Most telling first: of `id,path,label`, the file is `path`.
+# In order of preference: of `id,path,label`, the file is `path`.
 _FILE_HEADERS = (
     "path",
     *(
@@ -96,8 +96,8 @@ def read_list(path: str | Path) -> tuple[list[Row], list[Problem]]:
     path = Path(path)
     text = read_text(path, MAX_LIST_BYTES, _HOW_TO_SAVE)
     try:
-        columns, lines = _table(text)
-        rows, skipped = _rows(columns, lines, _Finder(path.parent))
+        columns, lines = _parse_table(text)
+        rows, skipped = _read_rows(columns, lines, _FileFinder(path.parent))
     except (ValueError, csv.Error) as error:
         raise LeafcoopError(f"{printable(path)}: {error}.") from None
     problems: list[Problem] = []
@@ -124,7 +124,7 @@ def csv_lines(text: str, delimiter: str) -> Iterator[_Line]:
         number = reader.line_num + 1
 
 
-def _table(text: str) -> tuple[_Columns, list[_Line]]:
+def _parse_table(text: str) -> tuple[_Columns, list[_Line]]:
     # csv.Sniffer is misled by title rows and commas in names. The right delimiter gives a header, or photos.
     stated = re.match(r'"?sep=(.)"?\s*$', text[:20].splitlines()[0] if text else "", re.IGNORECASE)
     delimiters = stated[1] if stated else "\t;,|"
@@ -135,11 +135,11 @@ def _table(text: str) -> tuple[_Columns, list[_Line]]:
     raise ValueError("found no columns of files and labels. Start the list with the row file,label")
 
 
-def _names_photo(cell: str) -> bool:
+def _is_photo_name(cell: str) -> bool:
     return cell[cell.rfind(".") :].lower() in SUFFIXES
 
 
-def _column(keys: list[str], headers: Sequence[str]) -> int | None:
+def _find_column(keys: list[str], headers: Sequence[str]) -> int | None:
     for header in headers:
         if keys.count(header) > 1:
             raise ValueError(f"two columns are called {header!r}. Rename or remove one")
@@ -151,19 +151,19 @@ def _column(keys: list[str], headers: Sequence[str]) -> int | None:
 def _named_columns(top: list[_Line]) -> _Columns | None:
     for number, cells in top:
         keys = list(map(name_key, cells))
-        file, label = _column(keys, _FILE_HEADERS), _column(keys, _LABEL_HEADERS)
-        if file is not None and label is not None and not _names_photo(cells[file]):
-            return _Columns(file, label, _column(keys, _SPLIT_HEADERS), len(cells), number + 1)
+        file, label = _find_column(keys, _FILE_HEADERS), _find_column(keys, _LABEL_HEADERS)
+        if file is not None and label is not None and not _is_photo_name(cells[file]):
+            return _Columns(file, label, _find_column(keys, _SPLIT_HEADERS), len(cells), number + 1)
     return None
 
 
 def _unnamed_columns(top: list[_Line]) -> _Columns | None:
     """Columns known by their content: the photos, perhaps the splits, and just one other."""
-    listing = [(number, cells) for number, cells in top if cells[1:] and any(map(_names_photo, cells))]
+    listing = [(number, cells) for number, cells in top if cells[1:] and any(map(_is_photo_name, cells))]
     if not listing:
         return None
     first_line, first = listing[0]
-    file = next(at for at, cell in enumerate(first) if _names_photo(cell))
+    file = next(at for at, cell in enumerate(first) if _is_photo_name(cell))
     values: dict[int, list[str]] = defaultdict(list)
     for _, cells in listing:
         for at, cell in enumerate(cells):
@@ -183,8 +183,8 @@ def _unnamed_columns(top: list[_Line]) -> _Columns | None:
     return _Columns(file, others[0], split, count, first_line)
 
 
-def _rows(
-    columns: _Columns, lines: list[_Line], finder: "_Finder"
+def _read_rows(
+    columns: _Columns, lines: list[_Line], finder: "_FileFinder"
 ) -> tuple[list[Row], dict[tuple[str, str], list[str]]]:
     rows: dict[tuple[Path, str, Split | None], Row] = {}
     skipped: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -202,7 +202,7 @@ def _rows(
         elif not name_key(label):
             fault = "missing_label", "with no label"
         else:
-            row = Row(found[0], label, _split(number, cells, columns) or finder.held_out(found[0]))
+            row = Row(found[0], label, _row_split(number, cells, columns) or finder.held_out(found[0]))
             if rows.setdefault((row.path, name_key(label), row.split), row) is row:
                 continue
             fault = "repeated_row", "that repeat an earlier one"
@@ -218,7 +218,7 @@ def _check_quotes(number: int, cells: list[str], columns: _Columns) -> None:
             raise ValueError(f"a cell on line {number} runs over several lines. Close its quote or join them")
 
 
-def _split(number: int, cells: list[str], columns: _Columns) -> Split | None:
+def _row_split(number: int, cells: list[str], columns: _Columns) -> Split | None:
     if columns.split is None or not cells[columns.split]:
         return None
     split = split_named(cells[columns.split])
@@ -232,7 +232,7 @@ def file_key(name: str) -> str:
     return unicodedata.normalize("NFC", printable(name)).casefold()
 
 
-class _Finder:
+class _FileFinder:
     """Finds listed files as Windows and macOS do, whatever their letter case and accent form."""
 
     def __init__(self, folder: Path) -> None:
@@ -247,16 +247,16 @@ class _Finder:
         if not path.name:
             return []
         start, parts = (Path(path.anchor), path.parts[1:]) if path.anchor else (self._folder, path.parts)
-        if found := self._follow(start, parts):
+        if found := self._resolve(start, parts):
             return found
         if path.anchor or re.match("[A-Za-z]:", listed):
             # The list came from another machine, unless the file's folder is here and the file is just gone.
             moved = () if isdir(path.parent) else range(1, len(parts))
-            return next(filter(None, (self._follow(self._folder, parts[at:]) for at in moved)), [])
+            return next(filter(None, (self._resolve(self._folder, parts[at:]) for at in moved)), [])
         # Lists often leave out the `images/` that holds the photos, or start with the list's own folder.
-        found = [file for folder in self._subfolders for file in self._follow(folder, parts)]
+        found = [file for folder in self._subfolders for file in self._resolve(folder, parts)]
         if not found and parts[1:] and file_key(parts[0]) == file_key(self._folder.absolute().name):
-            return self._follow(self._folder, parts[1:])
+            return self._resolve(self._folder, parts[1:])
         return found
 
     def held_out(self, file: Path) -> Split | None:
@@ -266,7 +266,7 @@ class _Finder:
         # val.csv commonly picks its photos from train/.
         return None if split == "train" else split
 
-    def _follow(self, start: Path, parts: Sequence[str]) -> list[Path]:
+    def _resolve(self, start: Path, parts: Sequence[str]) -> list[Path]:
         if isfile(exact := start.joinpath(*parts)):
             return [exact]
         found = [start]
@@ -287,18 +287,18 @@ class _Finder:
                 names = []
             for name in names:
                 listing[file_key(name)].append(name)
-                if _names_photo(name):  # competitions list photos without their suffix
+                if _is_photo_name(name):  # competitions list photos without their suffix
                     listing[file_key(name.rpartition(".")[0])].append(name)
         return self._listings[folder]
 
 
 def inert(text: str) -> str:
-    """Users' text for a cell, with an apostrophe before what would be run as a formula."""
+    """Escape a cell against CSV injection, with an apostrophe before what would run as a formula."""
     return re.sub(r"^(?=\s*[=+\-@])", "'", text)
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
-    """With a byte-order mark, without which Excel garbles accents."""
+    """CSV with a byte-order mark, without which Excel garbles accents."""
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
     return text.getvalue().encode("utf-8-sig")

@@ -51,7 +51,7 @@ class UnreadablePhoto(LeafcoopError):
 
 
 @contextmanager
-def _file(path: Path, limit: int) -> Iterator[IO[bytes]]:
+def _open_regular_file(path: Path, limit: int) -> Iterator[IO[bytes]]:
     """Kind and size are checked first, since a pipe or a video would stall the run."""
     try:
         status = path.stat()
@@ -71,7 +71,7 @@ def _file(path: Path, limit: int) -> Iterator[IO[bytes]]:
 
 def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
     """The content of a regular file that is neither empty nor larger than `limit`."""
-    with _file(Path(path), limit) as file:
+    with _open_regular_file(Path(path), limit) as file:
         return file.read()
 
 
@@ -85,8 +85,8 @@ def decode(data: bytes, at_least: int | None = None) -> Image.Image:
         if at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
         image.load()
-        turn = _turn_upright(image)
-        picture = _in_srgb(image)
+        turn = _exif_turn(image)
+        picture = _to_srgb(image)
         if turn is not None:
             picture = picture.transpose(turn)
     picture.info = {}
@@ -95,9 +95,9 @@ def decode(data: bytes, at_least: int | None = None) -> Image.Image:
 
 def read_header(path: Path) -> tuple[tuple[int, int], Image.Transpose | None]:
     """The width and height that `decode` would give, and the turn from the stored pixels to that picture."""
-    with _file(path, MAX_BYTES) as file, opened(file) as image:
+    with _open_regular_file(path, MAX_BYTES) as file, opened(file) as image:
         if image.format == "PNG" and "exif" not in image.info:
-            image.info.update(_late_exif(file))
+            image.info.update(_trailing_exif(file))
         turn = TO_UPRIGHT.get(orientation_of(image) or 1)
         if image.format == "HEIF" and turned(image.size, turn) == image.size:
             turn = None  # every HEIC decoder turns the picture, so nobody draws on its stored pixels
@@ -105,7 +105,7 @@ def read_header(path: Path) -> tuple[tuple[int, int], Image.Transpose | None]:
         return (image.size if image.format in ("TIFF", "HEIF") else turned(image.size, turn)), turn
 
 
-def _late_exif(png: IO[bytes]) -> dict[str, bytes]:
+def _trailing_exif(png: IO[bytes]) -> dict[str, bytes]:
     """EXIF may follow a PNG's pixels, where Pillow finds it only by decoding them."""
     png.seek(8)
     while len(head := png.read(8)) == 8 and head[4:] != b"IEND":
@@ -154,11 +154,11 @@ def orientation_of(image: Image.Image) -> int | None:
 
 def upright(loaded: Image.Image) -> Image.Image:
     """A decoded picture turned as its own EXIF says, with its mode and palette kept."""
-    turn = _turn_upright(loaded)
+    turn = _exif_turn(loaded)
     return loaded if turn is None else loaded.transpose(turn)
 
 
-def _turn_upright(loaded: Image.Image) -> Image.Transpose | None:
+def _exif_turn(loaded: Image.Image) -> Image.Transpose | None:
     # Read after loading: the TIFF and HEIC decoders turn the picture themselves and clear the tag.
     # ImageOps.exif_transpose also rewrites the EXIF block, which fails on many cameras' damaged ones.
     try:
@@ -167,7 +167,7 @@ def _turn_upright(loaded: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _in_srgb(image: Image.Image) -> Image.Image:
+def _to_srgb(image: Image.Image) -> Image.Image:
     """A new RGB image, which shares nothing with the file's decoder."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):

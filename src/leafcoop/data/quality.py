@@ -29,12 +29,12 @@ class Quality:
 
     @property
     def blurred(self) -> bool:
-        """Never of a dark photo, whose focus cannot be judged."""
+        """False for a dark photo, whose focus cannot be judged."""
         return self.sharpness < LEAST_SHARPNESS and not self.dark
 
 
 def measure(picture: Image.Image) -> Quality:
-    """Of an RGB picture of any size."""
+    """The brightness and sharpness of an RGB picture of any size."""
     small = squash(picture, SIDE)
     # Not the mean, by which a well-lit leaf on black cloth would be dark.
     brightness = np.quantile(np.asarray(small).max(axis=2), 1 - BRIGHT_SHARE)
@@ -45,7 +45,7 @@ def measure(picture: Image.Image) -> Quality:
 
 
 def _detail(grey: np.ndarray, step: int) -> float:
-    """The Laplacian over `step` pixels, as a fourth-power mean: a sharp leaf outweighs a soft background."""
+    """The Laplacian over `step` pixels, as an L4 mean: a sharp leaf outweighs a soft background."""
     middle, before, after = slice(step, -step), slice(None, -2 * step), slice(2 * step, None)
     around = grey[before, middle] + grey[after, middle] + grey[middle, before] + grey[middle, after]
     return float(np.square(np.square(around - 4 * grey[middle, middle])).mean() ** 0.25)

@@ -74,7 +74,7 @@ _ANGLES = {
 }
 _NUMBERS = _LENGTHS | _ANGLES
 _SETTINGS = {name_key(name): name for name in (*_NUMBERS, "time_zone")}
-_OTHER_NAMES = {
+_ALIASES = {
     "lat": "latitude",
     "lon": "longitude",
     "lng": "longitude",
@@ -115,10 +115,10 @@ def read_site_file(path: str | Path) -> Site:
         raise LeafcoopError(f"{printable(path)}: {error}.") from None
 
 
-def _lines(table: dict[str, object], section: str = "") -> Iterator[tuple[str, str, object]]:
+def _flatten(table: dict[str, object], section: str = "") -> Iterator[tuple[str, str, object]]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _lines(value, f"{section}{name_key(key)}")
+            yield from _flatten(value, f"{section}{name_key(key)}")
         else:
             yield section, key, value
 
@@ -126,10 +126,10 @@ def _lines(table: dict[str, object], section: str = "") -> Iterator[tuple[str, s
 def _settings(document: dict[str, object]) -> dict[str, object]:
     """The values by their proper names: `Panel height` and `height` under [panels] are one setting."""
     found: dict[str, object] = {}
-    for section, typed, value in _lines(document):
+    for section, typed, value in _flatten(document):
         part = "camera" if "camera" in section + name_key(typed) else "panels"
         key = re.sub("^(camera|panels?|rows(?!pacing)|row)|(m|deg|degrees)$", "", name_key(typed))
-        key = _OTHER_NAMES.get(key, key)
+        key = _ALIASES.get(key, key)
         if key in ("name", "notes", "altitude"):  # altitude moves the sun by too little to matter
             continue
         name = _SETTINGS.get(key) or _SETTINGS.get(part + key)
@@ -141,12 +141,12 @@ def _settings(document: dict[str, object]) -> dict[str, object]:
             cure = f"Did you mean {near[0]}?" if near else "Remove it."
             raise ValueError(f"{typed!r} is not a setting. {cure} Those known here are {', '.join(known)}")
         if name in found:
-            raise ValueError(f"{_place(name)} is given twice. Remove one")
+            raise ValueError(f"{_describe(name)} is given twice. Remove one")
         found[name] = value
     return found
 
 
-def _place(name: str) -> str:
+def _describe(name: str) -> str:
     section, _, key = name.rpartition(".")
     return f"{key} under [{section}]" if section else key
 
@@ -155,7 +155,7 @@ def _site_from(settings: dict[str, object]) -> Site:
     posed = any(name.startswith("camera.") for name in settings)
     needed = [name for name in _SETTINGS.values() if posed or not name.startswith("camera.")]
     if missing := [name for name in needed if name not in settings and name != "camera.tilt"]:
-        raise ValueError(f"add {', '.join(map(_place, missing))}")
+        raise ValueError(f"add {', '.join(map(_describe, missing))}")
     numbers = {name: _number(name, value) for name, value in settings.items() if name in _NUMBERS}
 
     def under(section: str) -> dict[str, float]:
@@ -167,16 +167,16 @@ def _site_from(settings: dict[str, object]) -> Site:
 
 def _number(name: str, value: object) -> float:
     low, high, example = _NUMBERS[name]
-    number = _typed_number(name, value) if isinstance(value, str) else value
+    number = _parse_number(name, value) if isinstance(value, str) else value
     if isinstance(number, bool) or not isinstance(number, int | float) or not low <= number <= high:
         unit = "metres" if name in _LENGTHS else "degrees"
         raise ValueError(
-            f"{_place(name)} is {value!r}. Give it in {unit} from {low:g} to {high:g}, such as {example}"
+            f"{_describe(name)} is {value!r}. Give it in {unit} from {low:g} to {high:g}, such as {example}"
         )
     return float(number)
 
 
-def _typed_number(name: str, text: str) -> float | None:
+def _parse_number(name: str, text: str) -> float | None:
     """A number in quotes, which may have a decimal comma, a unit, a hemisphere or a compass point."""
     text = re.sub(r"\s|°|º|deg(rees)?", "", text.lower().replace("−", "-"))
     text = re.sub("(north|south|east|west)-?", lambda word: word[0][0], text)

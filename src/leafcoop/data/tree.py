@@ -1,4 +1,4 @@
-"""A folder's files as listed once, and the notes that reading them leaves."""
+"""A folder tree, scanned once, and a log of what was skipped in it."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -55,27 +55,27 @@ class Folder:
             found = [child for each in found for child in each.folders if name_key(child.path.name) == key]
         return found
 
-    def filled(self) -> list["Folder"]:
+    def nonempty(self) -> list["Folder"]:
         """The subfolders with a photo somewhere below."""
         return [folder for folder in self.folders if any(below.photos for below in folder.walk())]
 
 
 @dataclass
-class Notes:
-    """What one reading has to tell, gathered so that a thousand stray files are one problem."""
+class ScanLog:
+    """What reading a farm skipped or warned of, by kind, so that a thousand stray files are one problem."""
 
     farm: Path
     skipped: dict[str, list[Path]] = field(default_factory=lambda: {kind: [] for kind in _SKIPPED})
-    remarks: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
     files_read: set[Path] = field(default_factory=set)
 
-    def remark(self, kind: str, path: Path, message: str) -> None:
-        self.remarks.append(Problem(kind, printable(f"{path}: {message}"), (printable(path),)))
+    def warn(self, kind: str, path: Path, message: str) -> None:
+        self.warnings.append(Problem(kind, printable(f"{path}: {message}"), (printable(path),)))
 
-    def beside_layout(self, folder: Folder, used: Sequence[Folder]) -> None:
-        """Note what a folder of photos and masks holds besides the `used` subfolders."""
+    def skip_unused(self, folder: Folder, used: Sequence[Folder]) -> None:
+        """Log what a folder of photos and masks holds besides the `used` subfolders."""
         self.skipped["missing_mask"] += folder.photos
-        self.skipped["outside_layout"] += [child.path for child in folder.filled() if child not in used]
+        self.skipped["outside_layout"] += [child.path for child in folder.nonempty() if child not in used]
         # The layout's other files, such as VOC's boxes, are not strays.
         self.files_read.update(
             path for child in used if not child.all_photos() for each in child.walk() for path in each.others
@@ -83,10 +83,10 @@ class Notes:
 
     def problems(self) -> list[Problem]:
         found = [counted(kind, _SKIPPED[kind], sorted(paths)) for kind, paths in self.skipped.items()]
-        return [*self.remarks, *(problem for problems in found for problem in problems)]
+        return [*self.warnings, *(problem for problems in found for problem in problems)]
 
 
-def scan(path: Path, notes: Notes, above: tuple[Path, ...] = ()) -> Folder:
+def scan(path: Path, log: ScanLog, above: tuple[Path, ...] = ()) -> Folder:
     folder = Folder(path)
     try:
         with os.scandir(path) as listing:
@@ -94,7 +94,7 @@ def scan(path: Path, notes: Notes, above: tuple[Path, ...] = ()) -> Folder:
     except OSError as error:
         if not above:
             raise LeafcoopError(f"{printable(path)} cannot be read ({error.strerror}).") from None
-        notes.skipped["unreadable_folder"].append(path)
+        log.skipped["unreadable_folder"].append(path)
         return folder
     above = (*above, path.resolve())
     for entry in entries:
@@ -103,7 +103,7 @@ def scan(path: Path, notes: Notes, above: tuple[Path, ...] = ()) -> Folder:
         if not (os.path.isdir(child) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
             (folder.photos if child.suffix.lower() in SUFFIXES else folder.others).append(child)
         elif len(above) > _MAX_DEPTH or any(parent.is_relative_to(child.resolve()) for parent in above):
-            notes.skipped["folder_loop"].append(child)
+            log.skipped["folder_loop"].append(child)
         else:
-            folder.folders.append(scan(child, notes, above))
+            folder.folders.append(scan(child, log, above))
     return folder

@@ -33,11 +33,11 @@ CLASSES: dict[str, Mark | None] = {
 
 def draw_leaf(label: str, ground: Colour, random: Random) -> Image.Image:
     """A leaf of one of `CLASSES` on speckled `ground`, with an outline, pose and shade of its own."""
-    shape = _Shape.chosen(random)
-    green = _varied((65, 135, 50), 14, random)
+    shape = _Shape.sample(random)
+    green = _jitter((65, 135, 50), 14, random)
     blade = Image.new("RGB", (_CANVAS, _CANVAS), green)
     pen = ImageDraw.Draw(blade)
-    vein = _varied((125, 175, 90), 8, random)
+    vein = _jitter((125, 175, 90), 8, random)
     pen.line([shape.at(step / 20, 0) for step in range(21)], vein, 4)
     veins = random.randint(5, 8)
     for step in range(veins):
@@ -48,7 +48,7 @@ def draw_leaf(label: str, ground: Colour, random: Random) -> Image.Image:
             centre = shape.at(random.uniform(0.12, 0.88), random.uniform(-0.85, 0.85))
             radius = random.uniform(*mark.radius)
             for ring, colour in enumerate(mark.colours):
-                pen.circle(centre, radius * (1 - ring / len(mark.colours)), _varied(colour, 6, random))
+                pen.circle(centre, radius * (1 - ring / len(mark.colours)), _jitter(colour, 6, random))
 
     outline = Image.new("L", blade.size)
     edge = [step / 120 for step in range(121)]
@@ -83,7 +83,7 @@ class _Shape:
     tooth_depth: float
 
     @classmethod
-    def chosen(cls, random: Random) -> "_Shape":
+    def sample(cls, random: Random) -> "_Shape":
         return cls(
             centre=(_CANVAS * random.uniform(0.45, 0.55), _CANVAS * random.uniform(0.45, 0.55)),
             angle=random.uniform(0, math.tau),
@@ -105,16 +105,16 @@ class _Shape:
 
 
 def _ground(colour: Colour, random: Random) -> Image.Image:
-    colour = _varied(colour, 8, random)
+    colour = _jitter(colour, 8, random)
     picture = Image.new("RGB", (_CANVAS, _CANVAS), colour)
     pen = ImageDraw.Draw(picture)
     for _ in range(400):
         centre = (random.uniform(0, _CANVAS), random.uniform(0, _CANVAS))
-        pen.circle(centre, random.uniform(1, 4), _varied(colour, 8, random))
+        pen.circle(centre, random.uniform(1, 4), _jitter(colour, 8, random))
     return picture
 
 
-def _varied(colour: Colour, by: int, random: Random) -> Colour:
+def _jitter(colour: Colour, by: int, random: Random) -> Colour:
     light = random.randint(-by, by)
     red, green, blue = (min(max(part + light + random.randint(-by, by) // 2, 0), 255) for part in colour)
     return red, green, blue

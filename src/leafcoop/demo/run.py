@@ -41,7 +41,7 @@ _LEAVES_IN_A_FOLDER = 11
 _LABELS = "labels.toml"
 _MODEL = "synthetic-model"
 _NEW = "synthetic-new"
-_RECORD = ".leafcoop-demo.json"
+_MANIFEST = ".leafcoop-demo.json"
 """The name and hash of every file that a demo wrote, by which the next run tells them from a user's."""
 
 _LABELS_TEXT = """\
@@ -60,8 +60,9 @@ def run_demo(out: Place, *, encoder: Place = DEFAULT_ENCODER) -> Demo:
     try:
         training = api.train(farms, out=folder / _MODEL, labels=labels, encoder=encoder)
     finally:
-        model = _names(folder, f"{_MODEL}/") if (folder / _MODEL).is_dir() else ()
-        _record(folder, _recorded(folder) | {_entry(name, (folder / name).read_bytes()) for name in model})
+        model = _files(folder, f"{_MODEL}/") if (folder / _MODEL).is_dir() else ()
+        entries = {_entry(name, (folder / name).read_bytes()) for name in model}
+        _write_manifest(folder, _read_manifest(folder) | entries)
     return Demo(training, training.model.diagnose(folder / _NEW))
 
 
@@ -75,7 +76,7 @@ def draw_farms(out: Place) -> tuple[list[Path], Path]:
     files = dict(_drawn_files())
     drawn = {_entry(name, data) for name, data in files.items()}
     # Recorded before they are written, so that a run that is cut short can be repeated.
-    _record(folder, {*earlier.values(), *drawn})
+    _write_manifest(folder, {*earlier.values(), *drawn})
     for name in earlier.keys() - files.keys():
         if not name.startswith(f"{_MODEL}/"):  # an older release's drawings would join the training
             (folder / name).unlink()
@@ -111,14 +112,14 @@ def _jpeg(picture: Image.Image) -> bytes:
 
 
 def _earlier_files(folder: Path) -> dict[str, str]:
-    """The record's entry for each file in `folder`. Raises unless a demo wrote them all."""
+    """The manifest's entry for each file in `folder`. Raises unless a demo wrote them all."""
     try:
         if not folder.exists():
             return {}
         if not folder.is_dir():
             raise LeafcoopError(f"--out {folder} is a file. Name a new folder.")
-        recorded, found = _recorded(folder), {}
-        for name in _names(folder):
+        recorded, found = _read_manifest(folder), {}
+        for name in _files(folder):
             path = folder / name
             # The cheap checks come first: a user's file may be huge, or a pipe.
             ours = path.is_file() and not path.is_symlink() and any(e.endswith(name) for e in recorded)
@@ -133,13 +134,13 @@ def _earlier_files(folder: Path) -> dict[str, str]:
     return found
 
 
-def _names(folder: Path, prefix: str = "") -> Iterator[str]:
+def _files(folder: Path, prefix: str = "") -> Iterator[str]:
     """Files and links, less the hidden ones that file browsers leave behind."""
     for path in sorted((folder / prefix).iterdir()):
         if is_hidden(path.name):
             continue
         if path.is_dir() and not path.is_symlink():
-            yield from _names(folder, f"{prefix}{path.name}/")
+            yield from _files(folder, f"{prefix}{path.name}/")
         else:
             yield prefix + path.name
 
@@ -148,14 +149,14 @@ def _entry(name: str, data: bytes) -> str:
     return f"{hashlib.sha256(data).hexdigest()} {name}"
 
 
-def _record(folder: Path, entries: Iterable[str]) -> None:
-    write_atomically(folder / _RECORD, json.dumps(sorted(entries), indent=0).encode())
+def _write_manifest(folder: Path, entries: Iterable[str]) -> None:
+    write_atomically(folder / _MANIFEST, json.dumps(sorted(entries), indent=0).encode())
 
 
-def _recorded(folder: Path) -> set[str]:
+def _read_manifest(folder: Path) -> set[str]:
     try:
-        return set(map(str, json.loads((folder / _RECORD).read_bytes())))
+        return set(map(str, json.loads((folder / _MANIFEST).read_bytes())))
     except FileNotFoundError:
         return set()
     except (ValueError, TypeError) as error:
-        raise LeafcoopError(f"--out {folder} has a damaged {_RECORD}. Name a new folder.") from error
+        raise LeafcoopError(f"--out {folder} has a damaged {_MANIFEST}. Name a new folder.") from error

@@ -15,7 +15,7 @@ _AT_ONCE = 4096
 
 
 def class_sums(examples: Examples, rows: Array, classes: int) -> Array:
-    """Of `rows`, which has one for each file."""
+    """The weighted sum of `rows`, one for each file, in each class."""
     sums = np.zeros((classes, rows.shape[1]))
     for start in range(0, len(rows), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
@@ -27,12 +27,12 @@ def class_counts(examples: Examples, classes: int) -> Array:
     return np.bincount(examples.labels, examples.weights, classes).astype(float)
 
 
-def averaged(sums: Array, counts: Array) -> Array:
+def mean_rows(sums: Array, counts: Array) -> Array:
     return sums / np.where(counts > 0, counts, np.nan)[:, None]
 
 
 def class_means(examples: Examples, classes: int) -> Array:
-    return averaged(class_sums(examples, examples.features, classes), class_counts(examples, classes))
+    return mean_rows(class_sums(examples, examples.features, classes), class_counts(examples, classes))
 
 
 def distances_to(means: Array, examples: Examples) -> Array:
@@ -44,7 +44,7 @@ def distances_to(means: Array, examples: Examples) -> Array:
 def distance(training: Examples, test: Examples, classes: int) -> Array:
     """L: the mean distance from the training photographs of class i to the mean of test class j."""
     each = distances_to(class_means(test, classes), training)
-    return averaged(class_sums(training, each, classes), class_counts(training, classes))
+    return mean_rows(class_sums(training, each, classes), class_counts(training, classes))
 
 
 def held(matrix: Array) -> tuple[Array, Array]:
@@ -54,7 +54,7 @@ def held(matrix: Array) -> tuple[Array, Array]:
 
 
 def similarity(distances: Array, alpha: float) -> Array:
-    """S: exp(-αL), scaled to add up to 1 over the training classes."""
+    """S: the softmax of -αL over the training classes."""
     result, cells = np.full(distances.shape, np.nan), np.ix_(*held(distances))
     result[cells] = softmax(-alpha * distances[cells], axis=0)
     return result
@@ -74,11 +74,11 @@ def confusion(test: Examples, logits: Array, among: Array) -> Array:
     chosen = np.where(among, logits, -np.inf).argmax(axis=1)
     sums = np.zeros((len(among), len(among)))
     np.add.at(sums, (test.labels, chosen), test.weights)
-    return averaged(sums, sums.sum(axis=1))
+    return mean_rows(sums, sums.sum(axis=1))
 
 
 def correlation(similarities: Array, confusions: Array) -> tuple[float, Array]:
-    """R, overall and for each test class: the cosine of S and P.
+    """R, overall and for each test class: the cosine similarity of S and P.
 
     S[i, j] and P[j, i] both say how far test class j is taken for i, so P is transposed.
     """

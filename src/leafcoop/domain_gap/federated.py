@@ -12,7 +12,7 @@ import numpy as np
 
 from leafcoop.config import Recipe
 from leafcoop.data.examples import Examples
-from leafcoop.domain_gap.distance import averaged, class_counts, class_sums, distances_to
+from leafcoop.domain_gap.distance import class_counts, class_sums, distances_to, mean_rows
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.plan import Plan
 from leafcoop.federation.round import Round
@@ -30,10 +30,10 @@ DISTANCE, TRAINING_COUNTS, TEST_COUNTS = "distance", "training counts", "test co
 DEVIATIONS = "deviations"
 """Of the noise in each round's sum. A hub with noise starts with it in its state."""
 
-_STEPS = 2.0**24
+_FIXED_POINT_SCALE = 2.0**24
 _COUNT_SCALE = 0.3
 _VALUE_SCALE = math.sqrt(1 - _COUNT_SCALE**2)
-_SWING = 0.15
+_MARGIN = 0.15
 """Room for the gap itself: how far a distance may differ from the test site's own, as a root mean square."""
 
 
@@ -66,30 +66,30 @@ def _rounds(plan: Plan, test_site: str) -> list[Round]:
         ]
     reads = {**means, "excess": count, "expected": count, "limit": (1,)}
     return [
-        Round(name, {}, partial(_bounded_features, plan.classes), first, _noisy_means, "sums", 0.4),
-        Round("distances", reads, _bounded_distances, second, _noisy_distance, "sums", 0.6),
+        Round(name, {}, partial(_clipped_features, plan.classes), first, _noisy_means, "sums", 0.4),
+        Round("distances", reads, _clipped_distances, second, _noisy_distance, "sums", 0.6),
     ]
 
 
-def _sides(examples: Examples, classes: int) -> tuple[Examples, Examples]:
+def _training_and_test(examples: Examples, classes: int) -> tuple[Examples, Examples]:
     tested = examples[examples.labels >= classes]
     return examples[examples.labels < classes], replace(tested, labels=tested.labels - classes)
 
 
 def _sum_features(classes: int, examples: Examples, received: Arrays) -> Arrays:
     """Rounded so that fixed point changes no bit, and the test site can work out what the hub must send."""
-    _, test = _sides(examples, classes)
+    _, test = _training_and_test(examples, classes)
     sums = {"sums": class_sums(test, test.features, classes), "counts": class_counts(test, classes)}
-    return {name: np.rint(array * _STEPS) / _STEPS for name, array in sums.items()}
+    return {name: np.rint(array * _FIXED_POINT_SCALE) / _FIXED_POINT_SCALE for name, array in sums.items()}
 
 
 def _means(state: Arrays, total: Arrays) -> Arrays:
-    return {"means": np.nan_to_num(averaged(total["sums"], total["counts"])), TEST_COUNTS: total["counts"]}
+    return {"means": np.nan_to_num(mean_rows(total["sums"], total["counts"])), TEST_COUNTS: total["counts"]}
 
 
 def _sum_distances(examples: Examples, received: Arrays) -> Arrays:
     classes = len(means := received["means"])
-    training, test = _sides(examples, classes)
+    training, test = _training_and_test(examples, classes)
     # A hub that chose the points could probe the other farms' photos with them.
     if len(test) and not np.array_equal(means, _means({}, _sum_features(classes, examples, {}))["means"]):
         raise LeafcoopError("The hub asks for distances to points that are not this farm's class means.")
@@ -98,11 +98,11 @@ def _sum_distances(examples: Examples, received: Arrays) -> Arrays:
 
 
 def _distance(state: Arrays, total: Arrays) -> Arrays:
-    distance = np.where(state[TEST_COUNTS] > 0, averaged(total["sums"], total["counts"]), np.nan)
+    distance = np.where(state[TEST_COUNTS] > 0, mean_rows(total["sums"], total["counts"]), np.nan)
     return {DISTANCE: distance, TRAINING_COUNTS: total["counts"]}
 
 
-def _bounded(examples: Examples, rows: Array, limit: float, classes: int) -> Arrays:
+def _clipped_sums(examples: Examples, rows: Array, limit: float, classes: int) -> Arrays:
     """Each file adds a vector no longer than its weight: its row, clipped to `limit`, and its count."""
     rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), limit)
     return {
@@ -115,12 +115,12 @@ def _unscaled(total: Arrays, deviation: float) -> tuple[Array, Array]:
     """Mean rows and counts. A class whose count could be noise alone is taken to be absent."""
     counts = total["counts"] / _COUNT_SCALE
     counts = np.where(counts >= max(3 * deviation / _COUNT_SCALE, 0.5), counts, 0)
-    return averaged(total["sums"] / _VALUE_SCALE, counts), counts
+    return mean_rows(total["sums"] / _VALUE_SCALE, counts), counts
 
 
-def _bounded_features(classes: int, examples: Examples, received: Arrays) -> Arrays:
-    _, test = _sides(examples, classes)
-    return _bounded(test, test.features.astype(float), 1, classes)
+def _clipped_features(classes: int, examples: Examples, received: Arrays) -> Arrays:
+    _, test = _training_and_test(examples, classes)
+    return _clipped_sums(test, test.features.astype(float), 1, classes)
 
 
 def _noisy_means(state: Arrays, total: Arrays) -> Arrays:
@@ -133,17 +133,17 @@ def _noisy_means(state: Arrays, total: Arrays) -> Arrays:
     own = present * np.sqrt(np.clip(1 - 2 * products + np.diag(products), 0.01, 4))
     expected = (shares := counts / max(counts.sum(), 0.5)) @ own
     # An encoder that sets classes far apart needs a wider clip, or every class would look as near.
-    limit = np.sqrt(max(present.sum(), 1) * _SWING**2 + 2 * shares @ np.square(own - expected).sum(axis=1))
+    limit = np.sqrt(max(present.sum(), 1) * _MARGIN**2 + 2 * shares @ np.square(own - expected).sum(axis=1))
     return {"means": means, "excess": excess, "expected": expected, "limit": limit[None], TEST_COUNTS: counts}
 
 
-def _bounded_distances(examples: Examples, received: Arrays) -> Arrays:
+def _clipped_distances(examples: Examples, received: Arrays) -> Arrays:
     """Only the differences from `expected` are summed: they are small, so they need less noise."""
     classes = len(expected := received["expected"])
-    training, _ = _sides(examples, classes)
+    training, _ = _training_and_test(examples, classes)
     squared = np.square(distances_to(received["means"], training)) - received["excess"]
     differences = (np.sqrt(np.maximum(squared, 0)) - expected) * (expected != 0)
-    return _bounded(training, differences, max(received["limit"][0], _SWING), classes)
+    return _clipped_sums(training, differences, max(received["limit"][0], _MARGIN), classes)
 
 
 def _noisy_distance(state: Arrays, total: Arrays) -> Arrays:

@@ -29,7 +29,7 @@ class Correlation(BaseModel, frozen=True):
 
 
 class Agreement(Correlation, frozen=True):
-    """How well S foretells a classifier's mistakes."""
+    """How well S predicts a classifier's mistakes."""
 
     confusion: Matrix
     """P, as [true class][diagnosis]."""
@@ -74,7 +74,7 @@ class Gap(BaseModel, frozen=True):
     alpha_from: Literal["given", "training photos", "distances"]
     mean_distance: float | None
     mean_similarity: float | None
-    """Of each class to its namesake, over the classes that both sides hold."""
+    """Of each class to the class of the same name, over the classes that both sides hold."""
     training: tuple[str, ...]
     test: str
     encoder: str

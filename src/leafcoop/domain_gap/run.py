@@ -47,7 +47,7 @@ def gap(
     """
     check_flags(alpha, out)
     places = [training] if isinstance(training, str | os.PathLike) else list(training)
-    farms, problems = _sides([Path(place) for place in places], Path(test))
+    farms, problems = _read_farms([Path(place) for place in places], Path(test))
     model = None if classifier is None else classifier_of(storage.load(Path(classifier)), "--classifier")
     encoder_model = storage.load(Path(encoder)) if Path(encoder, storage.CARD).is_file() else None
     spellings = Labels() if labels is None else read_labels(Path(labels))
@@ -59,7 +59,7 @@ def gap(
     classes = [name for name in spellings.names if any(name in names for names in resolved.values())]
     check_class_count(Labels(classes=dict.fromkeys(classes, ())))
     if model:
-        _check_knows(model, set[str]().union(*list(resolved.values())[:-1]))
+        _check_classifier(model, set[str]().union(*list(resolved.values())[:-1]))
     features = encoder_model.card.encoder if encoder_model else find_encoder(encoder)
 
     dataset = load_for_scoring(farms, spellings, classes, features)
@@ -69,7 +69,7 @@ def gap(
     distances = equations.distance(ours, theirs, count)
     counts = equations.class_counts(ours, count), equations.class_counts(theirs, count)
     shared = theirs[np.isin(theirs.photographs, ours.photographs)]
-    problems += _cautions(classes, counts, shared, theirs)
+    problems += _warnings(classes, counts, shared, theirs)
     chosen = alpha or equations.choose_alpha(equations.distance(ours, ours, count))
     names, each = tuple(dataset.rows), [own.reweighted() for own in dataset.farms.values()]
     agreed = None
@@ -81,7 +81,7 @@ def gap(
         distances,
         counts,
         chosen,
-        _typical(theirs, count),
+        _typical_photos(theirs, count),
         alpha_from="given" if alpha else "training photos",
         training=names[:-1],
         test=site,
@@ -125,7 +125,7 @@ def training_and_test(dataset: Dataset, site: str) -> tuple[Examples, Examples]:
     return subset(dataset, ~tested).everyone, subset(dataset, tested).everyone
 
 
-def _sides(training: list[Path], test: Path) -> tuple[list[Farm], list[Problem]]:
+def _read_farms(training: list[Path], test: Path) -> tuple[list[Farm], list[Problem]]:
     """The photos that `train` would learn from, and last those that `evaluate` would score."""
     if not training:
         raise LeafcoopError("Name at least one training folder, and then the test folder.")
@@ -145,7 +145,7 @@ def _sides(training: list[Path], test: Path) -> tuple[list[Farm], list[Problem]]
     return sides, problems
 
 
-def _cautions(
+def _warnings(
     classes: Sequence[str], counts: tuple[Array, Array], shared: Examples, test: Examples
 ) -> list[Problem]:
     problems = []
@@ -166,7 +166,7 @@ def _cautions(
     return problems
 
 
-def _typical(test: Examples, classes: int) -> dict[int, tuple[str, ...]]:
+def _typical_photos(test: Examples, classes: int) -> dict[int, tuple[str, ...]]:
     means, typical = equations.class_means(test, classes), {}
     for label in np.unique(test.labels).tolist():
         own = test[test.labels == label]
@@ -176,7 +176,7 @@ def _typical(test: Examples, classes: int) -> dict[int, tuple[str, ...]]:
     return typical
 
 
-def _check_knows(model: ClassModel, trained: set[str]) -> None:
+def _check_classifier(model: ClassModel, trained: set[str]) -> None:
     if len(model.heads) > 1:
         raise LeafcoopError("--classifier has a diagnoser for each farm. Give a model that has one.")
     if trained.isdisjoint(known := model.classes):
@@ -197,7 +197,7 @@ def _agreement(
 ) -> tuple[Agreement, list[Problem]]:
     known, problems = model.classes, []
     trained = [name for name, yes in zip(classes, equations.held(distances)[0], strict=True) if yes]
-    _check_knows(model, set(trained))
+    _check_classifier(model, set(trained))
     if odd := sorted(set(known) ^ set(trained)):
         message = f"The classifier chose only among classes that it and training share, not {', '.join(odd)}."
         problems.append(Problem("classifier_classes", message))

@@ -1,8 +1,8 @@
 """Finding and removing strip shadows, with no trained weights, mask or site file.
 
-In the logarithm of a picture, shade is added to the scene: one step, of one depth, softness and colour,
-along a few nearly parallel lines that cross the whole picture. `frames` finds their direction, `edges`
-proposes lines, `fitting` fits that model to them, and the photo is changed only if `verdict` is convinced.
+In the log domain shade is additive: a step of one depth, softness and colour along a few nearly parallel
+lines that cross the whole picture. `frames` finds their direction, `edges` proposes lines and `fitting` fits
+that model to them. The photo is changed only if `log_odds` is above 0.
 Failing that, `patches` may mark a shadow of another shape.
 """
 
@@ -11,16 +11,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leafcoop.shade import edges, frames
-from leafcoop.shade.fitting import Fit, Strips, improved
+from leafcoop.shade.fitting import Fit, Strips, irls_step
 from leafcoop.shade.frames import ACROSS, ALONG, GUESSES, SIDE, Frame, centred, differences
 from leafcoop.shade.patches import find_patch
 
 _LATER_STEPS = 3
 _CHANNELS = ((-0.575, 0.0, 0.575), (-0.383, 0.767, -0.383))
-"""From the two colour ratios to log red, green and blue, making up for the grey that `logs_of` adds."""
+"""From the two colour ratios to log red, green and blue, making up for the grey that `log_channels` adds."""
 
 
-class Unshade(nn.Module):
+class ShadeDetector(nn.Module):
     """Each photo is judged alone, and one without strips comes back exactly as it was."""
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -37,8 +37,8 @@ class Unshade(nn.Module):
 
     def find(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The share [B,1,1,3] of each channel to give back in full shade, the mask and the confidence."""
-        small, size = frames.shrunk(pixels), (int(pixels.shape[1]), int(pixels.shape[2]))
-        frame, fit = _fitted(small)
+        small, size = frames.downsample(pixels), (int(pixels.shape[1]), int(pixels.shape[2]))
+        frame, fit = _fit_strips(small)
         strips, turned = fit.strips, fit.strips.mask()
         confidence = (log_odds(frame, fit, turned) / 2).tanh().relu()
         found = (confidence > 0).float().view(-1, 1, 1, 1)
@@ -46,29 +46,29 @@ class Unshade(nn.Module):
         patch, patch_confidence = find_patch(small)
         patch_confidence = patch_confidence * (1 - found.flatten())
         patch = patch * (patch_confidence > 0).float().view_as(found)
-        mask = _upright(turned * found, frame.angle, *size)
+        mask = _rotate_back(turned * found, frame.angle, *size)
         mask = mask + functional.interpolate(patch, size, mode="bilinear")
         return (1 - kept).relu() * found, mask.squeeze(1).clamp(0.0, 1.0), confidence + patch_confidence
 
 
-def _fitted(small: Tensor) -> tuple[Frame, Fit]:
-    """Two steps for each guess at the direction, and the rest for the better one."""
-    frame = frames.frames_of(small)
-    fit = improved(frame, Strips.first_guess(edges.propose(frame)), stiffness=5.0, choose=False)
-    fit = improved(frame, fit.strips, stiffness=3.0)
-    merit = (fit.evidence * fit.strips.depth.flatten().clamp(max=1.2)).view(-1, GUESSES)
-    best = merit.argmax(1) + torch.arange(merit.shape[0], device=merit.device) * GUESSES
+def _fit_strips(small: Tensor) -> tuple[Frame, Fit]:
+    """Two IRLS steps for each guess at the direction, and the rest for the better one."""
+    frame = frames.rotated_frames(small)
+    fit = irls_step(frame, Strips.first_guess(edges.propose(frame)), stiffness=5.0, choose=False)
+    fit = irls_step(frame, fit.strips, stiffness=3.0)
+    score = (fit.evidence * fit.strips.depth.flatten().clamp(max=1.2)).view(-1, GUESSES)
+    best = score.argmax(1) + torch.arange(score.shape[0], device=score.device) * GUESSES
     lines, *shared = fit.strips
     frame = Frame(*(part.index_select(0, best) for part in frame))
     lines = edges.Edges(*(part.index_select(0, best) for part in lines))
     strips = Strips(lines, *(part.index_select(0, best) for part in shared))
     for _ in range(_LATER_STEPS):
-        fit = improved(frame, strips, stiffness=3.0)
+        fit = irls_step(frame, strips, stiffness=3.0)
         strips = fit.strips
     return frame, fit
 
 
-def _upright(mask: Tensor, angle: Tensor, height: int, width: int) -> Tensor:
+def _rotate_back(mask: Tensor, angle: Tensor, height: int, width: int) -> Tensor:
     """A frame's mask, turned back and at the photo's size."""
     x, y = (angle.new_tensor(centred(count) * SIDE / count) for count in (width, height))
     cos, sin = angle.cos()[:, None, None], angle.sin()[:, None, None]
@@ -83,7 +83,7 @@ _LOG_WHITE = 5.58  # of 265, which leaves room for an error in the depth
 def log_odds(frame: Frame, fit: Fit, mask: Tensor) -> Tensor:
     """Above 0 for shade. `mask` is the fit's own.
 
-    Most factors are rounded from a logistic regression on clear and shaded training photos.
+    Most coefficients are rounded from a logistic regression on clear and shaded training photos.
     """
     strips = fit.strips
     log_light = (1 - (1 - (-strips.depth).exp()) * mask).log()
@@ -93,7 +93,7 @@ def log_odds(frame: Frame, fit: Fit, mask: Tensor) -> Tensor:
     hues = (frame.hues + model * (strips.tint / strips.depth)).square().sum(1, keepdim=True).sqrt()
     left = on_edges * torch.cat([(frame.slope - model).abs(), hues], 1)
     planes = torch.cat([on_edges, left, shaded, shaded * past_white, frame.inside], 1)
-    length, unexplained, recoloured, area, burnt, whole = planes.sum((2, 3)).unbind(1)
+    length, unexplained, recoloured, area, overexposed, whole = planes.sum((2, 3)).unbind(1)
     against = ((-fit.gains).relu() * strips.edges.used).sum((1, 2, 3))
     depth, softness, green = strips.depth.flatten(), strips.softness.flatten(), strips.tint[:, 1].flatten()
     terms = [
@@ -102,7 +102,7 @@ def log_odds(frame: Frame, fit: Fit, mask: Tensor) -> Tensor:
         (-2.5, (unexplained / (length + 1) / depth + 0.01).log()),
         (-6.0, ((recoloured / (length + 1) / depth + 0.01).log() + 1.7).relu()),  # another surface begins
         (-8.0, against / (length + 1)),  # stretches where the photo has no such edge
-        (-18.0, (burnt / (area + 1)).sqrt()),  # removing it would make things brighter than white
+        (-18.0, (overexposed / (area + 1)).sqrt()),  # removing it would make things brighter than white
         (-10.0, (0.8 - depth).relu()),  # too faint
         (-13.0, (1 - area / whole / 0.15).relu()),  # only a corner or a border
         (-10.0, (softness.log() - 1.6).relu()),  # a gradual change

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leafcoop.shade.frames import ACROSS, ALONG, SIDE, STRIDE, Frame, averaging, centred, differences, votes
+from leafcoop.shade.frames import ACROSS, ALONG, SIDE, STRIDE, Frame, centred, differences, smoother, votes
 from leafcoop.sums import Array
 
 EDGES = 20
@@ -16,7 +16,7 @@ _REACH = 16
 _FAINT = 0.08
 _BEND_COST = 0.0034
 _SHARE_OF_BEST = 0.7
-_NEVER = 1e6
+_HUGE = 1e6
 
 
 class Edges(NamedTuple):
@@ -33,15 +33,15 @@ class Edges(NamedTuple):
 
     @classmethod
     def chosen(cls, places: Tensor, signs: Tensor, gains: Tensor) -> "Edges":
-        lit = alternating(gains.flatten(1), signs.flatten(1))
+        lit = viterbi(gains.flatten(1), signs.flatten(1))
         outer = 1 - lit[:, ::EDGES].mean(1)
         return cls(places, signs, differences(lit).abs().view_as(signs), outer.view(-1, 1, 1, 1))
 
 
 def propose(frame: Frame) -> Edges:
     like = frame.angle
-    smoothing = like.new_tensor(averaging(ACROSS, 1.2))
-    slope, hue_power = frame.slope @ smoothing, (frame.hues @ smoothing).square().sum(1, keepdim=True)
+    blur = like.new_tensor(smoother(ACROSS, 1.2))
+    slope, hue_power = frame.slope @ blur, (frame.hues @ blur).square().sum(1, keepdim=True)
     field = (votes(slope, slope.square(), hue_power, _FAINT) * frame.inside).squeeze(1)
     curves = _curves()
     kernel = (1 - np.abs(centred(2 * _REACH + 1) - curves[..., None])).clip(0)
@@ -69,18 +69,18 @@ def _curves() -> Array:
     return np.asarray(leans * along + bends * (along**2 - 1 / 3).clip(max=1)).reshape(-1, ALONG)
 
 
-def alternating(gains: Tensor, signs: Tensor) -> Tensor:
+def viterbi(gains: Tensor, signs: Tensor) -> Tensor:
     """Which gaps are lit, if shade begins and ends in turn at the edges that gain the most in all.
 
-    This is Viterbi's algorithm on two states, from both ends. The lead of "lit" over "shaded" starts at 0,
+    Viterbi's algorithm on two states, run from both ends. The lead of "lit" over "shaded" starts at 0,
     and each edge only bounds it from one side, so no loop is needed: after edge k it is the greatest of the
     lower bounds j ≤ k, each cut down by the upper bounds that follow it.
     """
     gains, signs = torch.stack([gains, gains.flip(1)], 1), torch.stack([signs, -signs.flip(1)], 1)
-    lower = functional.pad(torch.where(signs > 0, gains, -_NEVER), (1, 0))
-    upper = functional.pad(torch.where(signs < 0, -gains, _NEVER), (1, 0))
+    lower = functional.pad(torch.where(signs > 0, gains, -_HUGE), (1, 0))
+    upper = functional.pad(torch.where(signs < 0, -gains, _HUGE), (1, 0))
     k, j, i = np.indices((int(lower.shape[-1]),) * 3)
-    cuts = (upper[..., None, None, :] + gains.new_tensor(np.where((j < i) & (i <= k), 0, _NEVER))).amin(-1)
-    bounds = torch.minimum(lower[..., None, :], cuts) - gains.new_tensor(np.where(j <= k, 0, _NEVER)[..., 0])
+    cuts = (upper[..., None, None, :] + gains.new_tensor(np.where((j < i) & (i <= k), 0, _HUGE))).amin(-1)
+    bounds = torch.minimum(lower[..., None, :], cuts) - gains.new_tensor(np.where(j <= k, 0, _HUGE)[..., 0])
     forward, backward = bounds.amax(-1).unbind(1)
     return (forward + backward.flip(1) >= 0).float()

@@ -1,4 +1,4 @@
-"""The hybrid mask of PrivAgriVolt (section 4.2.1): what geometry expects, joined to what the photo shows."""
+"""The hybrid mask of PrivAgriVolt (section 4.2.1): the geometric prior fused with the detected mask."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leafcoop.shade.detector import Unshade
+from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.geometry import Conditions, resized
 from leafcoop.sums import Array
 
@@ -21,11 +21,11 @@ MEMORY_SECONDS = 2.0
 def fuse(detected: Tensor, confidence: Tensor, prior: Tensor) -> Tensor:
     """The confidence-weighted mean of two masks [B,H,W], smoothed. `confidence` [B] is the detector's."""
     weight = (confidence / (confidence + PRIOR_CONFIDENCE))[:, None, None]
-    return smoothed(weight * detected + (1 - weight) * prior)
+    return close_and_open(weight * detected + (1 - weight) * prior)
 
 
-def smoothed(mask: Tensor) -> Tensor:
-    """A 3 x 3 closing and then an opening: holes and specks go, and a penumbra keeps its slope."""
+def close_and_open(mask: Tensor) -> Tensor:
+    """Morphological 3 x 3 closing, then opening: holes and specks go, and a penumbra keeps its slope."""
     return _dilated(-_dilated(_dilated(mask).neg(), 5))
 
 
@@ -33,8 +33,8 @@ def _dilated(mask: Tensor, side: int = 3) -> Tensor:
     return functional.max_pool2d(mask[:, None], side, 1, side // 2)[:, 0]
 
 
-def steadied(mask: Tensor, previous: Tensor, seconds: float) -> Tensor:
-    """A frame's mask, blended with the steadied mask of a still camera's frame `seconds` before."""
+def smooth_in_time(mask: Tensor, previous: Tensor, seconds: float) -> Tensor:
+    """An exponential moving average over a still camera's frames. `previous` is from `seconds` before."""
     return mask.lerp(previous, 0.5 * exp(-abs(seconds) / MEMORY_SECONDS))
 
 
@@ -55,7 +55,7 @@ class Estimate:
         return result
 
 
-class Estimator:
+class MaskEstimator:
     """For one photo, or for a still camera's frames in turn. Frames without a time are a second apart."""
 
     def __init__(self) -> None:
@@ -64,12 +64,12 @@ class Estimator:
     @torch.no_grad()
     def estimate(self, pixels: Array, conditions: Conditions) -> Estimate:
         """`pixels` are RGB bytes, of the size of any prior."""
-        loss, detected, confidence = Unshade().find(torch.tensor(pixels, dtype=torch.float32)[None])
+        loss, detected, confidence = ShadeDetector().find(torch.tensor(pixels, dtype=torch.float32)[None])
         mask, time = detected, conditions.time
         if conditions.prior is not None:
             mask = fuse(detected, confidence, torch.tensor(conditions.prior)[None])
         if self._last:
             previous, before = self._last
-            mask = steadied(mask, previous, (time - before).total_seconds() if time and before else 1.0)
+            mask = smooth_in_time(mask, previous, (time - before).total_seconds() if time and before else 1.0)
         self._last = mask, time
         return Estimate(mask[0].numpy(), confidence.item(), detected[0].numpy(), loss.flatten().numpy())

@@ -1,6 +1,6 @@
-"""A small logarithmic copy of a photo, turned so that its likeliest strips run down the rows.
+"""Frames: small log-domain copies of a photo, rotated so that its likeliest strips are vertical.
 
-Lengths are in cells of that copy, which is `SIDE` cells square whatever the photo's size.
+Lengths are in cells of the unrotated copy, which is `SIDE` cells square whatever the photo's size.
 """
 
 from math import pi
@@ -23,7 +23,7 @@ GUESSES = 2
 
 _DIRECTIONS = 30
 _FAINT = 0.12
-_HUE_DOUBT = 2.0
+_HUE_PENALTY = 2.0
 
 
 class Frame(NamedTuple):
@@ -52,39 +52,39 @@ def blur_matrix(count: int, deviation: float) -> Array:
     return np.where(away < 4, np.exp(-0.5 * away**2), 0)
 
 
-def averaging(count: int, deviation: float) -> Array:
-    """Rows times this matrix are their local means."""
+def smoother(count: int, deviation: float) -> Array:
+    """Rows times this matrix are Gaussian-smoothed."""
     weights = blur_matrix(count, deviation)
     return np.asarray(weights / weights.sum(0))
 
 
-def shrunk(pixels: Tensor) -> Tensor:
+def downsample(pixels: Tensor) -> Tensor:
     """From [B,H,W,3] to [B,3,SIDE,SIDE]. ONNX's own antialiased resizing differs between runtimes."""
-    down, right = (pixels.new_tensor(_resizing(int(count))) for count in pixels.shape[1:3])
+    down, right = (pixels.new_tensor(_resize_matrix(int(count))) for count in pixels.shape[1:3])
     rows: Tensor = (down @ pixels.flatten(2)).unflatten(2, (-1, 3))
     return rows.permute(0, 3, 1, 2) @ right.T
 
 
-def _resizing(count: int) -> Array:
-    """Means over each cell, or linear interpolation where the photo is the smaller."""
+def _resize_matrix(count: int) -> Array:
+    """Area averaging, or linear interpolation where the photo is the smaller."""
     span = max(count / SIDE, 1)
     away = np.abs(centred(SIDE)[:, None] * count / SIDE - centred(count))
     weights = ((span + 1) / 2 - away).clip(0, 1)
     return np.asarray(weights / weights.sum(1, keepdims=True))
 
 
-def logs_of(small: Tensor) -> Tensor:
-    """Log brightness and two log colour ratios, in which shade is added to the scene."""
+def log_channels(small: Tensor) -> Tensor:
+    """Log brightness and two log colour ratios, in which shade is additive."""
     grey = small.mean(1, keepdim=True) + 1
     red, green, blue = (small + 0.15 * grey + 0.85).log().split(1, 1)  # a leaf's blue is often near 0
     return torch.cat([grey.log(), blue - red, green - (red + blue) / 2], 1)
 
 
-def frames_of(small: Tensor) -> Frame:
-    logs = logs_of(small)
-    angle = _directions(logs)
+def rotated_frames(small: Tensor) -> Frame:
+    logs = log_channels(small)
+    angle = _dominant_angles(logs)
     planes = torch.cat([logs, small.amax(1, keepdim=True)], 1)
-    turned, inside = _turned(planes, angle, centred(ACROSS + 1), centred(2 * ALONG) * STRIDE / 2)
+    turned, inside = _sample_rotated(planes, angle, centred(ACROSS + 1), centred(2 * ALONG) * STRIDE / 2)
     turned, inside = turned.transpose(1, 2).flatten(0, 1), inside.flatten(0, 1)[:, None]
     inside = inside[..., 1:] * inside[..., :-1]
     logs, level = turned.split([3, 1], 1)
@@ -102,10 +102,10 @@ def differences(rows: Tensor) -> Tensor:
 def votes(slope: Tensor, power: Tensor, hue_power: Tensor, faint: float) -> Tensor:
     """From -1 to 1: a strong edge counts no more than a fair one, and a change of colour counts little."""
     floor = power + faint**2 / 6
-    return slope * (power + faint**2).rsqrt() * floor / (floor + _HUE_DOUBT * hue_power)
+    return slope * (power + faint**2).rsqrt() * floor / (floor + _HUE_PENALTY * hue_power)
 
 
-def _turned(planes: Tensor, angles: Tensor, across: Array, along: Array) -> tuple[Tensor, Tensor]:
+def _sample_rotated(planes: Tensor, angles: Tensor, across: Array, along: Array) -> tuple[Tensor, Tensor]:
     """Samples [B,planes,angles,along,across], and which of them are in the picture."""
     side = int(planes.shape[-1])
     cos, sin = angles.cos()[..., None, None], angles.sin()[..., None, None]
@@ -117,7 +117,7 @@ def _turned(planes: Tensor, angles: Tensor, across: Array, along: Array) -> tupl
     return samples.unflatten(2, (-1, len(along))), inside.float()
 
 
-def _directions(logs: Tensor) -> Tensor:
+def _dominant_angles(logs: Tensor) -> Tensor:
     """The angles [B,GUESSES] at which the most votes fall on straight lines (a Radon transform)."""
     coarse = functional.avg_pool2d(logs, 2)
     falling, rising = coarse[..., 1:, 1:] - coarse[..., :-1, :-1], coarse[..., :-1, 1:] - coarse[..., 1:, :-1]
@@ -125,7 +125,7 @@ def _directions(logs: Tensor) -> Tensor:
     power = gradient.square().sum(2, keepdim=True)
     field = votes(gradient[:, 0], power[:, 0], power[:, 1:].sum(1), _FAINT)
     every = logs.new_tensor(np.arange(_DIRECTIONS) * pi / _DIRECTIONS)
-    samples, inside = _turned(field, every[None], centred(72), centred(24) * 3)
+    samples, inside = _sample_rotated(field, every[None], centred(72), centred(24) * 3)
     right, down = samples.sum(3).unbind(1)
     lines = right * every.cos()[:, None] + down * every.sin()[:, None]
     score = (lines.square() / (inside.sum(2) + 6)).sum(-1)

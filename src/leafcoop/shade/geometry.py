@@ -84,15 +84,15 @@ def cast(
     away = np.abs(place - rows.pitch * np.rint(place / rows.pitch))
     blur = max(penumbra, 1e-3) * metres_per_pixel
     # The nearest strip and the next one.
-    mask = _step((width / 2 - away) / blur) - _step((-width / 2 - away) / blur)
-    mask += _step((width / 2 - rows.pitch + away) / blur)
+    mask = _normal_cdf((width / 2 - away) / blur) - _normal_cdf((-width / 2 - away) / blur)
+    mask += _normal_cdf((width / 2 - rows.pitch + away) / blur)
     mask = np.where(blur < rows.pitch / 2, mask, width / rows.pitch)  # far rows merge
     shaded: Array = (mask.clip(0, 1) * on_crop).astype(np.float32)
     return shaded
 
 
-def _step(deviations: Array) -> Array:
-    """The normal distribution function to within 0.0002, several times as fast as SciPy's."""
+def _normal_cdf(deviations: Array) -> Array:
+    """GELU's tanh approximation: within 0.0002, and several times as fast as SciPy's."""
     near = deviations.clip(-6, 6)
     share: Array = 0.5 + 0.5 * np.tanh(near * (0.7978846 + 0.0356774 * near * near))
     return share
@@ -112,7 +112,7 @@ def _rays(rows: Rows, camera: Camera, shape: tuple[int, int]) -> tuple[Array, Ar
     return camera.offset + camera.height * across, np.maximum(camera.height * step * slope, 1e-9), on_crop
 
 
-def code_of(rows: Rows, sun: Sun) -> Array:
+def film_code(rows: Rows, sun: Sun) -> Array:
     """Eight numbers of about unit size. The sun is relative to the rows, and the last marks it known."""
     elevation, turn = radians(sun.elevation), radians(sun.azimuth - rows.azimuth)
     direction = cos(elevation) * cos(turn), cos(elevation) * sin(turn), sin(elevation)
@@ -137,7 +137,7 @@ def conditions_from(data: bytes, site: Site | None, size: int) -> Conditions:
     sun = sun_at(site, time)
     if sun.elevation <= 0:
         return Conditions(None, unknown, time, sun, "night")
-    code = code_of(site.rows, sun)
+    code = film_code(site.rows, sun)
     if site.camera is None:
         return Conditions(None, code, time, sun, "no camera pose")
     shape = max(round(size / sqrt(aspect)), 1), max(round(size * sqrt(aspect)), 1)

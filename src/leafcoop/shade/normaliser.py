@@ -1,4 +1,4 @@
-"""The learnt shade normaliser of PrivAgriVolt (section 4.2.2): a U-Net that predicts the light."""
+"""The learnt shade normaliser of PrivAgriVolt (section 4.2.2): a U-Net that predicts illumination."""
 
 from math import expm1, log
 
@@ -19,7 +19,7 @@ def retinex(pixels: Tensor, output: Tensor) -> Tensor:
 
 
 def film(features: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    """Equation 13, with a scale and a shift for each photo and channel."""
+    """Feature-wise linear modulation (equation 13): a scale and a shift for each photo and channel."""
     return scale[:, :, None, None] * features + shift[:, :, None, None]
 
 

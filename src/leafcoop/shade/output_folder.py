@@ -1,4 +1,4 @@
-"""Changed copies of photos in another folder, laid out as the originals are."""
+"""Writing changed copies of photos to the output folder, laid out as the originals are."""
 
 import io
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from leafcoop.data import pictures
 from leafcoop.data.folders import find_photos
 from leafcoop.data.lists import file_key
 from leafcoop.data.site import SITE_FILE_NAMES
-from leafcoop.data.tree import Notes, scan
+from leafcoop.data.tree import ScanLog, scan
 from leafcoop.errors import LeafcoopError, printable
 
 _WRITABLE = {*pictures.JPEG_SUFFIXES, *pictures.LOSSLESS_FORMATS}
@@ -24,38 +24,38 @@ _TO_STORED = pictures.TO_UPRIGHT | {6: Image.Transpose.ROTATE_90, 8: Image.Trans
 class Source(NamedTuple):
     path: Path
     name: Path
-    """Its copy's place in the other folder."""
+    """Its copy's place in the output folder."""
     stem: Path
     """For files that go with it: the name without its suffix, unless another photo has that too."""
 
 
-def sources_of(given: Sequence[Path]) -> list[Source]:
+def find_sources(given: Sequence[Path]) -> list[Source]:
     """The photos in files and folders, each once."""
     sources: dict[Path, Source] = {}
     names: set[str] = set()
     stems: set[str] = set()
-    for place, top in zip(given, _tops(given), strict=True):
+    for place, top in zip(given, _top_folders(given), strict=True):
         for path in find_photos([place]):
             if path not in sources:
                 name = top / path.relative_to(place)
                 suffix = name.suffix if name.suffix.lower() in _WRITABLE else ".jpg"
-                name = _unused(name.with_suffix(""), suffix, names)
-                sources[path] = Source(path, name, _unused(name.with_suffix(""), "", stems))
+                name = _unique_name(name.with_suffix(""), suffix, names)
+                sources[path] = Source(path, name, _unique_name(name.with_suffix(""), "", stems))
     return list(sources.values())
 
 
-def _tops(given: Sequence[Path]) -> list[Path]:
-    """One folder's content goes straight into the other folder. Several keep their names."""
+def _top_folders(given: Sequence[Path]) -> list[Path]:
+    """One folder's content goes straight into the output folder. Several keep their names."""
     if len(given) == 1 and given[0].is_dir():
         return [Path()]
     taken: set[str] = set()
     names = [
         Path(place.resolve().name or "photos") if place.is_dir() else Path(place.name) for place in given
     ]
-    return [_unused(name.with_suffix(""), name.suffix, taken) for name in names]
+    return [_unique_name(name.with_suffix(""), name.suffix, taken) for name in names]
 
 
-def _unused(stem: Path, suffix: str, taken: set[str]) -> Path:
+def _unique_name(stem: Path, suffix: str, taken: set[str]) -> Path:
     """Names that differ only in case are one file on Windows and macOS."""
     name, number = stem.with_name(stem.name + suffix), 1
     while file_key(str(name)) in taken:
@@ -96,8 +96,8 @@ def write_picture(picture: Image.Image, path: Path, like: bytes | None = None) -
 def copy_labels(given: Sequence[Path], sources: Sequence[Source], out: Path) -> None:
     """The folders' masks and lists, unchanged, so that the copies are labelled as the photos are."""
     photos = {source.path for source in sources}
-    for place, top in zip(given, _tops(given), strict=True):
-        for folder in scan(place, Notes(place)).walk() if place.is_dir() else ():
+    for place, top in zip(given, _top_folders(given), strict=True):
+        for folder in scan(place, ScanLog(place)).walk() if place.is_dir() else ():
             for path in {*folder.photos, *folder.others} - photos:
                 if path.suffix.lower() in _LABEL_SUFFIXES and path.name.lower() not in SITE_FILE_NAMES:
                     try:

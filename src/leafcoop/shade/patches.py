@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leafcoop.shade.frames import SIDE, averaging, logs_of
+from leafcoop.shade.frames import SIDE, log_channels, smoother
 
 _LEVELS = 24
 _CONFIDENCE = 0.3
@@ -15,14 +15,14 @@ _CONFIDENCE = 0.3
 
 def find_patch(small: Tensor) -> tuple[Tensor, Tensor]:
     """The dark side [B,1,SIDE,SIDE] of Otsu's threshold, and a confidence [B]: 0 unless it is shade."""
-    blur = small.new_tensor(averaging(SIDE, 1.5))
-    logs = blur.T @ logs_of(small) @ blur
+    blur = small.new_tensor(smoother(SIDE, 1.5))
+    logs = blur.T @ log_channels(small) @ blur
     bright = logs[:, :1]
-    threshold, clarity = _otsu(bright[..., ::2, ::2].flatten(1))
+    threshold, separability = _otsu(bright[..., ::2, ::2].flatten(1))
     mask = ((threshold.view(-1, 1, 1, 1) - bright) * 20).sigmoid()
 
     # Each plane's change into the shadow, on a band along its outline.
-    wide = small.new_tensor(averaging(SIDE, 4.0))
+    wide = small.new_tensor(smoother(SIDE, 4.0))
     near = wide.T @ torch.cat([mask, logs * mask, logs], 1) @ wide
     share, dark, both = near.split([1, 3, 3], 1)
     step = dark / (share + 1e-3) - (both - dark) / (1.001 - share)
@@ -34,7 +34,7 @@ def find_patch(small: Tensor) -> tuple[Tensor, Tensor]:
     scatter = ((step - mean).abs() * weights / depth).sum((2, 3))
     rim = np.pad(np.zeros((SIDE - 2, SIDE - 2)), 1, constant_values=1 / (4 * SIDE - 4))
     limits = [
-        (0.7, clarity, 1.0),
+        (0.7, separability, 1.0),
         (0.35, depth.flatten(), 3.0),
         (-0.15, blue, 1.0),
         (-0.15, green, 0.15),

@@ -1,11 +1,11 @@
-"""What is done about shade before a network reads a photo."""
+"""Shade removal as a preprocessing module, in front of an encoder."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from leafcoop.shade.detector import Unshade
+from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.estimator import fuse
 from leafcoop.shade.geometry import CODE_SIZE
 from leafcoop.shade.normaliser import Normaliser
@@ -20,7 +20,7 @@ class ShadeHints(NamedTuple):
     code: Tensor
     """[photo, 8]: the panels and the sun, or zeros."""
     prior: Tensor | None = None
-    """[photo, row, column], from geometry; not a number for a photo that has none."""
+    """[photo, row, column], from geometry; NaN for a photo that has none."""
     mask: Tensor | None = None
     """Taken in place of an estimate."""
 
@@ -31,7 +31,7 @@ class ShadeRemoval(nn.Module):
     def __init__(self, divide: bool, normalise: bool) -> None:
         super().__init__()
         self._divide = divide
-        self.detector = Unshade()
+        self.detector = ShadeDetector()
         self.normaliser = Normaliser() if normalise else None
 
     @classmethod
@@ -45,7 +45,7 @@ class ShadeRemoval(nn.Module):
         return light.eval()
 
     def forward(self, pixels: Tensor, known: ShadeHints | None = None) -> tuple[Tensor, Tensor]:
-        """Pixels as they came (photo, row, column, RGB of 0..255), and the shade's mask."""
+        """For pixels [B,H,W,3] of 0..255: the same without shade, and the shade mask."""
         pixels, mask = pixels.float(), known.mask if known else None
         if self._divide or mask is None:
             with torch.no_grad():

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy import ndimage
 
 from leafcoop.data.site import Camera, Rows, Site
-from leafcoop.shade.geometry import PRIOR_PENUMBRA, Sun, cast, code_of, resized, strip
+from leafcoop.shade.geometry import PRIOR_PENUMBRA, Sun, cast, film_code, resized, strip
 from leafcoop.sums import Array
 
 Range = tuple[float, float]
@@ -95,11 +95,11 @@ def render(
 
     azimuth = site.rows.azimuth if site else random.uniform(0, 180) + random.uniform(-7.5, 7.5)
     sun = sun or Sun(random.uniform(25, 65), azimuth + random.uniform(-60, 60))
-    rows = site.rows if site else _rows(random, style, azimuth, sun)
-    camera = (site and site.camera) or _camera(random, style, rows, shape[1] / side)
+    rows = site.rows if site else _random_rows(random, style, azimuth, sun)
+    camera = (site and site.camera) or _random_camera(random, style, rows, shape[1] / side)
     warp = _smooth_noise(random, shape, 5) * (random.uniform(*style.warp) * side)
     mask = cast(rows, sun, camera, shape, random.uniform(*style.penumbra) * side, warp)
-    prior = cast(rows, sun, _mismeasured(random, camera), shape, PRIOR_PENUMBRA * side)
+    prior = cast(rows, sun, _with_pose_error(random, camera), shape, PRIOR_PENUMBRA * side)
     glints = _streaks(random, shape) * (255 * random.uniform(*style.glints)) * (1 - mask)
 
     blue, green = random.uniform(*style.blue), random.uniform(*style.green)
@@ -109,7 +109,7 @@ def render(
     shaded = np.empty_like(pixels)
     for channel, share in enumerate(kept.tolist()):
         shaded[..., channel] = np.minimum(pixels[..., channel] * (1 - (1 - share) * mask) + glints + 0.5, 255)
-    return Shaded(shaded, mask, code_of(rows, sun), prior)
+    return Shaded(shaded, mask, film_code(rows, sun), prior)
 
 
 def perturbed(mask: Array, random: np.random.Generator) -> Array:
@@ -123,13 +123,13 @@ def perturbed(mask: Array, random: np.random.Generator) -> Array:
     return result
 
 
-def _rows(random: np.random.Generator, style: Style, azimuth: float, sun: Sun) -> Rows:
+def _random_rows(random: np.random.Generator, style: Style, azimuth: float, sun: Sun) -> Rows:
     height, pitch = random.uniform(*style.height), random.uniform(*style.pitch)
     unit = Rows(height, pitch, width=1, tilt=random.uniform(15, 35), azimuth=azimuth)
     return replace(unit, width=random.uniform(*style.area) * pitch / strip(unit, sun)[1])
 
 
-def _camera(random: np.random.Generator, style: Style, rows: Rows, stretch: float) -> Camera:
+def _random_camera(random: np.random.Generator, style: Style, rows: Rows, stretch: float) -> Camera:
     """Anywhere between two rows, so that the mean shaded area is that of the crop."""
     return Camera(
         height=random.uniform(*style.view),
@@ -140,8 +140,8 @@ def _camera(random: np.random.Generator, style: Style, rows: Rows, stretch: floa
     )
 
 
-def _mismeasured(random: np.random.Generator, camera: Camera) -> Camera:
-    """As with a tape and a phone's compass."""
+def _with_pose_error(random: np.random.Generator, camera: Camera) -> Camera:
+    """As when measured with a tape and a phone's compass."""
     return replace(
         camera,
         height=camera.height * (1 + random.normal(0, 0.03)),

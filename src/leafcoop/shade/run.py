@@ -103,14 +103,14 @@ def estimate_shade(
     With `frames`, the photos of a folder are a still camera's consecutive frames, in order of time.
     """
     run, done = _Run(photos, out, site), []
-    from leafcoop.shade.estimator import Estimator  # PyTorch takes seconds to import
+    from leafcoop.shade.estimator import MaskEstimator  # PyTorch takes seconds to import
 
-    estimator, folder = Estimator(), None
+    estimator, folder = MaskEstimator(), None
     if frames:
         run.sources.sort(key=_frame_order)
     for photo in run.photos("Looking for shade"):
         if not frames or photo.source.path.parent != folder:
-            estimator, folder = Estimator(), photo.source.path.parent
+            estimator, folder = MaskEstimator(), photo.source.path.parent
         found = estimator.estimate(np.array(squash(photo.picture, _SIDE)), photo.conditions)
         pixels = found.corrected(np.asarray(photo.picture))
         mask = resized(found.mask, (photo.picture.height, photo.picture.width))
@@ -133,7 +133,7 @@ class _Run:
 
     def __init__(self, photos: Place | Iterable[Place], out: Place, site: Place | None) -> None:
         self.given = as_paths(photos)
-        self.out, self.sources = Path(out), output_folder.sources_of(self.given)
+        self.out, self.sources = Path(out), output_folder.find_sources(self.given)
         output_folder.check_destination(self.out, self.given)
         find, read = cache(find_site_file), cache(read_site_file)
         self._sites: dict[Path, Site | None] = {}
@@ -171,7 +171,7 @@ class _Run:
     def result(
         self, done: list[ShadedPhoto] | list[EstimatedPhoto], instead: str, usual: str = ""
     ) -> Shading:
-        """Each fallback but the `usual` one is told, with what was done `instead`."""
+        """Each fallback but the `usual` one becomes a problem that says what was done `instead`."""
         problems: list[Problem] = []
         for cause, skipped in self._skipped.items():
             problems += counted("unreadable", f"Skipped, {cause}", skipped)

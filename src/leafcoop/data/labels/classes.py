@@ -39,7 +39,7 @@ def mask_values(name: str, given: object) -> tuple[MaskValue, ...]:
     return tuple(dict.fromkeys(values))
 
 
-def owners_of_values(
+def class_by_value(
     masks: Mapping[str, tuple[MaskValue, ...]], ignore: tuple[MaskValue, ...]
 ) -> dict[int, str | None]:
     """The class of each value, by `value_code`; None for an ignore value."""
@@ -74,13 +74,13 @@ class Labels(BaseModel, frozen=True, extra="forbid"):
             return given
         named = Labels(classes=given.get("classes", {}), ignore=given.get("ignore", ()))
         named = named.covering(map(str, masks))
-        values = _by_class(named, {str(name): mask_values(name, each) for name, each in masks.items()})
+        values = _merge_by_class(named, {str(name): mask_values(name, each) for name, each in masks.items()})
         return given | {"classes": named.classes, "masks": values, "mask_ignore": left_out}
 
     @model_validator(mode="after")
     def _each_spelling_and_value_has_one_class(self) -> Self:
         class_by_key(self.classes)
-        owners_of_values(self.masks, self.mask_ignore)
+        class_by_value(self.masks, self.mask_ignore)
         return self
 
     @model_serializer(mode="wrap")
@@ -91,7 +91,7 @@ class Labels(BaseModel, frozen=True, extra="forbid"):
     @cached_property
     def class_by_code(self) -> dict[int, str | None]:
         """The class of each mask value, by `value_code`; None for an ignore value."""
-        return owners_of_values(self.masks, self.mask_ignore)
+        return class_by_value(self.masks, self.mask_ignore)
 
     @cached_property
     def _classes(self) -> dict[str, str]:
@@ -143,20 +143,20 @@ class Labels(BaseModel, frozen=True, extra="forbid"):
                 classes[name] = other.classes[name]
         still_ignored = [name for name in self.ignore if other.resolve(name) is None]
         named = Labels(classes=classes, ignore=tuple(dict.fromkeys([*still_ignored, *other.ignore])))
-        kept = {name: other.unclaimed(values) for name, values in self.masks.items()}
+        kept = {name: other.unassigned(values) for name, values in self.masks.items()}
         return Labels(
             classes=classes,
             ignore=named.ignore,
-            masks=_by_class(named, kept, other.masks),
-            mask_ignore=(*other.unclaimed(self.mask_ignore), *other.mask_ignore),
+            masks=_merge_by_class(named, kept, other.masks),
+            mask_ignore=(*other.unassigned(self.mask_ignore), *other.mask_ignore),
         )
 
-    def unclaimed(self, values: Iterable[MaskValue]) -> tuple[MaskValue, ...]:
+    def unassigned(self, values: Iterable[MaskValue]) -> tuple[MaskValue, ...]:
         """Those of `values` to which these labels give no meaning."""
         return tuple(value for value in values if value_code(value) not in self.class_by_code)
 
 
-def _by_class(
+def _merge_by_class(
     named: Labels, *tables: Mapping[str, tuple[MaskValue, ...]]
 ) -> dict[str, tuple[MaskValue, ...]]:
     joined: dict[str, tuple[MaskValue, ...]] = {}

@@ -69,7 +69,7 @@ def _labels_from(document: dict[str, object]) -> Labels:
             for name, given in value.items():
                 if not name.strip():
                     raise ValueError('a class has an empty name. Write it as lesion = "#ff0000"')
-                _refuse_channels(name, given)
+                _refuse_rgb_triple(name, given)
                 if name_key(name) != "ignore":
                     masks[name] = mask_values(name, given)
                     continue
@@ -96,7 +96,7 @@ def _labels_from(document: dict[str, object]) -> Labels:
     return Labels(classes=classes, ignore=ignore, masks=masks, mask_ignore=mask_ignore)
 
 
-def _refuse_channels(name: str, given: object) -> None:
+def _refuse_rgb_triple(name: str, given: object) -> None:
     """[255, 0, 0] is meant as red, but would be the indices 255 and 0."""
     if not isinstance(given, list) or len(given) != 3:
         return

@@ -19,13 +19,13 @@ def name_key(name: str) -> str:
     # Turkish pairs I with ı and İ with i, which casefold does not.
     text = unicodedata.normalize("NFKC", text.replace("i\u0307", "i").replace("ı", "i"))
     text = _VARIATION_SELECTORS.sub("", text)
-    words = "".join(letter if _tells_names_apart(letter) else " " for letter in text)
+    words = "".join(letter if _is_significant(letter) else " " for letter in text)
     # Grade 1.5 is not grade 15.
     key = re.sub(r"(?<=\d) +(?=\d)", ".", words).replace(" ", "")
     return key or "".join(text.split())
 
 
-def _tells_names_apart(letter: str) -> bool:
+def _is_significant(letter: str) -> bool:
     # Marks are the vowels of Hindi and Thai, "So" holds emoji, and +, < and > grade severity.
     category = unicodedata.category(letter)
     return category[0] in "LMN" or category == "So" or letter in "+<>≤≥"
@@ -63,11 +63,11 @@ def likely_same(names_by_farm: Mapping[str, Iterable[str]]) -> list[Problem]:
                 break
         else:
             groups.append([key])
-    return [_joining_advice({spelling[key]: farms[key] for key in group}) for group in groups if group[1:]]
+    return [_merge_advice({spelling[key]: farms[key] for key in group}) for group in groups if group[1:]]
 
 
 @lru_cache(maxsize=4096)
-def _telling_words(name: str) -> tuple[str, ...]:
+def _key_words(name: str) -> tuple[str, ...]:
     """The words of a name, without accents and without words such as `leaf` that any class may carry."""
     plain = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", name))
     words = (_FILLER.sub("", name_key(word)) for word in re.split(r"[\s_,.()-]+|(?<=[a-z])(?=[A-Z])", plain))
@@ -77,7 +77,7 @@ def _telling_words(name: str) -> tuple[str, ...]:
 def _look_alike(one: str, other: str) -> bool:
     # Containment and edit ratios are too loose: `Tomato leaf` is in `Tomato leaf late blight`, which is
     # two letters from `Potato leaf late blight`.
-    first, second = _telling_words(one), _telling_words(other)
+    first, second = _key_words(one), _key_words(other)
     if not first or not second or re.findall(r"\d+", one) != re.findall(r"\d+", other):
         return False
     short, long = sorted(("".join(first), "".join(second)), key=len)
@@ -89,7 +89,7 @@ def _look_alike(one: str, other: str) -> bool:
     )
 
 
-def _joining_advice(farms_by_name: dict[str, set[str]]) -> Problem:
+def _merge_advice(farms_by_name: dict[str, set[str]]) -> Problem:
     name, *others = farms_by_name
     key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml_string(name)
     found = " and ".join(f"{each!r} ({', '.join(sorted(farms))})" for each, farms in farms_by_name.items())

@@ -25,7 +25,7 @@ def mask_colours(labels: Labels, classes: Sequence[str]) -> list[tuple[int, int,
 
 def colour_codes(labels: Labels, classes: Sequence[str]) -> list[int]:
     """`mask_colours` as 0xRRGGBB."""
-    spare = (code for code in _spread_colours() if code not in labels.class_by_code)
+    spare = (code for code in _distinct_colours() if code not in labels.class_by_code)
     background, codes = background_of(classes), []
     for at, name in enumerate(classes):
         owner = labels.resolve(name) or name
@@ -35,7 +35,7 @@ def colour_codes(labels: Labels, classes: Sequence[str]) -> list[int]:
     return codes
 
 
-def _spread_colours() -> Iterator[int]:
+def _distinct_colours() -> Iterator[int]:
     # Steps of the golden ratio keep neighbours far apart in hue. No channel is 0, 128 or 255, so these
     # are not the colours of an annotation tool's palette.
     for step in range(1000):

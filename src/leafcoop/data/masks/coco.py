@@ -13,9 +13,9 @@ from pydantic import BaseModel, ValidationError
 
 from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.lists import SPLITS, Split, counted, file_key, split_named
-from leafcoop.data.masks.legends import legend_naming
+from leafcoop.data.masks.legends import legend_from_names
 from leafcoop.data.masks.source import Masked, MaskSource, UnreadableMask
-from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes
+from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
 from leafcoop.errors import LeafcoopError, printable
 from leafcoop.sums import Array
 
@@ -70,7 +70,7 @@ def coco_files(folder: Folder) -> list[Path]:
     if any(outlined.values()):
         return [path for path, found in outlined.items() if found]
     flat = outlined and all(
-        name_key(child.path.name) in IMAGE_FOLDERS and not child.filled() for child in folder.filled()
+        name_key(child.path.name) in IMAGE_FOLDERS and not child.nonempty() for child in folder.nonempty()
     )
     return list(outlined) if flat else []
 
@@ -88,13 +88,13 @@ def _has_outlines(path: Path) -> bool | None:
         return None
 
 
-def read_coco(folder: Folder, files: Sequence[Path], notes: Notes) -> list[Masked]:
+def read_coco(folder: Folder, files: Sequence[Path], log: ScanLog) -> list[Masked]:
     """The photos under `folder` that the files name. One with no annotation is all background."""
-    notes.files_read.update(files)
+    log.files_read.update(files)
     listed = {path: _read(path) for path in files}
     # Only the categories in use: Roboflow lists the project's own name as one.
     names = {name for images in listed.values() for _, outlines in images for name, _ in outlines}
-    legend, photos = legend_naming(sorted(names), folder, notes), _Photos(folder)
+    legend, photos = legend_from_names(sorted(names), folder, log), _PhotoIndex(folder)
     found: dict[Path, Masked] = {}
     refused: dict[Path, str] = {}
     for path, images in sorted(listed.items(), key=lambda each: _ORDER.index(_split_in(each[0].stem))):
@@ -102,7 +102,7 @@ def read_coco(folder: Folder, files: Sequence[Path], notes: Notes) -> list[Maske
         for image, outlines in images:
             matches = photos.named(image.file_name, split)
             if not matches:
-                notes.skipped["missing_listed"].append(Path(image.file_name))
+                log.skipped["missing_listed"].append(Path(image.file_name))
             elif matches[1:] or (matches[0] in found and found[matches[0]][2].outlines != outlines):
                 refused |= dict.fromkeys(matches, "ambiguous_mask")
             elif not all(outline for _, outline in outlines):
@@ -114,10 +114,10 @@ def read_coco(folder: Folder, files: Sequence[Path], notes: Notes) -> list[Maske
                 found[matches[0]] = (matches[0], split or photos.split_of(matches[0]), source)
     for photo in folder.all_photos():
         if photo in refused or photo not in found:
-            notes.skipped[refused.get(photo, "missing_mask")].append(photo)
+            log.skipped[refused.get(photo, "missing_mask")].append(photo)
     masked = [each for photo, each in found.items() if photo not in refused]
     bare = sorted(photo for photo, _, source in masked if not source.outlines)
-    notes.remarks += counted("no_outlines", "Photos with no annotation are read as all background", bare)
+    log.warnings += counted("no_outlines", "Photos with no annotation are read as all background", bare)
     return masked
 
 
@@ -162,7 +162,7 @@ def _split_in(name: str) -> Split | None:
     return next(filter(None, map(split_named, re.findall("[A-Za-z]+", name))), None)
 
 
-class _Photos:
+class _PhotoIndex:
     """Finds a photo by the end of its path, since the start is often another machine's."""
 
     def __init__(self, folder: Folder) -> None:
@@ -187,14 +187,14 @@ class _Photos:
         return next(filter(None, (split_named(name.rstrip("0123456789")) for name in folders)), None)
 
 
-def rasterised(outlines: Sequence[tuple[int, str]], size: tuple[int, int], background: int) -> Array:
+def rasterise(outlines: Sequence[tuple[int, str]], size: tuple[int, int], background: int) -> Array:
     """Each outline filled with its number. Smaller ones lie on top, as a lesion does on its leaf."""
     picture = np.full(size[::-1], background, np.uint8)
     try:
         shapes = [(number, json.loads(text)) for number, text in outlines]
         for number, shape in sorted(shapes, key=lambda each: -_area(each[1])):
             for part in [shape] if isinstance(shape, dict) else _polygons(shape):
-                box, covered = _from_runs(part, size) if isinstance(part, dict) else _filled(part, size)
+                box, covered = _decode_rle(part, size) if isinstance(part, dict) else _fill(part, size)
                 picture[box][covered] = number
     except (ValueError, TypeError, KeyError, OverflowError):
         raise UnreadableMask("a segmentation is neither polygons nor run lengths; export it again") from None
@@ -213,14 +213,14 @@ def _polygons(shape: list[Any]) -> list[Array]:
 
 def _area(shape: Any) -> float:
     if isinstance(shape, dict):
-        return sum(_runs(shape["counts"])[1::2])
+        return sum(_run_lengths(shape["counts"])[1::2])
     return float(
         sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in (p.T for p in _polygons(shape)))
     )
 
 
-def _filled(points: Array, size: tuple[int, int]) -> _Patch:
-    """The pixels whose centres are inside. Pillow's polygons take in the rim too, which swells a lesion."""
+def _fill(points: Array, size: tuple[int, int]) -> _Patch:
+    """Even-odd scanline fill of pixel centres. Pillow's takes in the rim too, which swells a lesion."""
     cells = np.ceil(points - 0.5).clip(0, size).astype(np.int64)
     (left, top), (right, bottom) = cells.min(0), cells.max(0)
     ends, end_rows = np.roll(points, -1, 0), np.roll(cells[:, 1], -1)
@@ -237,9 +237,9 @@ def _filled(points: Array, size: tuple[int, int]) -> _Patch:
     return (slice(top, bottom), slice(left, right)), crossings[:, :-1]
 
 
-def _from_runs(shape: dict[str, Any], size: tuple[int, int]) -> _Patch:
-    """Runs go down the columns, and alternate from uncovered."""
-    runs, (width, height) = _runs(shape["counts"]), size
+def _decode_rle(shape: dict[str, Any], size: tuple[int, int]) -> _Patch:
+    """COCO's run-length encoding is column-major, and starts with a run of background."""
+    runs, (width, height) = _run_lengths(shape["counts"]), size
     if [*map(int, shape["size"])] != [height, width] or sum(runs) != width * height:
         raise UnreadableMask(f"a segmentation's run lengths do not cover {width} x {height}; export it again")
     if min(runs) < 0:
@@ -252,8 +252,8 @@ def _from_runs(shape: dict[str, Any], size: tuple[int, int]) -> _Patch:
     return (slice(None), slice(left, left + covered.shape[1])), covered
 
 
-def _runs(counts: str | list[int]) -> list[int]:
-    """As text, a run is signed groups of 5 bits; from the fourth on, less the run two before it."""
+def _run_lengths(counts: str | list[int]) -> list[int]:
+    """Compressed, a run is a signed varint of 5-bit groups; from the fourth on, less the run two before."""
     if not isinstance(counts, str):
         return [int(count) for count in counts]
     runs: list[int] = []

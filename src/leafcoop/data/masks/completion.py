@@ -1,4 +1,4 @@
-"""The classes of farms with masks, from whatever says what they are."""
+"""Inferring the classes of farms with masks, from their legends or else from the masks' values."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from leafcoop.data.labels.classes import Labels, MaskValue, value_code
 from leafcoop.data.masks.classes import MAX_MASK_CLASSES, background_of
 from leafcoop.data.masks.source import MaskSource, UnreadableMask
-from leafcoop.data.masks.values import VOC_VOID, WHITE, Values, read_values, value_of
+from leafcoop.data.masks.values import VOC_VOID, WHITE, MaskImage, read_mask_image, value_of
 from leafcoop.errors import LeafcoopError, printable
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def mask_labels(farms: "Sequence[Farm]", labels: Labels) -> Labels:
     sources = {farm.name: [photo.mask for photo in farm.photos if photo.mask] for farm in farms}
     legends = {id(source.legend): source.legend for each in sources.values() for source in each}
     for legend in legends.values():
-        labels = _completed(labels, legend, given)
+        labels = _with_legend(labels, legend, given)
     pictures = {
         name: found
         for name, each in sources.items()
@@ -33,11 +33,11 @@ def mask_labels(farms: "Sequence[Farm]", labels: Labels) -> Labels:
     if sum(map(len, pictures.values())) < sum(map(len, sources.values())):
         labels = _with(labels, _background(labels))
     if pictures:
-        labels = _with_black_and_white(labels, pictures)
+        labels = _with_binary_class(labels, pictures)
         everything = [source for each in pictures.values() for source in each]
         if not any(labels.masks.values()):
-            labels = _with_found(labels, everything)
-        elif labels.unclaimed([0]) and any(
+            labels = _with_found_values(labels, everything)
+        elif labels.unassigned([0]) and any(
             0 in _codes(values) for each in pictures.values() for values in islice(_readable(each), _SAMPLE)
         ):
             labels = _with(labels, _background(labels), 0)
@@ -55,16 +55,16 @@ def _background(labels: Labels) -> str:
 
 
 def _with(labels: Labels, name: str, *values: MaskValue) -> Labels:
-    masks = labels.masks | {name: (*labels.masks.get(name, ()), *labels.unclaimed(values))}
+    masks = labels.masks | {name: (*labels.masks.get(name, ()), *labels.unassigned(values))}
     return Labels(classes=labels.classes, ignore=labels.ignore, masks=masks, mask_ignore=labels.mask_ignore)
 
 
-def _completed(labels: Labels, legend: Labels, given: Labels) -> Labels:
-    """Nothing in `labels` changes its meaning."""
+def _with_legend(labels: Labels, legend: Labels, given: Labels) -> Labels:
+    """Add a legend's classes. Nothing in `labels` changes its meaning."""
     for name in legend.names:
         spellings, values = (name, *legend.classes[name]), legend.masks.get(name, ())
         owner = next(filter(None, map(labels.resolve, spellings)), None)
-        renamed = values and not given.unclaimed(values)
+        renamed = values and not given.unassigned(values)
         if labels.ignores(name) or (owner is None and renamed):
             continue
         owner = owner or name
@@ -73,14 +73,14 @@ def _completed(labels: Labels, legend: Labels, given: Labels) -> Labels:
     return labels
 
 
-def _readable(sources: Sequence[MaskSource]) -> Iterator[Values]:
-    """`read_mask` reports the others."""
+def _readable(sources: Sequence[MaskSource]) -> Iterator[MaskImage]:
+    """The masks that can be read. `read_mask` reports the others."""
     for source in sources:
         with suppress(UnreadableMask):
-            yield read_values(source.path)
+            yield read_mask_image(source.path)
 
 
-def _codes(values: Values) -> set[int]:
+def _codes(values: MaskImage) -> set[int]:
     """A palette's colours, unless it gives two indices one colour. Its index 255 is the ignore value."""
     codes = set(values.codes.values())
     if values.image.mode == "P" and len(codes) < len(values.codes):
@@ -90,25 +90,25 @@ def _codes(values: Values) -> set[int]:
     return codes
 
 
-def _marks(sources: Sequence[MaskSource]) -> Literal["nothing", "white", "more"]:
+def _foreground_kind(sources: Sequence[MaskSource]) -> Literal["nothing", "white", "more"]:
     """What a farm's masks hold besides black."""
     white = False
     for values in _readable(sources):
-        codes = _codes(values.sharpened() or values)
+        codes = _codes(values.binarised() or values)
         if codes - {0, WHITE}:
             return "more"
         white |= WHITE in codes
     return "white" if white else "nothing"
 
 
-def _with_black_and_white(labels: Labels, pictures: dict[str, list[MaskSource]]) -> Labels:
+def _with_binary_class(labels: Labels, pictures: dict[str, list[MaskSource]]) -> Labels:
     """Where white is all that is marked, taking it for the ignore value would leave nothing to learn."""
     if WHITE in labels.class_by_code:
         return labels
     unnamed = {
         name: [s for s in each if WHITE not in s.legend.class_by_code] for name, each in pictures.items()
     }
-    marks = {name: _marks(each) for name, each in unnamed.items()}
+    marks = {name: _foreground_kind(each) for name, each in unnamed.items()}
     plain = [name for name in marks if marks[name] == "white"]
     if not plain:
         return labels
@@ -121,7 +121,7 @@ def _with_black_and_white(labels: Labels, pictures: dict[str, list[MaskSource]])
     return _with(_with(labels, marked[0] if marked else "foreground", 255), _background(labels), 0)
 
 
-def _with_found(labels: Labels, sources: Sequence[MaskSource]) -> Labels:
+def _with_found_values(labels: Labels, sources: Sequence[MaskSource]) -> Labels:
     found: set[int] = set()
     for source in sources:
         for values in _readable([source]):

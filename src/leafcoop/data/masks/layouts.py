@@ -11,11 +11,11 @@ from leafcoop.data.masks.legends import legend_of
 from leafcoop.data.masks.pairing import pair
 from leafcoop.data.masks.source import Masked, MaskSource
 from leafcoop.data.masks.tiles import holds_tiles, read_tiles
-from leafcoop.data.tree import IMAGE_FOLDERS, Folder, Notes
+from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
 from leafcoop.errors import LeafcoopError, printable
 
 _PHOTO_FOLDERS = (*sorted(IMAGE_FOLDERS), "imgdir")
-# Most telling first, for a folder that holds several.
+# In order of preference, for a folder that holds several.
 _MASK_FOLDERS = (
     *("segmentationclasspng", "segmentationclass", "masks", "mask", "labels", "annotations"),
     *("label", "annotation", "anndir", "segmentations", "segmentation", "groundtruth", "gt"),
@@ -30,23 +30,23 @@ def holds_masks(folder: Folder, or_below: bool = False) -> bool:
     """Whether the folder is laid out for masks; with `or_below`, also through lone wrappers and splits."""
     if holds_tiles(folder) or _folder_pairs(folder) or _masks_beside(folder) or coco_files(folder):
         return True
-    filled = folder.filled() if or_below else []
-    return any(holds_masks(f, True) for f in filled if not filled[1:] or split_named(f.path.name))
+    children = folder.nonempty() if or_below else []
+    return any(holds_masks(f, True) for f in children if not children[1:] or split_named(f.path.name))
 
 
-def read_masked(folder: Folder, notes: Notes) -> list[Masked]:
-    """The photos of a folder that `holds_masks`. Missing partners go into `notes`."""
+def read_masked(folder: Folder, log: ScanLog) -> list[Masked]:
+    """The photos of a folder that `holds_masks`. Missing partners go into `log`."""
     if holds_tiles(folder):
-        return read_tiles(folder, notes)
+        return read_tiles(folder, log)
     pairs, masks = _folder_pairs(folder), _masks_beside(folder)
     drawn = masks or any(each.all_photos() for _, _, each in pairs)
     if not drawn and (files := coco_files(folder)):
-        return read_coco(folder, files, notes)
+        return read_coco(folder, files, log)
     if pairs:
-        return _read_folder_pairs(folder, pairs, notes)
-    legend = legend_of(folder, notes)
+        return _read_folder_pairs(folder, pairs, log)
+    legend = legend_of(folder, log)
     photos = sorted({*folder.photos} - {*masks})
-    paired = pair(photos, folder.path, masks, folder.path, notes)
+    paired = pair(photos, folder.path, masks, folder.path, log)
     return [(photo, None, MaskSource(mask, legend)) for photo, mask in paired.items()]
 
 
@@ -86,11 +86,11 @@ def _masks_beside(folder: Folder) -> list[Path]:
     stems = {photo: file_key(photo.stem) for photo in folder.photos}
     masks = {photo: found[1] for photo, stem in stems.items() if (found := _BESIDE.fullmatch(stem))}
     partners = {*masks.values()} & {*stems.values()}
-    return list(masks) if 4 * len(partners) > len(stems) and not folder.filled() else []
+    return list(masks) if 4 * len(partners) > len(stems) and not folder.nonempty() else []
 
 
-def _read_folder_pairs(folder: Folder, pairs: Sequence[_FolderPair], notes: Notes) -> list[Masked]:
-    legend, found = legend_of(folder, notes), []
+def _read_folder_pairs(folder: Folder, pairs: Sequence[_FolderPair], log: ScanLog) -> list[Masked]:
+    legend, found = legend_of(folder, log), []
     for split, photos, masks in pairs:
         if not masks.all_photos():
             raise LeafcoopError(
@@ -98,17 +98,17 @@ def _read_folder_pairs(folder: Folder, pairs: Sequence[_FolderPair], notes: Note
                 + "but no mask is in it. Export PNG masks or one COCO file: XML, YOLO text and a JSON "
                 "file a photo are not read."
             )
-        paired = pair(photos.all_photos(), photos.path, masks.all_photos(), masks.path, notes)
+        paired = pair(photos.all_photos(), photos.path, masks.all_photos(), masks.path, log)
         for photo, mask in paired.items():
             between = (*photo.relative_to(photos.path).parts[:-1], *mask.relative_to(masks.path).parts[:-1])
             own = split or next(filter(None, map(split_named, between)), None)
             found.append((photo, own, MaskSource(mask, legend)))
     used = [*_mask_folders(folder, pairs), *(photos for _, photos, _ in pairs), *folder.below("imagesets")]
-    notes.beside_layout(folder, used)
-    return _in_image_sets(folder, found, notes)
+    log.skip_unused(folder, used)
+    return _in_image_sets(folder, found, log)
 
 
-def _in_image_sets(folder: Folder, found: list[Masked], notes: Notes) -> list[Masked]:
+def _in_image_sets(folder: Folder, found: list[Masked], log: ScanLog) -> list[Masked]:
     """The splits that Pascal VOC's lists give. Those in Main are for other tasks."""
     places = folder.below("imagesets", "segmentation") or folder.below("imagesets")
     lists = [path for place in places for path in place.others if path.suffix.lower() == ".txt"]
@@ -116,7 +116,7 @@ def _in_image_sets(folder: Folder, found: list[Masked], notes: Notes) -> list[Ma
         return found
     stems = {file_key(photo.stem) for photo, _, _ in found}
     unpaired = {
-        file_key(path.stem) for kind in ("missing_mask", "ambiguous_mask") for path in notes.skipped[kind]
+        file_key(path.stem) for kind in ("missing_mask", "ambiguous_mask") for path in log.skipped[kind]
     }
     splits: dict[str, Split] = {}
     # A photo in two lists is held out, and trainval.txt adds only those in no other list.
@@ -128,7 +128,7 @@ def _in_image_sets(folder: Folder, found: list[Masked], notes: Notes) -> list[Ma
             if stem := next((name for name in names if name in stems or name in unpaired), None):
                 splits[stem] = split_named(path.stem) or "train"
             else:
-                notes.skipped["missing_listed"].append(Path(line))
-    notes.skipped["missing_listed"] = list(set(notes.skipped["missing_listed"]))
-    notes.skipped["outside_sets"] += [photo for photo, _, _ in found if file_key(photo.stem) not in splits]
+                log.skipped["missing_listed"].append(Path(line))
+    log.skipped["missing_listed"] = list(set(log.skipped["missing_listed"]))
+    log.skipped["outside_sets"] += [photo for photo, _, _ in found if file_key(photo.stem) not in splits]
     return [(photo, split, mask) for photo, _, mask in found if (split := splits.get(file_key(photo.stem)))]

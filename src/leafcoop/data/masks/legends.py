@@ -1,4 +1,4 @@
-"""What the files in a farm's folder say of its masks' values."""
+"""Legends: the files in a farm's folder that map mask values to classes."""
 
 import csv
 import os
@@ -13,7 +13,7 @@ from leafcoop.data.labels.classes import Labels, MaskValue
 from leafcoop.data.labels.files import MAX_LABELS_BYTES, read_labels, read_text
 from leafcoop.data.lists import csv_lines
 from leafcoop.data.masks.classes import background_of
-from leafcoop.data.tree import Folder, Notes
+from leafcoop.data.tree import Folder, ScanLog
 from leafcoop.errors import LeafcoopError, printable
 
 LABELS_FILE_NAMES = ("labels.toml", "labels.toml.txt")  # Notepad adds .txt and Explorer hides it
@@ -24,38 +24,38 @@ _COLOURED = re.compile(r"([^:]+):" + ",".join([r"\s*([0-9]{1,3})\s*"] * 3) + "(?
 _INDEX = re.compile(r"[0-9]{1,5}(?:\.0+)?")
 
 
-def _own_labels(folder: Folder, notes: Notes) -> Labels | None:
+def _own_labels(folder: Folder, log: ScanLog) -> Labels | None:
     """The nearest labels.toml, from `folder` up to the farm's parent."""
-    inside = [path for path in (folder.path, *folder.path.parents) if path.is_relative_to(notes.farm)]
+    inside = [path for path in (folder.path, *folder.path.parents) if path.is_relative_to(log.farm)]
     # Not resolve(): the parent of a link is where the link lies.
-    parent = Path(os.path.abspath(notes.farm)).parent  # noqa: PTH100
+    parent = Path(os.path.abspath(log.farm)).parent  # noqa: PTH100
     for place in (*inside, parent):
         # glob finds nothing in a folder that cannot be listed, where iterdir raises.
         if path := min((p for p in place.glob("*") if p.name.lower() in LABELS_FILE_NAMES), default=None):
-            notes.files_read.add(path)
+            log.files_read.add(path)
             return read_labels(path)
     return None
 
 
-def legend_of(folder: Folder, notes: Notes) -> Labels:
+def legend_of(folder: Folder, log: ScanLog) -> Labels:
     """For masks whose values stand for classes: labels.toml, or an annotation tool's list of names."""
-    own = _own_labels(folder, notes) or Labels()
+    own = _own_labels(folder, log) or Labels()
     lists = [path for name in _NAME_LISTS for path in folder.others if path.name.lower() == name]
-    notes.files_read.update(lists)
+    log.files_read.update(lists)
     if own.masks or not lists:
         return own
     named = _listed_names(lists[0])
     if (first := named.class_by_code.get(0)) and background_of(named.names) is None:
-        notes.remark("no_background", lists[0], f"0 is read as {first!r}. If it is the background, list that")
+        log.warn("no_background", lists[0], f"0 is read as {first!r}. If it is the background, list that")
     return _with_names(own, named)
 
 
-def legend_naming(names: Iterable[str], folder: Folder, notes: Notes) -> Labels:
+def legend_from_names(names: Iterable[str], folder: Folder, log: ScanLog) -> Labels:
     """For a layout that gives its classes by name."""
     names = tuple(names)
     void = tuple(name for name in names if name_key(name) in _VOID)
     named = Labels(masks={name: () for name in names if name not in void}, ignore=void)
-    return _with_names(_own_labels(folder, notes) or Labels(), named)
+    return _with_names(_own_labels(folder, log) or Labels(), named)
 
 
 def _with_names(own: Labels, named: Labels) -> Labels:
@@ -63,8 +63,8 @@ def _with_names(own: Labels, named: Labels) -> Labels:
     return Labels(
         classes=own.classes,
         ignore=(*own.ignore, *named.ignore),
-        masks={name: own.unclaimed(values) for name, values in named.masks.items()} | own.masks,
-        mask_ignore=(*own.mask_ignore, *own.unclaimed(named.mask_ignore)),
+        masks={name: own.unassigned(values) for name, values in named.masks.items()} | own.masks,
+        mask_ignore=(*own.mask_ignore, *own.unassigned(named.mask_ignore)),
     )
 
 

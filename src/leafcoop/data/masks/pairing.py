@@ -7,7 +7,7 @@ from pathlib import Path
 
 from leafcoop.data.lists import file_key, split_named
 from leafcoop.data.pictures import SUFFIXES
-from leafcoop.data.tree import Notes
+from leafcoop.data.tree import ScanLog
 
 _MASK_WORDS = "masks?|labels?|labelids|annotations?|seg|segmentation|gt"
 _MASK_AFFIX = re.compile(rf"[ _.-]*(?:{_MASK_WORDS})$|[_.-][lm]$|^(?:{_MASK_WORDS})[ _.-]*")
@@ -24,7 +24,7 @@ def _names(path: Path, affix: re.Pattern[str]) -> Iterator[str]:
 
 
 def pair(
-    photos: Sequence[Path], photo_root: Path, masks: Sequence[Path], mask_root: Path, notes: Notes
+    photos: Sequence[Path], photo_root: Path, masks: Sequence[Path], mask_root: Path, log: ScanLog
 ) -> dict[Path, Path]:
     """Each photo's mask. Exact names pair first, and those in matching subfolders before others."""
 
@@ -48,12 +48,12 @@ def pair(
                     groups[names[0] if in_place else "", names[step[side]]][side].append(path)
         for same_photos, same_masks in (group for group in groups.values() if all(group)):
             if same_photos[1:] or same_masks[1:]:
-                notes.skipped["ambiguous_mask"] += same_photos
+                log.skipped["ambiguous_mask"] += same_photos
             else:
                 paired[same_photos[0]] = same_masks[0]
             for side, paths in enumerate((same_photos, same_masks)):
                 for path in paths:
                     del left[side][path]
-    notes.skipped["missing_mask"] += left[0]
-    notes.skipped["missing_photo"] += left[1]
+    log.skipped["missing_mask"] += left[0]
+    log.skipped["missing_photo"] += left[1]
     return paired

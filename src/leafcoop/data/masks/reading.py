@@ -11,9 +11,9 @@ from PIL import Image
 from leafcoop.data.labels import name_key
 from leafcoop.data.labels.classes import Labels, value_code
 from leafcoop.data.masks.classes import background_of, colour_codes
-from leafcoop.data.masks.coco import rasterised
+from leafcoop.data.masks.coco import rasterise
 from leafcoop.data.masks.source import MaskSource, UnreadableMask
-from leafcoop.data.masks.values import VOC_VOID, WHITE, Values, read_values, value_of
+from leafcoop.data.masks.values import VOC_VOID, WHITE, MaskImage, read_mask_image, value_of
 from leafcoop.data.pictures import UnreadablePhoto, read_header, turned
 from leafcoop.errors import printable
 from leafcoop.sums import Array
@@ -28,7 +28,7 @@ _MAX_LAYER_PIXELS = 1_000_000_000
 
 @dataclass
 class Mask:
-    """The truth about one photo."""
+    """One photo's ground truth."""
 
     labels: Array
     """uint8 [row, column]: a position in the classes, or IGNORED. Of overlapping labels, the smallest."""
@@ -37,7 +37,7 @@ class Mask:
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _PhotoGeometry:
     """The upright photo's width and height, and the turn that made it upright."""
 
     size: tuple[int, int]
@@ -55,7 +55,7 @@ class _Frame:
         return None
 
 
-class _Positions:
+class _ClassIndices:
     """The position in `classes` of a name as a farm spells it."""
 
     def __init__(self, labels: Labels, legend: Labels, classes: Sequence[str]) -> None:
@@ -78,7 +78,7 @@ class _Positions:
         return self._by_key.get(name_key(known or name), IGNORED)
 
     def by_code(self) -> dict[int, int]:
-        """The farm's own word on a value counts, unless it names no known class and the labels do."""
+        """By `value_code`. The farm's legend wins, unless it names no known class and the labels do."""
         table = {code: at for at, code in enumerate(colour_codes(self.labels, self.classes))}
         given = self.labels.class_by_code
         table |= {code: self.of(name) for code, name in given.items()}
@@ -94,26 +94,26 @@ def read_mask(photo: "Photo", labels: Labels, classes: Sequence[str]) -> Mask:
     if (source := photo.mask) is None:
         raise UnreadableMask("the photo has no mask")
     try:
-        frame = _Frame(*read_header(photo.path))
+        geometry = _PhotoGeometry(*read_header(photo.path))
     except UnreadablePhoto as error:
         raise UnreadableMask(f"its photo is unreadable: {error}") from None
-    positions = _Positions(labels, source.legend, classes)
+    positions = _ClassIndices(labels, source.legend, classes)
     if source.layers:
-        return _layered(source, frame, positions)
+        return _read_layers(source, geometry, positions)
     if source.outlines is not None:
-        size = source.size or frame.size
-        turn = frame.turn_for(size, oriented=source.size is None)
+        size = source.size or geometry.size
+        turn = geometry.turn_for(size, oriented=source.size is None)
         outlines = [(positions.of(name), outline) for name, outline in source.outlines]
-        return Mask(_turn(rasterised(outlines, size, positions.background), turn))
-    values = read_values(source.path)
-    turn = frame.turn_for(values.image.size, values.oriented)
+        return Mask(_turn(rasterise(outlines, size, positions.background), turn))
+    values = read_mask_image(source.path)
+    turn = geometry.turn_for(values.image.size, values.oriented)
     known = positions.by_code()
-    if _only_black_and_white(known):
-        values = values.sharpened() or values
-    return Mask(_turn(values.mapped(_table(values, known)), turn))
+    if _is_binary(known):
+        values = values.binarised() or values
+    return Mask(_turn(values.mapped(_lookup_table(values, known)), turn))
 
 
-def _only_black_and_white(known: dict[int, int]) -> bool:
+def _is_binary(known: dict[int, int]) -> bool:
     """Whether white is a class and no grey is, so that greys can only be its edges."""
     greys = [code for code in known if 32 * 0x010101 <= code < WHITE and code % 0x010101 == 0]
     return known.get(WHITE, IGNORED) != IGNORED and not greys
@@ -123,7 +123,7 @@ def _turn(pixels: Array, turn: Image.Transpose | None) -> Array:
     return pixels if turn is None else np.array(Image.fromarray(pixels).transpose(turn))
 
 
-def _table(values: Values, known: dict[int, int]) -> dict[int, int]:
+def _lookup_table(values: MaskImage, known: dict[int, int]) -> dict[int, int]:
     """The position for each raw number in the mask."""
     with_void = {WHITE: IGNORED, VOC_VOID: IGNORED} | known
     by_colour = {VOC_VOID: IGNORED} | known
@@ -155,32 +155,32 @@ def _table(values: Values, known: dict[int, int]) -> dict[int, int]:
     )
 
 
-def _marked(path: Path, frame: _Frame) -> Array:
+def _read_binary(path: Path, geometry: _PhotoGeometry) -> Array:
     """Where a black-and-white picture is not black."""
     try:
-        values = read_values(path)
-        values = values.sharpened() or values
-        turn = frame.turn_for(values.image.size, values.oriented)
+        values = read_mask_image(path)
+        values = values.binarised() or values
+        turn = geometry.turn_for(values.image.size, values.oriented)
     except UnreadableMask as error:
         raise UnreadableMask(printable(f"{path.parent.name}/{path.name}: {error}")) from None
     return _turn(values.mapped({raw: code != 0 for raw, code in values.codes.items()}), turn).view(bool)
 
 
-def _layered(source: MaskSource, frame: _Frame, positions: _Positions) -> Mask:
-    width, height = frame.size
+def _read_layers(source: MaskSource, geometry: _PhotoGeometry, positions: _ClassIndices) -> Mask:
+    width, height = geometry.size
     if len(positions.classes) * width * height > _MAX_LAYER_PIXELS:
         raise UnreadableMask(f"{width} x {height} is too large for overlapping labels; cut it into tiles")
     layers = np.zeros((len(positions.classes), height, width), bool)
     bare = np.ones((height, width), bool)
     for name, path in source.layers:
-        marked = _marked(path, frame)
+        marked = _read_binary(path, geometry)
         bare &= ~marked
         if (at := positions.of(name)) != IGNORED:
             layers[at] |= marked
     if positions.background != IGNORED:
         layers[positions.background] |= bare
     for path in source.valid:
-        layers &= _marked(path, frame)
+        layers &= _read_binary(path, geometry)
     labels = np.full((height, width), IGNORED, np.uint8)
     for at in sorted(range(len(layers)), key=lambda at: -np.count_nonzero(layers[at])):
         labels[layers[at]] = at

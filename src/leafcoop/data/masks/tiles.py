@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.data.lists import SPLITS, Split
-from leafcoop.data.masks.legends import legend_naming
+from leafcoop.data.masks.legends import legend_from_names
 from leafcoop.data.masks.pairing import pair
 from leafcoop.data.masks.source import Masked, MaskSource, Tile
-from leafcoop.data.tree import Folder, Notes
+from leafcoop.data.tree import Folder, ScanLog
 from leafcoop.errors import printable
 
 _TILE = re.compile(r"(.+)_([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})")
@@ -23,20 +23,20 @@ def holds_tiles(folder: Folder) -> bool:
     return bool(folder.below("images", "rgb") and (classes or folder.below("boundaries")))
 
 
-def read_tiles(folder: Folder, notes: Notes) -> list[Masked]:
+def read_tiles(folder: Folder, log: ScanLog) -> list[Masked]:
     """The tiles that have a picture in every class's folder and in each folder of valid areas."""
     rgb = folder.below("images", "rgb")[0]
     photos = rgb.all_photos()
-    classes = [child for labels in folder.below("labels") for child in labels.filled()]
+    classes = [child for labels in folder.below("labels") for child in labels.nonempty()]
     areas = [*folder.below("boundaries"), *folder.below("masks")]
-    own = Notes(notes.farm)
+    own = ScanLog(log.farm)
     files = {each: pair(photos, rgb.path, each.all_photos(), each.path, own) for each in classes + areas}
     whole = [photo for photo in photos if classes and all(photo in paired for paired in files.values())]
-    notes.skipped["missing_mask"] += {*photos} - {*whole}
-    notes.skipped["missing_photo"] += own.skipped["missing_photo"]
-    notes.beside_layout(folder, [*areas, *folder.below("images"), *folder.below("labels")])
+    log.skipped["missing_mask"] += {*photos} - {*whole}
+    log.skipped["missing_photo"] += own.skipped["missing_photo"]
+    log.skip_unused(folder, [*areas, *folder.below("images"), *folder.below("labels")])
     names = {each: printable(each.path.name) for each in classes}
-    legend = legend_naming(names.values(), folder, notes)
+    legend = legend_from_names(names.values(), folder, log)
     found: list[Masked] = []
     for photo in whole:
         layers = tuple((name, files[each][photo]) for each, name in names.items())
@@ -50,8 +50,8 @@ def _tile(photo: Path) -> Tile | None:
     return Tile(found[1], (int(found[2]), int(found[3]), int(found[4]), int(found[5]))) if found else None
 
 
-def leaking(tiles: Sequence[tuple[Path, Split, Tile]]) -> set[Path]:
-    """The tiles that share pixels with one held out further: train with val or test, and val with test."""
+def leaking_tiles(tiles: Sequence[tuple[Path, Split, Tile]]) -> set[Path]:
+    """The tiles that share pixels with one in a later split: train with val or test, and val with test."""
     boxes: dict[tuple[str, Split], list[tuple[int, ...]]] = defaultdict(list)
     for _, split, tile in tiles:
         boxes[tile.field, split].append(tile.box)

@@ -18,12 +18,12 @@ VOC_VOID = 0xE0E0C0
 
 _MAX_VALUES = 1024
 _STRIP_PIXELS = 1 << 20
-_NEARER = [0] * 128 + [255] * 128
+_THRESHOLD = [0] * 128 + [255] * 128
 _COLOURED = [chroma for chroma in range(256) if abs(chroma - 128) > 24]
 
 
 @dataclass(frozen=True)
-class Values:
+class MaskImage:
     """A decoded mask. A pixel's `raw` number is its index or grey, or its RGBA bytes read as one number."""
 
     image: Image.Image
@@ -41,7 +41,7 @@ class Values:
             result[top : top + len(strip)] = entries[raws.searchsorted(strip)]
         return result
 
-    def sharpened(self) -> "Values | None":
+    def binarised(self) -> "MaskImage | None":
         """In pure black and white, if it is a black-and-white mask whose edges were smoothed."""
         # Indices are small, and white may be their ignore value.
         if sum(0 < code < WHITE and code & 255 >= 32 for code in self.codes.values()) < 3:
@@ -49,8 +49,8 @@ class Values:
         counts = _grey_counts(self.image)
         if counts is None or not _is_blurred_white(counts):
             return None
-        image = self.image.convert("L").point(_NEARER)
-        return Values(image, _codes(image), self.oriented)
+        image = self.image.convert("L").point(_THRESHOLD)
+        return MaskImage(image, _codes(image), self.oriented)
 
 
 def value_of(code: int) -> MaskValue:
@@ -60,7 +60,7 @@ def value_of(code: int) -> MaskValue:
     return code & 255 if code % 0x010101 == 0 else f"#{code:06x}"
 
 
-def read_values(path: Path) -> Values:
+def read_mask_image(path: Path) -> MaskImage:
     """No colour profile is applied: a mask's colours are names, not appearances."""
     try:
         with opened(io.BytesIO(read_bytes(path))) as file:
@@ -76,13 +76,13 @@ def read_values(path: Path) -> Values:
                 image = image.convert("RGBA")
             if image.mode == "RGBA" and image.getbbox(alpha_only=True) and _drawn_in_alpha(image):
                 image = image.getchannel("A")
-            return Values(image, _codes(image), oriented)
+            return MaskImage(image, _codes(image), oriented)
     except UnreadablePhoto as error:
         raise UnreadableMask(str(error)) from None
 
 
 def _drawn_in_alpha(image: Image.Image) -> bool:
-    """Black paint on a clear sheet."""
+    """Whether it is black on transparent, so that only alpha holds the mask."""
     counts = image.histogram()
     return counts[0] == counts[256] == counts[512] == image.width * image.height and counts[768] > 0
 
@@ -94,7 +94,7 @@ def _black_and_white(jpeg: Image.Image) -> Image.Image:
         raise UnreadableMask(
             "a JPEG that is not black and white has lost its classes' values; export it as PNG"
         )
-    return jpeg.convert("L").point(_NEARER)
+    return jpeg.convert("L").point(_THRESHOLD)
 
 
 def _grey_counts(image: Image.Image) -> list[int] | None:
