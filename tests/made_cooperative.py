@@ -1,4 +1,4 @@
-"""Real hub and farm folders, over a link that is a function call and can be made to fail."""
+"""Real hub and farm folders, over a transport that is a function call and can be made to fail."""
 
 import time
 from contextlib import contextmanager

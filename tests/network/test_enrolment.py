@@ -8,7 +8,7 @@ import pytest
 import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.network import certificates
-from leafcoop.network.enrolment import TurnedAway
+from leafcoop.network.enrolment import AccessDenied
 from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.farm.policy import Policy, read_policy, write_template
 from leafcoop.network.hub.folder import HubFolder
@@ -33,7 +33,7 @@ def applying(hub, folder, name, home=None):
 def test_an_invitation_works_once_but_its_farm_may_ask_again(hub, tmp_path):
     application, invitation = applying(hub, tmp_path, "Ferme é")
     assert hub.admit(application) == hub.admit(application) == "Ferme é"
-    with pytest.raises(TurnedAway, match="already been used"):
+    with pytest.raises(AccessDenied, match="already been used"):
         hub.admit(FarmHome.prepare(tmp_path / "thief", invitation).application(invitation))
     with pytest.raises(LeafcoopError, match="under a new name"):
         hub.invite("FERME É", tmp_path / "again", 1)
@@ -44,14 +44,14 @@ def test_expired_replaced_and_revoked_invitations_are_refused_with_their_cause(h
     invitation = hub.invite("late", tmp_path / "late.invite", 1e-9)
     assert invitation.expires < datetime.now(UTC) + timedelta(seconds=1)
     old = FarmHome.prepare(tmp_path / "late", invitation).application(invitation)
-    with pytest.raises(TurnedAway, match="expired"):
+    with pytest.raises(AccessDenied, match="expired"):
         hub.admit(old)
     new, _ = applying(hub, tmp_path, "late")
-    with pytest.raises(TurnedAway, match="does not know"):
+    with pytest.raises(AccessDenied, match="does not know"):
         hub.admit(old)
     hub.admit(new)
     hub.revoke("Late")
-    with pytest.raises(TurnedAway, match="revoked"):
+    with pytest.raises(AccessDenied, match="revoked"):
         hub.admit(new)
     assert hub.roster() == {}
 

@@ -110,7 +110,7 @@ def test_farms_refuse_a_run_that_could_go_on_without_one_of_them(site, monkeypat
     def lax(*arguments, real=hub_gap.open_run):
         run = real(*arguments)
         privacy = run.record.offer.privacy.model_copy(update={"quorum": 3})
-        run.note(offer=run.record.offer.model_copy(update={"privacy": privacy}))
+        run.update(offer=run.record.offer.model_copy(update={"privacy": privacy}))
         return run
 
     monkeypatch.setattr(hub_gap, "open_run", lax)
@@ -120,7 +120,7 @@ def test_farms_refuse_a_run_that_could_go_on_without_one_of_them(site, monkeypat
 
 
 def test_the_test_site_stops_a_sum_of_distances_to_other_points(site, monkeypatch):
-    def moved(schedule, transport, start, real=gap.steps):
+    def moved(schedule, transport, start, real=hub_gap.steps):
         first = next(real(schedule, transport, start))
         return real(schedule, transport, type(first)(1, {**first.state, "means": first.state["means"] / 2}))
 
@@ -136,7 +136,7 @@ def test_a_gap_run_gives_a_farm_no_model(site):
     gap(site)
     offer = Run.latest(site.folder / "hub", "gap-run.json").record.offer
     reply = site.agents["north"].answer(pack(Question(kind="result", offer=offer.digest())))
-    assert unpack(Answer, reply)[0].cause == "A gap run has only sums."
+    assert unpack(Answer, reply)[0].cause == "This run has only sums."
 
 
 def test_the_last_model_stays_and_still_reaches_a_farm_that_was_away(site):

@@ -61,7 +61,7 @@ def test_a_plan_that_would_fail_only_on_a_photo_is_malformed(changed):
         Plan.model_validate(sound | changed)
 
 
-def test_a_farm_refuses_a_model_that_could_not_paint(coop, monkeypatch):
+def test_a_farm_refuses_a_model_that_could_not_segment(coop, monkeypatch):
     save = training.safetensors.numpy.save
     spoilt = SimpleNamespace(save=lambda arrays: save({**arrays, "tile": np.zeros(2)}))
     monkeypatch.setattr(training, "safetensors", SimpleNamespace(numpy=spoilt))

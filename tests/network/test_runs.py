@@ -1,4 +1,4 @@
-"""Whole runs of a hub and its farms, with every way in which the link can fail."""
+"""Whole runs of a hub and its farms, with every way in which the transport can fail."""
 
 import json
 import time
@@ -12,6 +12,7 @@ import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.network import transport
 from leafcoop.network.farm.home import sent_messages
+from leafcoop.network.farm.participation import Participation
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Run
@@ -191,20 +192,18 @@ def test_the_run_goes_on_without_a_farm_whose_message_is_wrong(reply, cause, coo
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_farm_with_values_that_are_not_numbers_stops_before_it_masks_them(coop):
-    coop.once("upload", lambda: coop.agents["west"]._run.member.examples.features.fill(np.nan))
+    coop.once("upload", lambda: coop.agents["west"]._run.client.examples.features.fill(np.nan))
     assert coop.train().findings.photos == 72
     assert any("not numbers" in line for line in coop.said)
     assert not any(entry.arrays for entry in sent_messages(coop.homes["west"].path))
 
 
 def test_embedding_for_longer_than_the_deadline_does_not_time_the_farm_out(coop, monkeypatch):
-    from leafcoop.network.farm import agent
-
-    def slowly(photos, *others, prepare=agent.prepare):
+    def slowly(self, photos, *others, prepare=Participation.prepare):
         time.sleep(2.5 * (photos.name == "west"))
-        return prepare(photos, *others)
+        return prepare(self, photos, *others)
 
-    monkeypatch.setattr(agent, "prepare", slowly)
+    monkeypatch.setattr(Participation, "prepare", slowly)
     assert coop.train().findings.photos == 96
     for name in coop.homes:
         coop.policy(name, "allow_changed_cohort = true")
@@ -223,15 +222,8 @@ def test_a_farm_refuses_a_hub_that_swaps_a_known_farms_key(coop):
 def test_a_dry_run_shows_the_sizes_of_the_real_uploads_and_changes_nothing(coop, command):
     home = coop.homes["north"].path
     before = {path: path.read_bytes() for path in home.iterdir()}
-    arguments = [
-        "farm",
-        "join",
-        coop.folder / "north.invite",
-        coop.photos["north"],
-        "--home",
-        home,
-        "--dry-run",
-    ]
+    invitation, photos = coop.folder / "north.invite", coop.photos["north"]
+    arguments = ["farm", "join", invitation, photos, "--home", home, "--dry-run"]
     assert "step 1 to step 16" in command(*arguments)[1]
     preview = json.loads(command(*arguments, "--json")[1])
     assert {path: path.read_bytes() for path in home.iterdir()} == before

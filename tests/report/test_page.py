@@ -19,7 +19,7 @@ def scored(confusion, classes=CLASSES, undiagnosed=0):
     """Every photograph has two files."""
     files = np.pad(np.array(confusion, float), [(0, 0), (0, 1)])
     files[0, -1] = undiagnosed
-    tally = {
+    counts = {
         "files": files,
         "photographs": files / 2,
         "squared_copies": files * 2,
@@ -27,7 +27,7 @@ def scored(confusion, classes=CLASSES, undiagnosed=0):
         "right": np.array([np.trace(files)]),
         "unsure": np.array([0.125 * files.sum()]),
     }
-    return score(tally, classes)
+    return score(counts, classes)
 
 
 def two_farms(classes=CLASSES):

@@ -8,8 +8,8 @@ a square by a bicubic filter that widens as it shrinks (Pillow's). Everything el
 Outputs for the task `classes`:
 
 - `probabilities`: float32 [1, class], calibrated. A class that no training photo had is left out.
-- `strangeness`: float32 [1]. Above 1, the photo is unlike the training photos.
-- `unsure`: bool [1]. The photo is strange, or too close to call by `least_confidence` and `least_lead`.
+- `strangeness`: float32 [1]. An out-of-distribution score: above 1, the photo is unlike the training photos.
+- `unsure`: bool [1]. The photo is unlike them, or too close to call by `least_confidence` and `least_lead`.
 - `evidence`: float32 [1, class, row, column], from 0 to 1: where the photo speaks for each class. It is a
   coarse grid over the whole photo, to be enlarged smoothly.
 
@@ -23,9 +23,9 @@ and `Masks.stress` together; there is none if either list is empty or that sum i
 largest class of `Masks.stress` that has any area, else the largest class but the background, else the
 background. Its confidence is its mean probability over the pixels that it won.
 
-Several photos of one plant: leave out the strange ones, unless all are strange, and average the rest's
-probabilities, or their areas. The label, the severity and "too close to call" follow from that average
-as they do for one photo. The answer is "unlike the training photos" only if all are strange.
+Several photos of one plant: leave out those with `strangeness` above 1, unless all have it, and average the
+rest's probabilities, or their areas. The label, the severity and "too close to call" follow from that average
+as they do for one photo. The answer is "unlike the training photos" only if every photo is.
 """
 
 from typing import Literal
@@ -44,7 +44,7 @@ class _Part(BaseModel):
 
 
 class Hints(_Part):
-    """The constants of `photos.quality`, whose `measure` is the rule for a dark or a blurred photo."""
+    """The constants of `data.quality`, whose `measure` is the rule for a dark or a blurred photo."""
 
     side: int
     bright_share: float

@@ -42,9 +42,10 @@ def contract_of(model: SavedModel, farm: str | None) -> Contract:
 
 
 def graph_of(model: SavedModel, farm: str | None, contract: Contract) -> onnx.ModelProto:
-    """In float32, and seen to answer as Python does."""
+    """In float32, and checked against Python's answer to one probe picture."""
     card, probe = model.card, _probe(contract.side)
-    (module, expected, unfamiliar), kind = model.module(farm, probe), diagnoser_class(card.task)
+    module, expected, unfamiliar = model.module(farm, probe)
+    kind = diagnoser_class(card.task)
     cure = "Train with another --encoder, or give `leafcoop diagnose` the model's folder."
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _MOST_BYTES:
         raise LeafcoopError(f"The encoder {card.encoder.name} is over the 2 GB that ONNX can hold. {cure}")

@@ -1,4 +1,4 @@
-"""The int8 form of a graph, and its check against the original."""
+"""Weight-only int8 quantisation of a graph, and its check against the original."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.data.pictures import squash
 from leafcoop.errors import LeafcoopError, Problem
@@ -22,10 +22,8 @@ _LEAST_WEIGHTS = 1 << 14
 """Smaller layers save little, and are the most easily hurt."""
 
 
-class Check(BaseModel):
+class Check(BaseModel, frozen=True):
     """The int8 form against the original."""
-
-    model_config = ConfigDict(frozen=True)
 
     photos: int
     """Those that the original finds like its training photos. The rest say little, and are not counted."""
@@ -38,7 +36,7 @@ class Check(BaseModel):
 
 
 def quantised(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """The large layers' weights as bytes, with a scale for each output channel.
+    """The large layers' weights as symmetric int8, with a scale for each output channel.
 
     Activations stay in float32: a vision transformer has a few so large that bytes would lose the rest.
     Runtimes fold the Cast and the Mul as they load, so the file is smaller and the speed is the same.

@@ -11,7 +11,7 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import FileResponse, JSONResponse
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
 from leafcoop.data.pictures import UnreadablePhoto, opened
@@ -43,10 +43,8 @@ class Limits:
     """Of each photo."""
 
 
-class Plant(BaseModel):
+class Plant(BaseModel, val_json_bytes="base64", ser_json_bytes="base64"):
     """Photos of one plant, for one combined answer."""
-
-    model_config = ConfigDict(val_json_bytes="base64", ser_json_bytes="base64")
 
     photos: list[bytes] = Field(min_length=1, max_length=MAX_PHOTOS, description="Each file, in base64.")
 
@@ -78,13 +76,13 @@ def application(
         """The model's classes, task and privacy statement."""
         return model.contract
 
-    @app.post("/v1/diagnose", operation_id="diagnose", **_description(limits))
+    @app.post("/v1/diagnose", operation_id="diagnose", **_openapi(limits))
     async def diagnose(request: Request) -> Diagnosis:
         """Diagnose one photo, or several photos of one plant."""
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind.startswith("multipart/"):
             raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Forms are not read. {_HOW}")
-        body = await _body(request, limits)
+        body = await _read_body(request, limits)
         async with one_at_a_time:
             return await asyncio.to_thread(_answer, model, body, kind == "application/json", limits)
 
@@ -93,9 +91,8 @@ def application(
     def page(name: str = INDEX) -> FileResponse:
         if name not in files or not (folder / name).is_file():
             raise HTTPException(HTTPStatus.NOT_FOUND, "No such file. /openapi.json describes the endpoint.")
-        return FileResponse(
-            folder / name, media_type=_TYPES.get(Path(name).suffix, "application/octet-stream")
-        )
+        media_type = _TYPES.get(Path(name).suffix, "application/octet-stream")
+        return FileResponse(folder / name, media_type=media_type)
 
     return app
 
@@ -105,7 +102,7 @@ def _host_of(request: Request) -> str:
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
 
 
-def _description(limits: Limits) -> dict[str, Any]:
+def _openapi(limits: Limits) -> dict[str, Any]:
     """By hand, since FastAPI would read a declared body whole before its size could be checked."""
     file = {"schema": {"type": "string", "format": "binary"}}
     content = {"image/*": file, "application/json": {"schema": Plant.model_json_schema()}}
@@ -121,7 +118,7 @@ def _description(limits: Limits) -> dict[str, Any]:
     }
 
 
-async def _body(request: Request, limits: Limits) -> bytes:
+async def _read_body(request: Request, limits: Limits) -> bytes:
     most, body = limits.megabytes * 1e6, bytearray()
     too_large = HTTPException(413, f"The request is over {limits.megabytes:g} MB. Send smaller photos.")
     if int(request.headers.get("content-length", 0)) > most:
@@ -139,15 +136,17 @@ async def _body(request: Request, limits: Limits) -> bytes:
 
 def _answer(model: ExportedModel, body: bytes, is_json: bool, limits: Limits) -> Diagnosis:
     if not is_json:
-        return _each(model, [body], limits)[0]
+        return _diagnose_each(model, [body], limits)[0]
     try:
         photos = Plant.model_validate_json(body).photos
     except ValidationError as error:
         raise HTTPException(422, f"{error.errors()[0]['msg']}. {_HOW}") from None
-    return model.diagnoser.combined(_each(model, photos, limits)).model_copy(update={"path": "plant"})
+    return model.diagnoser.combined(_diagnose_each(model, photos, limits)).model_copy(
+        update={"path": "plant"}
+    )
 
 
-def _each(model: ExportedModel, photos: Sequence[bytes], limits: Limits) -> list[Diagnosis]:
+def _diagnose_each(model: ExportedModel, photos: Sequence[bytes], limits: Limits) -> list[Diagnosis]:
     found = []
     for number, data in enumerate(photos, 1):
         name = f"photo {number}"

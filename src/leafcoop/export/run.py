@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.atomic import check_writable, write_atomically
 from leafcoop.data.lists import is_hidden
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page, quantisation
-from leafcoop.export.contract import FILE, Contract
+from leafcoop.export.contract import FILE
 from leafcoop.export.graph import contract_of, graph_of, serialised
 from leafcoop.export.page.advice import read_advice
 from leafcoop.export.runtime import ExportedModel, load_exported
@@ -18,9 +18,7 @@ from leafcoop.model.card import SavedModel
 from leafcoop.model.diagnose import photos_in
 
 
-class Export(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Export(BaseModel, frozen=True):
     model: Path
     page: Path
     precision: Literal["fp32", "int8"]
@@ -42,13 +40,21 @@ def export(
         raise LeafcoopError(
             f"--int8 needs {quantisation.LEAST_PHOTOS} photos or more, and was given {len(photos)}."
         )
-    data, contract, check = _encoded(model, farm, contract, photos, problems)
+    graph = graph_of(model, farm, contract)
+    data, check = serialised(graph, contract), None
+    if photos is not None:
+        small_contract = contract.model_copy(update={"precision": "int8"})
+        small = serialised(quantisation.quantised(graph), small_contract)
+        check = quantisation.check(ExportedModel(data), ExportedModel(small), photos, problems)
+        if check.passed:
+            data, contract = small, small_contract
+        else:
+            message = f"int8 failed its check, so the model is in fp32. {check.summary}"
+            problems.append(Problem("int8_refused", message))
     write_atomically(out / FILE, data)
     page.write_page(out, advice)
-    if model.card.personal_to is not None:
-        message = (
-            f"This is {model.card.personal_to}'s personal model. Whoever opens the page gets a copy of it."
-        )
+    if (owner := model.card.personal_to) is not None:
+        message = f"This is {owner}'s personal model. Whoever opens the page gets a copy of it."
         problems.append(Problem("personal_model", message))
     return Export(
         model=out / FILE,
@@ -58,28 +64,6 @@ def export(
         check=check,
         problems=tuple(problems),
     )
-
-
-def _encoded(
-    model: SavedModel,
-    farm: str | None,
-    contract: Contract,
-    photos: Sequence[Path] | None,
-    problems: list[Problem],
-) -> tuple[bytes, Contract, quantisation.Check | None]:
-    graph = graph_of(model, farm, contract)
-    data = serialised(graph, contract)
-    if photos is None:
-        return data, contract, None
-    small_contract = contract.model_copy(update={"precision": "int8"})
-    small = serialised(quantisation.quantised(graph), small_contract)
-    check = quantisation.check(ExportedModel(data), ExportedModel(small), photos, problems)
-    if check.passed:
-        return small, small_contract, check
-    problems.append(
-        Problem("int8_refused", f"int8 failed its check, so the model is in fp32. {check.summary}")
-    )
-    return data, contract, check
 
 
 def _check_destination(folder: Path, advice: Path | None) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import onnxruntime
-from pydantic import ValidationError
 
 from leafcoop.config import Place
 from leafcoop.data.folders import as_paths
@@ -18,6 +17,7 @@ from leafcoop.sums import Array
 from leafcoop.tasks import diagnoser_class
 
 _CURE = "Give the model.onnx that `leafcoop export` wrote, or export it again."
+_MISMATCH = "The description inside {} is not that of its network. " + _CURE
 
 
 class ExportedModel:
@@ -30,9 +30,7 @@ class ExportedModel:
         try:
             self.diagnoser = diagnoser_class(self.contract.task).from_export(self.contract, self.run)
         except ValueError as error:
-            raise LeafcoopError(
-                f"The description inside {name} is not that of its network. {_CURE}"
-            ) from error
+            raise LeafcoopError(_MISMATCH.format(name)) from error
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -96,7 +94,7 @@ def _contract(session: onnxruntime.InferenceSession, name: str) -> Contract:
         if document["format"] > FORMAT:
             raise LeafcoopError(f"{name} has format {document['format']}. Upgrade leafcoop to open it.")
         contract = Contract.model_validate(document)
-    except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise LeafcoopError(f"The description inside {name} is damaged. {_CURE}") from error
     inputs = {each.name: each.shape for each in session.get_inputs()}
     outputs = {each.name: each.shape for each in session.get_outputs()}
@@ -106,5 +104,5 @@ def _contract(session: onnxruntime.InferenceSession, name: str) -> Contract:
         or not outputs.keys() >= set(names)
         or outputs[names[0]][:2] != [1, len(contract.classes)]
     ):
-        raise LeafcoopError(f"The description inside {name} is not that of its network. {_CURE}")
+        raise LeafcoopError(_MISMATCH.format(name))
     return contract

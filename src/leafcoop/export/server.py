@@ -51,14 +51,13 @@ def serve(
     for flag, limit in (("--max-megabytes", max_megabytes), ("--max-megapixels", max_megapixels)):
         if not 0 < limit < math.inf:
             raise LeafcoopError(f"{flag} must be a number above 0.")
+    advice = None if advice is None else Path(advice)
     tls, problems = _can_use_tls(cert, key), list[Problem]()
     with ExitStack() as stack:
         listener = stack.enter_context(_listener(host, port))  # first, since an export takes a while
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leafcoop-")))
         try:
-            folder, files = _page(
-                Path(model), None if advice is None else Path(advice), farm, scratch, problems
-            )
+            folder, files = _page(Path(model), advice, farm, scratch, problems)
         except EngineUnavailable as error:
             folder, files = scratch, []
             problems.append(Problem("no_page", f"Only the JSON endpoint is served. {error}"))
@@ -70,9 +69,8 @@ def serve(
             plain = "" if tls else " Without HTTPS, phones cannot keep the page for offline use."
             problems.append(Problem("open_server", message + plain))
         known = {name.lower() for name in (*names, host, address, "localhost")} if local else None
-        app = application(
-            load_exported(folder / FILE), folder, files, Limits(max_megabytes, max_megapixels), known
-        )
+        limits = Limits(max_megabytes, max_megapixels)
+        app = application(load_exported(folder / FILE), folder, files, limits, known)
         stack.enter_context(_running(app, listener, cert, key))
         shown = f"[{host}]" if ":" in host else host
         yield Server(f"{'https' if tls else 'http'}://{shown}:{port}/", tuple(problems))

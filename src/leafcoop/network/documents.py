@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -28,23 +28,21 @@ class Document(Frozen):
     def write(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=2).encode(), secret=True)
 
-
-D = TypeVar("D", bound=Document)
-
-
-def read(kind: type[D], path: Path, cure: str) -> D:
-    if not path.is_file():
-        raise LeafcoopError(f"{path} does not exist. {cure}")
-    text = read_text(path, _MAX_BYTES, cure)
-    try:
-        if (version := json.loads(text)["format"]) > FORMAT:
-            raise LeafcoopError(f"{path} has format {version}. Upgrade leafcoop to open it.")
-        return kind.model_validate_json(text)
-    except ValidationError as error:
-        cause = first_fault(error)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        cause = str(error)
-    raise LeafcoopError(f"{path} is damaged, or is another kind of file ({cause}). {cure}")
+    @classmethod
+    def read(cls, path: Path, cure: str) -> Self:
+        """`cure` tells the user what to do if the file is missing or damaged."""
+        if not path.is_file():
+            raise LeafcoopError(f"{path} does not exist. {cure}")
+        text = read_text(path, _MAX_BYTES, cure)
+        try:
+            if (version := json.loads(text)["format"]) > FORMAT:
+                raise LeafcoopError(f"{path} has format {version}. Upgrade leafcoop to open it.")
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            cause = first_fault(error)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            cause = str(error)
+        raise LeafcoopError(f"{path} is damaged, or is another kind of file ({cause}). {cure}")
 
 
 def first_fault(error: ValidationError) -> str:
@@ -64,8 +62,8 @@ def make_private_folder(path: Path, leftovers: Collection[str]) -> None:
 
 
 @contextmanager
-def only_one(path: Path, otherwise: str, seconds: float = 1) -> Iterator[None]:
-    """Hold a lock that the system lets go of when the process dies."""
+def exclusive_lock(path: Path, otherwise: str, seconds: float = 1) -> Iterator[None]:
+    """Hold a lock, or fail with the message `otherwise`. The system frees it when the process dies."""
     try:
         held = FileLock(path).acquire(timeout=seconds)
     except Timeout:
@@ -74,7 +72,7 @@ def only_one(path: Path, otherwise: str, seconds: float = 1) -> Iterator[None]:
         yield
 
 
-def is_held(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
     try:
         with FileLock(path, timeout=0):
             return False

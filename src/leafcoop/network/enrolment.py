@@ -13,17 +13,14 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import Document, Frozen
 
 
-class TurnedAway(LeafcoopError):
+class AccessDenied(LeafcoopError):
     """The hub does not let this farm in. The message gives the cause, and is shown to the farm."""
 
 
 def host_and_port(address: str) -> tuple[str, int]:
     parts = urlsplit(f"//{address}")
-    if not (
-        re.fullmatch(r"([A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*|\[[0-9A-Fa-f:]+\]):[0-9]+", address)
-        and parts.hostname
-        and parts.port
-    ):
+    is_well_formed = re.fullmatch(r"([A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*|\[[0-9A-Fa-f:]+\]):[0-9]+", address)
+    if not (is_well_formed and parts.hostname and parts.port):
         raise ValueError("write it as HOST:PORT, such as hub.example.org:8443")
     return parts.hostname, parts.port
 

@@ -1,9 +1,9 @@
-"""What the hub and a farm say to each other: a line of JSON, then a body."""
+"""The hub's requests and the farms' replies: a header that is one line of JSON, then a body."""
 
 import hashlib
 from typing import Literal, TypeVar
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
@@ -23,10 +23,8 @@ MAX_HEADER = 20_000
 MAX_OFFER = 256_000
 
 
-class Offer(Frozen):
+class Offer(Frozen, serialize_by_alias=True, validate_by_name=True):
     """A run, as data. A farm works out the rounds with its own installed code."""
-
-    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     run: str = Field(pattern=r"^[0-9A-Za-z-]{1,64}$")
     plan: Plan

@@ -1,7 +1,5 @@
 """Photos on their way to the hub, for the two methods that hand them over. No name or metadata goes along."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,7 @@ from leafcoop.data.stores import PixelStore
 from leafcoop.federation.plan import VALIDATION_FOLD
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.secure_aggregation import Refused
-from leafcoop.sums import Shapes, check_shapes
+from leafcoop.sums import Arrays, Shapes, check_shapes
 from leafcoop.tasks import task_named
 
 
@@ -46,8 +44,8 @@ class PhotoReceiver:
         self._offer, self._pixels, self._count = offer, PixelStore(), 0
         self._masks = task_named(offer.plan.task).mask_store([], offer.labels, offer.labels.names)
 
-    def add(self, parcel: bytes) -> Examples:
-        arrays = self._checked(parcel)
+    def add(self, body: bytes) -> Examples:
+        arrays = self._checked(body)
         count, first = len(arrays["labels"]), self._count
         self._count += count
         paths = np.array([Path(str(first + row)) for row in range(count)], object)
@@ -56,33 +54,33 @@ class PhotoReceiver:
         if self._masks:
             for path, mask in zip(paths, arrays["masks"], strict=True):
                 self._masks.put(path, mask)
-        photographs, contents = (arrays[name] + first for name in ("photographs", "contents"))
-        examples = Examples(
-            paths,
-            arrays["features"],
-            arrays["labels"],
-            photographs,
-            contents,
-            np.ones(count),
-            np.full(count, VALIDATION_FOLD + 1),
-        )
-        return replace(examples, pixels=self._pixels, masks=self._masks).reweighted()
+        return Examples(
+            paths=paths,
+            features=arrays["features"],
+            labels=arrays["labels"],
+            photographs=arrays["photographs"] + first,
+            contents=arrays["contents"] + first,
+            weights=np.ones(count),
+            folds=np.full(count, VALIDATION_FOLD + 1),
+            pixels=self._pixels,
+            masks=self._masks,
+        ).reweighted()
 
-    def _checked(self, parcel: bytes) -> Mapping[str, np.ndarray]:
-        plan = self._offer.plan
+    def _checked(self, body: bytes) -> Arrays:
+        last_class = self._offer.plan.classes - 1
+        ranges = {
+            "features": (np.float32, -1.01, 1.01),
+            "pixels": (np.uint8, 0, 255),
+            "labels": (np.int64, 0, last_class),
+            "masks": (np.uint8, 0, last_class),
+        }
         try:
-            arrays = safetensors.numpy.load(parcel)
+            arrays = safetensors.numpy.load(body)
             count = len(arrays["labels"])
             shapes = {**_shapes(self._offer), "labels": (), "photographs": (), "contents": ()}
             check_shapes(arrays, {name: (count, *each) for name, each in shapes.items()})
             for name, array in arrays.items():
-                kind = {"features": np.float32, "pixels": np.uint8, "masks": np.uint8}.get(name, np.int64)
-                low, high = {
-                    "features": (-1.01, 1.01),
-                    "pixels": (0, 255),
-                    "labels": (0, plan.classes - 1),
-                    "masks": (0, plan.classes - 1),
-                }.get(name, (0, count - 1))
+                kind, low, high = ranges.get(name, (np.int64, 0, count - 1))
                 ignored = name == "masks" and array == IGNORED
                 if array.dtype != kind or not ((low <= array) & (array <= high) | ignored).all():
                     raise ValueError(f"its {name} are out of range")

@@ -1,1 +1,1 @@
-"""What wraps the sum, once, for every method: clipping, noise, masks and their accounts."""
+"""Secure aggregation, distributed differential privacy and its accounting, the same for every method."""

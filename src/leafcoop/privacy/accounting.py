@@ -34,6 +34,11 @@ def cost_allowed(epsilon: float, delta: float) -> float:
     return float(get_sigma_gaussian(epsilon, delta) * (1 + 1e-9)) ** -2  # on the safe side of its search
 
 
+def exceeds(cost: float, epsilon: float, delta: float) -> bool:
+    """Whether `cost` is over what (ε, δ) allows, by more than rounding."""
+    return cost > cost_allowed(epsilon, delta) * (1 + 1e-9)
+
+
 def decaying(
     rounds: int, most: float = PAPER_NOISE_MAX, least: float = PAPER_NOISE_MIN, beta: float = PAPER_BETA
 ) -> list[float]:
@@ -42,6 +47,6 @@ def decaying(
 
 
 def scaled(multipliers: Sequence[float], cost: float) -> list[float]:
-    """The same shape, at the given cost."""
+    """The multipliers times the one factor that makes them cost `cost`."""
     factor = math.sqrt(cost_of(multipliers) / cost)
     return [factor * multiplier for multiplier in multipliers]

@@ -3,23 +3,20 @@
 import math
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from leafcoop.config import DEFAULT_DELTA, MAX_ROUNDS, PAPER_BETA, Noise, checking_flags, noise_from
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.privacy import accounting
-from leafcoop.privacy.accounting import cost_allowed, epsilon_of
 
 
-class Budget(BaseModel):
+class Budget(BaseModel, frozen=True):
     """Noise is a multiple of the sensitivity, and is what one farm adds."""
-
-    model_config = ConfigDict(frozen=True)
 
     epsilon: float
     """Counting one farm's own noise alone."""
     epsilon_in_sum: float
-    """Counting the noise of all `farms`, which takes masks and that many honest farms."""
+    """Counting the noise of all `farms`, which takes secure aggregation and that many honest farms."""
     delta: float
     rounds: int
     noise_max: float
@@ -29,9 +26,7 @@ class Budget(BaseModel):
     problems: tuple[Problem, ...]
 
 
-class _Question(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
+class _Arguments(BaseModel, frozen=True, allow_inf_nan=False):
     epsilon: float | None
     noise_max: float | None = Field(ge=1e-2, le=1e6)
     noise_min: float | None = Field(ge=1e-2, le=1e6)
@@ -69,17 +64,7 @@ def privacy_budget(
 ) -> Budget:
     """With `epsilon`, the schedule is scaled so that the noise of `farms` farms together reaches it."""
     with checking_flags():
-        _Question(
-            epsilon=epsilon,
-            noise_max=noise_max,
-            noise_min=noise_min,
-            beta=beta,
-            rounds=rounds,
-            delta=delta,
-            farms=farms,
-            classes=classes,
-            photographs=photographs,
-        )
+        _Arguments.model_validate(locals())  # so far, only the arguments
     noise = noise_from(epsilon, delta=None if epsilon is None else delta, schedule=schedule, unit=unit)
     most, least = noise_max or 1.0, noise_min or noise_max or 1.0
     if schedule and noise_max:
@@ -90,6 +75,7 @@ def privacy_budget(
         most, least = accounting.PAPER_NOISE_MAX, accounting.PAPER_NOISE_MIN
     cost = accounting.cost_of(accounting.decaying(rounds, most, least, beta))
     factor = (cost / farms / accounting.cost_allowed(noise.epsilon, delta)) ** 0.5 if noise else 1
+    problems = noise_warnings(noise, classes, farms, farms, photographs) if noise and classes else []
     return Budget(
         epsilon=accounting.epsilon_of(cost / factor**2, delta),
         epsilon_in_sum=accounting.epsilon_of(cost / factor**2 / farms, delta),
@@ -99,9 +85,7 @@ def privacy_budget(
         noise_min=least * factor,
         beta=beta,
         farms=farms,
-        problems=tuple(
-            noise_warnings(noise, classes, farms, farms, photographs) if noise and classes else ()
-        ),
+        problems=tuple(problems),
     )
 
 
@@ -121,14 +105,14 @@ def noise_warnings(
         return []
     else:
         have, signal = photographs, photographs / classes
-    cost = cost_allowed(noise.epsilon, noise.delta)
+    cost = accounting.cost_allowed(noise.epsilon, noise.delta)
     # When all farms stay, the sum holds more shares of noise than the guarantee counts on.
     shortfall = _LEAST_SIGNAL * math.sqrt(farms / honest / cost) / signal
     if shortfall <= 1:
         return []
     what = "farms" if noise.unit == "farm" else "photographs"
     cures = [f"about {math.ceil(have * shortfall):,} {what}"]
-    if (epsilon := epsilon_of(cost * shortfall**2, noise.delta)) <= 20:
+    if (epsilon := accounting.epsilon_of(cost * shortfall**2, noise.delta)) <= 20:
         cures.append(f"--epsilon {math.ceil(10 * epsilon) / 10:g}")
     if noise.unit == "farm":
         cures.append("--unit photo")

@@ -14,10 +14,11 @@ class _Frozen(BaseModel):
 
 class PrivacyConfig(_Frozen):
     masked: bool
+    """Whether uploads go through secure aggregation."""
     quorum: int = Field(ge=1)
     """No sum is made over fewer farms."""
     colluders: int = Field(default=0, ge=0)
-    """How many farms may be in league with the hub. Their noise is not counted on."""
+    """How many farms may collude with the hub. Their noise is not counted on."""
     noise: Noise | None = None
     one_computer: bool = False
     """All the photos are on the hub's computer, so there is nothing to hide from it."""

@@ -11,7 +11,7 @@ from leafcoop.sums import Array, Arrays, Shapes, check_shapes
 
 _EXACT_SCALE = 2.0**28
 _SMOOTHING = 8
-"""Noise kept aside, in grid steps, so that the discrete shares sum to a Gaussian, rounded at random."""
+"""Extra noise, in fixed-point steps, so that the discrete shares sum to a Gaussian, rounded at random."""
 _FLOAT_SLACK = 1e-6
 """Covers rounding in a farm step's float64 arithmetic."""
 
@@ -19,7 +19,7 @@ _FLOAT_SLACK = 1e-6
 @dataclass(frozen=True)
 class FixedPointCodec:
     scale: float = _EXACT_SCALE
-    """Grid steps to a unit."""
+    """Fixed-point steps to a unit."""
     noise: int = 0
     """The scale of one farm's noise, in steps."""
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from leafcoop.config import Unit
 from leafcoop.errors import LeafcoopError
-from leafcoop.privacy.accounting import cost_allowed, epsilon_of
+from leafcoop.privacy.accounting import cost_allowed, epsilon_of, exceeds
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
 
@@ -45,7 +45,7 @@ class Superseded(Refused):
 @dataclass(frozen=True)
 class Entry:
     id: bytes
-    """Stands for the run, the round, what the hub sent, the invited cohort and its threshold."""
+    """A digest of the run, the round, what the hub sent, the invited cohort and its threshold."""
     run: str
     round: str
     unit: Unit | None
@@ -84,9 +84,8 @@ class Ledger:
     def check_run(self, run: str, unit: Unit | None, costs: dict[str, float]) -> None:
         """Refuse a run whose rounds, other than those already paid for, would pass the budget."""
         with self._transaction() as connection:
-            paid = {
-                name for (name,) in connection.execute("SELECT round FROM releases WHERE run = ?", (run,))
-            }
+            rows = connection.execute("SELECT round FROM releases WHERE run = ?", (run,))
+            paid = {name for (name,) in rows}
             if due := [cost for name, cost in costs.items() if name not in paid]:
                 self._check_budget(connection, unit, math.fsum(due))
 
@@ -102,16 +101,8 @@ class Ledger:
             upload = make_upload()
             time = datetime.now(UTC).isoformat(timespec="seconds")
             cost = entry.cost if entry.unit else None
-            row = (
-                entry.id,
-                time,
-                entry.run,
-                entry.round,
-                entry.unit,
-                cost,
-                self._exposed(connection, entry),
-                _text(entry.invited),
-            )
+            exposed, invited = self._exposed(connection, entry), _to_json(entry.invited)
+            row = entry.id, time, entry.run, entry.round, entry.unit, cost, exposed, invited
             connection.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
             connection.execute("DELETE FROM last_upload")
             connection.execute("INSERT INTO last_upload VALUES (?, ?)", (entry.id, upload))
@@ -119,13 +110,13 @@ class Ledger:
 
     def check_cohort(self, entry: Entry, summed: Collection[str]) -> None:
         with self._transaction() as connection:
-            self._check_cohort(connection, entry, _text(summed))
+            self._check_cohort(connection, entry, _to_json(summed))
 
     def fix_cohort(self, entry: Entry, summed: Collection[str]) -> None:
         """Call before helping to unmask."""
         with self._transaction() as connection:
-            self._check_cohort(connection, entry, _text(summed))
-            connection.execute("UPDATE releases SET summed = ? WHERE id = ?", (_text(summed), entry.id))
+            self._check_cohort(connection, entry, _to_json(summed))
+            connection.execute("UPDATE releases SET summed = ? WHERE id = ?", (_to_json(summed), entry.id))
 
     def _stored_or_allowed(self, connection: sqlite3.Connection, entry: Entry) -> bytes | None:
         if connection.execute("SELECT 1 FROM releases WHERE id = ?", (entry.id,)).fetchone():
@@ -140,13 +131,12 @@ class Ledger:
         paid = math.fsum(cost for (cost,) in connection.execute(query, (entry.run,)))
         query = "SELECT 1 FROM releases WHERE run = ? AND round = ?"
         repeat = connection.execute(query, (entry.run, entry.round)).fetchone()
-        self._check_budget(
-            connection, entry.unit, entry.cost + (max(entry.run_cost - paid, 0) if repeat else 0)
-        )
+        reserve = max(entry.run_cost - paid, 0) if repeat else 0
+        self._check_budget(connection, entry.unit, entry.cost + reserve)
         if _run_cost(connection, entry.run) + entry.cost > (1 + REPEAT_ALLOWANCE) * entry.run_cost:
             raise Refused("So many releases have been repeated that the run would cost far more than its ε.")
-        fixed = self._fixed(connection) if self._exposed(connection, entry) else None
-        if fixed and _text(entry.invited) not in fixed:
+        fixed = self._fixed_cohort(connection) if self._exposed(connection, entry) else None
+        if fixed and _to_json(entry.invited) not in fixed:
             raise Refused(_changed_cohort(fixed[0]))
         return None
 
@@ -158,36 +148,35 @@ class Ledger:
         if math.isinf(due := _cost_to(limits.unit, unit, cost)):
             raise Refused(f"{budget}, so it needs a run with --epsilon and --unit {limits.unit}.")
         spent = _spent(connection, limits.unit)
-        if spent + due > cost_allowed(limits.budget, limits.delta) * (1 + 1e-9):
+        if exceeds(spent + due, limits.budget, limits.delta):
             now, then = (epsilon_of(each, limits.delta) for each in (spent, spent + due))
             raise Refused(f"{budget}. It has spent {now:.3g}, and this would take it to {then:.3g}.")
 
     def _check_cohort(self, connection: sqlite3.Connection, entry: Entry, summed: str) -> None:
         query = "SELECT summed, exposed FROM releases WHERE id = ?"
         before, exposed = connection.execute(query, (entry.id,)).fetchone()
-        if exposed and (fixed := self._fixed(connection)) and summed != fixed[0]:
+        if exposed and (fixed := self._fixed_cohort(connection)) and summed != fixed[0]:
             raise Refused(_changed_cohort(fixed[0]))
         if before not in (None, summed):
             raise Superseded(f"Round '{entry.round}' was already summed over {_names(before)}.")
 
     def _exposed(self, connection: sqlite3.Connection, entry: Entry) -> bool:
-        """Whether no noise worth the name would hide the difference between two cohorts' sums."""
+        """Whether there is too little noise to hide the difference between two cohorts' sums."""
         if entry.unit is None or self.limits.budget is not None:
             return entry.unit is None
         query = "SELECT total(cost) FROM releases"
         return bool(connection.execute(query).fetchone()[0] + entry.cost > cost_allowed(WEAK_EPSILON, 1e-5))
 
-    def _fixed(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
+    def _fixed_cohort(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
         """Who was summed, and who invited, when this farm last helped to unmask an exposed release.
 
         It holds for every round and run: the class counts, for one, are in more than one round's sum.
         """
         if self.limits.allow_changed_cohort:
             return None
-        query = (
+        fixed: tuple[str, str] | None = connection.execute(
             "SELECT summed, invited FROM releases WHERE exposed AND summed IS NOT NULL ORDER BY rowid DESC"
-        )
-        fixed: tuple[str, str] | None = connection.execute(query).fetchone()
+        ).fetchone()
         return fixed
 
     @contextmanager
@@ -218,7 +207,7 @@ def _spent(connection: sqlite3.Connection, unit: Unit) -> float:
 def _cost_to(unit: Unit, released_for: Unit | None, cost: float) -> float:
     if released_for == unit:
         return cost
-    # One photograph can turn a farm's clipped upload right round: twice the sensitivity.
+    # One photograph can reverse a farm's clipped upload: twice the sensitivity.
     return 4 * cost if released_for == "farm" else math.inf
 
 
@@ -234,7 +223,7 @@ def _changed_cohort(summed: str) -> str:
     )
 
 
-def _text(farms: Collection[str]) -> str:
+def _to_json(farms: Collection[str]) -> str:
     return json.dumps(sorted(farms))
 
 

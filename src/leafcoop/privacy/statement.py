@@ -1,23 +1,21 @@
 """The privacy statement that a model and its report carry."""
 
 import math
-from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
+from leafcoop.config import Unit
 from leafcoop.methods import Method
-from leafcoop.privacy.accounting import cost_allowed, epsilon_of
+from leafcoop.privacy.accounting import epsilon_of, exceeds
 from leafcoop.privacy.config import PrivacyConfig
 
 
-class Statement(BaseModel):
+class Statement(BaseModel, frozen=True, extra="forbid"):
     """Without differential privacy, `unit`, `epsilon`, `delta` and `honest_farms` are None."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     masked: bool
     farms: int
-    unit: Literal["photo", "farm"] | None = None
+    unit: Unit | None = None
     epsilon: float | None = None
     delta: float | None = None
     honest_farms: int | None = None
@@ -36,16 +34,13 @@ def personal_statement(shared: Statement, farm: str) -> Statement:
     )
 
 
-_UNITS = {
-    "photo": "one photograph, with all its copies at one farm",
-    "farm": "all the photos of one farm",
-}
+_UNITS = {"photo": "one photograph, with all its copies at one farm", "farm": "all the photos of one farm"}
 
 
 def privacy_statement(privacy: PrivacyConfig, farms: int, cost: float = 0) -> Statement:
     """`cost` is what the run really spent, which is more than planned if releases were repeated."""
     noise = privacy.noise
-    if noise and cost > cost_allowed(noise.epsilon, noise.delta) * (1 + 1e-9):
+    if noise and exceeds(cost, noise.epsilon, noise.delta):
         noise = noise.model_copy(update={"epsilon": math.ceil(1000 * epsilon_of(cost, noise.delta)) / 1000})
     if noise is None:
         guarantee = [
@@ -74,19 +69,13 @@ def model_statement(method: Method, privacy: PrivacyConfig, farms: int, cost: fl
     if method.baseline:
         what = "The farms handed over their photos" if method.hands_over_photos else "Nothing was summed"
         guarantee = f"{what}, and no noise was added. The model can give away features of the photos."
-        return Statement(
-            masked=False,
-            farms=farms,
-            guarantee=(guarantee,),
-            trust=("This computer held every farm's photos.",),
-        )
+        trust = "This computer held every farm's photos."
+        return Statement(masked=False, farms=farms, guarantee=(guarantee,), trust=(trust,))
     statement = privacy_statement(privacy, farms, cost)
-    told = f"With {method.name}, farms handed photos to the hub, which must be trusted with them."
-    return (
-        statement.model_copy(update={"trust": (told, *statement.trust)})
-        if method.hands_over_photos
-        else statement
-    )
+    if not method.hands_over_photos:
+        return statement
+    trust = f"With {method.name}, farms handed photos to the hub, which must be trusted with them."
+    return statement.model_copy(update={"trust": (trust, *statement.trust)})
 
 
 def _trust(privacy: PrivacyConfig, farms: int) -> list[str]:

@@ -1,6 +1,6 @@
 """What a training run found: the content of its report, and of `train --json`."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.errors import Problem
 from leafcoop.model.mask_scores import MaskScores
@@ -9,10 +9,8 @@ from leafcoop.privacy.statement import Statement
 from leafcoop.tasks import TaskName
 
 
-class FarmFindings(BaseModel):
+class FarmFindings(BaseModel, frozen=True):
     """One farm's own figures. Each score is on photographs that the scored head never saw."""
-
-    model_config = ConfigDict(frozen=True)
 
     photos: int
     photographs: int
@@ -29,10 +27,8 @@ class FarmFindings(BaseModel):
     """Of a segmenter, in place of the other scores."""
 
 
-class Point(BaseModel):
+class Point(BaseModel, frozen=True):
     """One update of a round-based method."""
-
-    model_config = ConfigDict(frozen=True)
 
     round: str
     loss: float
@@ -41,19 +37,15 @@ class Point(BaseModel):
     """On the validation photographs, at the start of the round."""
 
 
-class Estimate(BaseModel):
+class Estimate(BaseModel, frozen=True):
     """Accuracy by photograph on the training photos, from a sum with noise."""
-
-    model_config = ConfigDict(frozen=True)
 
     accuracy: float
     interval: Interval
 
 
-class Findings(BaseModel):
+class Findings(BaseModel, frozen=True):
     """Under differential privacy this holds no count, score, farm or problem: only the `estimate`."""
-
-    model_config = ConfigDict(frozen=True)
 
     method: str
     task: TaskName = "classes"

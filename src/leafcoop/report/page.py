@@ -17,16 +17,11 @@ from leafcoop.model.scores import Scores
 from leafcoop.report.findings import FarmFindings, Findings, Point
 from leafcoop.tasks import task_named
 
-_MOST_FARM_CARDS = 24
-_MOST_MATRIX_CLASSES = 50
-_MOST_PATHS = 50
-_MOST_PROBLEMS = 100
-
 
 @dataclass(frozen=True)
 class _Change:
     points: float
-    verdict: Literal["higher", "lower", "unclear"]
+    direction: Literal["higher", "lower", "unclear"]
 
 
 @dataclass(frozen=True)
@@ -35,8 +30,8 @@ class _LeftOut:
 
     farms: int
     photos: int
-    as_member: float
-    as_stranger: float
+    included: float
+    excluded: float
 
 
 @dataclass(frozen=True)
@@ -56,7 +51,7 @@ def render(findings: Findings) -> str:
         findings=findings,
         adaptable=task.per_photo,
         trained_alone=method and method.baseline and not method.hands_over_photos,
-        charts=charts(findings.curve),
+        charts=_charts(findings.curve),
         farms=farms,
         # A report may hold overall scores and the figures of only some of the farms behind them.
         every_farm=sum(farm.photos for farm in farms.values()) == findings.photos,
@@ -70,7 +65,7 @@ def render(findings: Findings) -> str:
 
 @cache
 def environment(package: str = "leafcoop.report") -> Environment:
-    """What every page is rendered with: escaping, and the filters, and `package`'s templates."""
+    """The Jinja environment of every page: escaping, the shared filters and `package`'s templates."""
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader("leafcoop.report")]),
         autoescape=True,
@@ -86,12 +81,12 @@ def environment(package: str = "leafcoop.report") -> Environment:
         change_between=_change,
         confusions=_confusions,
         undiagnosed_in=_undiagnosed,
-        shade=_shade,
+        heat_level=_heat_level,
         FOLDS=FOLDS,
-        MOST_FARM_CARDS=_MOST_FARM_CARDS,
-        MOST_MATRIX_CLASSES=_MOST_MATRIX_CLASSES,
-        MOST_PATHS=_MOST_PATHS,
-        MOST_PROBLEMS=_MOST_PROBLEMS,
+        MOST_FARM_CARDS=24,
+        MOST_MATRIX_CLASSES=50,
+        MOST_PATHS=50,
+        MOST_PROBLEMS=100,
     )
     return environment
 
@@ -115,11 +110,11 @@ def _left_out(farms: Sequence[FarmFindings]) -> _LeftOut | None:
     if not pairs:
         return None
     photos = sum(without.photos for _, without in pairs)
-    as_member = sum(
-        within.confusion[name].get(name, 0) for within, without in pairs for name in without.classes
+    included = sum(
+        shared.confusion[name].get(name, 0) for shared, without in pairs for name in without.classes
     )
-    as_stranger = sum(without.accuracy * without.photos for _, without in pairs)
-    return _LeftOut(len(pairs), photos, as_member / photos, as_stranger / photos)
+    excluded = sum(without.accuracy * without.photos for _, without in pairs)
+    return _LeftOut(len(pairs), photos, included / photos, excluded / photos)
 
 
 def _confusions(scores: Scores) -> list[_Confusion]:
@@ -137,8 +132,8 @@ def _undiagnosed(scores: Scores) -> int:
     return scores.photos - sum(sum(row.values()) for row in scores.confusion.values())
 
 
-def _shade(share: float) -> int:
-    """From 1 to 5. The steps are finest at the low end, where most mistakes are."""
+def _heat_level(share: float) -> int:
+    """A matrix cell's colour, 1 to 5. The steps are finest at the low end, where most mistakes are."""
     return 1 + sum(share >= edge for edge in (0.05, 0.15, 0.4, 0.7))
 
 
@@ -167,7 +162,7 @@ def _encodable(value: object) -> object:
 
 
 @dataclass(frozen=True)
-class Chart:
+class _Chart:
     title: str
     points: str
     start: str
@@ -178,7 +173,7 @@ class Chart:
     last: str
 
 
-def charts(curve: Sequence[Point]) -> list[Chart]:
+def _charts(curve: Sequence[Point]) -> list[_Chart]:
     losses = [(point.round, point.loss) for point in curve]
     accuracies = [(point.round, point.accuracy) for point in curve if point.accuracy is not None]
     both = [
@@ -188,7 +183,7 @@ def charts(curve: Sequence[Point]) -> list[Chart]:
     return [_chart(*each) for each in both if each[1]]
 
 
-def _chart(title: str, series: list[tuple[str, float]], style: str) -> Chart:
+def _chart(title: str, series: list[tuple[str, float]], style: str) -> _Chart:
     values = [value for _, value in series]
     low, high = min(values), max(values)
     places = [
@@ -196,10 +191,5 @@ def _chart(title: str, series: list[tuple[str, float]], style: str) -> Chart:
         for at, value in enumerate(values)
     ]
     points = " ".join(f"{x:.1f},{y:.1f}" for x, y in [places[0], *places])
-    return Chart(
-        title,
-        points,
-        series[0][0],
-        series[-1][0],
-        *(format(v, style) for v in (low, high, values[0], values[-1])),
-    )
+    labels = (format(value, style) for value in (low, high, values[0], values[-1]))
+    return _Chart(title, points, series[0][0], series[-1][0], *labels)

@@ -30,7 +30,7 @@ from made_transport import (
 )
 
 from leafcoop.network import certificates
-from leafcoop.network.enrolment import TurnedAway, host_and_port
+from leafcoop.network.enrolment import AccessDenied, host_and_port
 from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.transport.control import online
 from leafcoop.network.transport.https_client import enrol
@@ -151,12 +151,12 @@ def test_the_control_api_needs_its_password(hub):
 def test_an_invitation_works_once(hub, tmp_path):
     home, invitation = invited(hub)
     assert enrol(home, invitation).identity.enrolled
-    with pytest.raises(TurnedAway, match="already been used"):
+    with pytest.raises(AccessDenied, match="already been used"):
         enrol(FarmHome.prepare(tmp_path / "second", invitation), invitation)
 
 
 def test_an_unknown_key_is_turned_away(hub):
-    with pytest.raises(TurnedAway, match="does not know this farm's key"):
+    with pytest.raises(AccessDenied, match="does not know this farm's key"):
         run_farm(invited(hub)[0], bytes, print, threading.Event())
 
 
@@ -169,9 +169,9 @@ def test_a_wrong_authority_or_host_name_is_refused(hub):
         ({"address": by_name}, "Hostname mismatch"),
         ({"authority": "not a certificate"}, "damaged"),
     ]:
-        with pytest.raises(TurnedAway, match=cause):
+        with pytest.raises(AccessDenied, match=cause):
             enrol(*invited(hub, **change))
-    with pytest.raises(TurnedAway, match="not one that the invitation trusts"):
+    with pytest.raises(AccessDenied, match="not one that the invitation trusts"):
         run_farm(altered(enrol(*invited(hub)), authority=other), bytes, print, threading.Event())
 
 
@@ -183,7 +183,7 @@ def test_revoking_takes_effect_in_the_middle_of_an_ask(hub, slow):
         assert slow.name not in online(hub)
         assert reply.result(LONG) == NoReply("was revoked")
     slow.release.set()
-    with pytest.raises(TurnedAway, match=f"revoked {slow.name}"):
+    with pytest.raises(AccessDenied, match=f"revoked {slow.name}"):
         slow.future.result(LONG)
 
 

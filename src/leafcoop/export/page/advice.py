@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.lists import counted, csv_lines
@@ -25,21 +25,15 @@ _UNSURE = ("notsure", "unsure")
 _EXAMPLE = "class,local name,advice"
 _HOW_TO_SAVE = 'In the spreadsheet, choose Save As with the type "CSV UTF-8".'
 
-_Line = tuple[int, list[str]]
 
-
-class Entry(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Entry(BaseModel, frozen=True):
     name: str = ""
     """What farmers call the class; empty where the file does not say."""
     sections: tuple[tuple[str, str], ...] = ()
     """The heading and the text of each other column that is filled in."""
 
 
-class Advice(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Advice(BaseModel, frozen=True):
     classes: dict[str, Entry] = {}
     """By the model's spelling."""
     unsure: Entry = Entry()
@@ -69,11 +63,11 @@ def read_advice(path: Path, classes: Sequence[str]) -> tuple[Advice, list[Proble
         raise LeafcoopError(
             f"{printable(path)} has no row for a class of this model. Its classes are: {', '.join(classes)}."
         )
-    strangers = [typed for key, (typed, _) in rows.items() if key not in known and key not in _UNSURE]
-    bare = [name for name in classes if name not in entries]
+    unused = [typed for key, (typed, _) in rows.items() if key not in known and key not in _UNSURE]
+    missing = [name for name in classes if name not in entries]
     return Advice(classes=entries, unsure=unsure[0] if unsure else Entry()), [
-        *counted("unused_advice", f"Rows of {printable(path)} that name no class of the model", strangers),
-        *counted("missing_advice", f"Classes with no row in {printable(path)}", bare),
+        *counted("unused_advice", f"Rows of {printable(path)} that name no class of the model", unused),
+        *counted("missing_advice", f"Classes with no row in {printable(path)}", missing),
     ]
 
 
@@ -99,7 +93,7 @@ def _rows(text: str, header: _Header, keys: set[str]) -> dict[str, tuple[str, En
         if line <= header.line or cells == header.cells:
             continue
         cells += [""] * (len(header.cells) - len(cells))
-        _check((line, cells), header, keys)
+        _check_row(line, cells, header, keys)
         typed, entry = cells[header.label], _entry(cells, header)
         key = name_key(typed)
         if rows.setdefault(key, (typed, entry))[1] != entry:
@@ -110,9 +104,8 @@ def _rows(text: str, header: _Header, keys: set[str]) -> dict[str, tuple[str, En
     return rows
 
 
-def _check(row: _Line, header: _Header, keys: set[str]) -> None:
+def _check_row(line: int, cells: list[str], header: _Header, keys: set[str]) -> None:
     """Advice that is cut short, or shown for the wrong disease, does harm. So nothing here is guessed."""
-    line, cells = row
     for at, (heading, cell) in enumerate(zip_longest(header.cells, cells, fillvalue="")):
         # An unclosed quote swallows the rows below it.
         below = [each.split(header.delimiter) for each in cell.splitlines()[1:]]

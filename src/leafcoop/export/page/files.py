@@ -1,4 +1,4 @@
-"""Putting the page's files beside a model, and telling later whether they are still whole."""
+"""Putting the page's files beside a model, and telling later whether they are still intact."""
 
 import hashlib
 import io
@@ -21,6 +21,8 @@ from leafcoop.progress import announce
 INDEX = "index.html"
 LISTING = "files.json"
 SERVICE_WORKER = "sw.js"
+_GREEN = "#14532d"
+_ICON_SIDES = (192, 512)
 
 POLICY = (
     "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; worker-src 'self'; connect-src 'self'; "
@@ -62,7 +64,7 @@ def write_page(folder: Path, advice: Path | None) -> None:
     made[INDEX] = made[INDEX].replace(b"{{ policy }}", POLICY.encode())
     made["settings.json"] = json.dumps(settings).encode()
     made["manifest.json"] = json.dumps(_manifest()).encode()
-    made |= {f"icon-{side}.png": draw_icon(side) for side in SIDES} | engine_files()
+    made |= {f"icon-{side}.png": _draw_icon(side) for side in _ICON_SIDES} | engine_files()
 
     listed = {name: _listed(made[name]) for name in sorted(made)} | {FILE: model}
     version = hashlib.sha256(worker + "".join(each.integrity for each in listed.values()).encode())
@@ -74,7 +76,7 @@ def write_page(folder: Path, advice: Path | None) -> None:
 
 
 def page_files(folder: Path) -> list[str]:
-    """The names of the page's files, or none unless they are all whole and made for `folder`'s model."""
+    """The names of the page's files, or none unless they are all intact and made for `folder`'s model."""
     try:
         listing = Listing.model_validate_json((folder / LISTING).read_bytes())
         present = {path.name for path in folder.iterdir()}
@@ -99,20 +101,16 @@ def _manifest() -> dict[str, object]:
         "scope": "./",
         "display": "standalone",
         "background_color": "#ffffff",
-        "theme_color": GREEN,
+        "theme_color": _GREEN,
         "icons": [
             {"src": f"icon-{side}.png", "sizes": f"{side}x{side}", "type": "image/png", "purpose": purpose}
-            for side in SIDES
+            for side in _ICON_SIDES
             for purpose in ("any", "maskable")
         ],
     }
 
 
-GREEN = "#14532d"
-SIDES = (192, 512)
-
-
-def draw_icon(side: int) -> bytes:
+def _draw_icon(side: int) -> bytes:
     """A PNG of a leaf, within the middle circle that every phone's icon shape keeps."""
     large = 4 * side  # Pillow's shapes have jagged edges
 
@@ -121,11 +119,11 @@ def draw_icon(side: int) -> bytes:
         return (0.5 + forward + across) * large, (0.5 - forward + across) * large
 
     edge = [(step / 60, 0.135 * math.sin(math.pi * (step / 60) ** 0.8)) for step in range(61)]
-    picture = Image.new("RGB", (large, large), GREEN)
+    picture = Image.new("RGB", (large, large), _GREEN)
     pen = ImageDraw.Draw(picture)
     pen.polygon([at(*point) for point in edge] + [at(along, -out) for along, out in edge[::-1]], "white")
     pen.line([at(-0.12, 0), at(0.05, 0)], "white", large // 36)
-    pen.polygon([at(0.08, 0.009), at(0.8, 0), at(0.08, -0.009)], GREEN)
+    pen.polygon([at(0.08, 0.009), at(0.8, 0), at(0.08, -0.009)], _GREEN)
     file = io.BytesIO()
     picture.reduce(4).save(file, "PNG")
     return file.getvalue()

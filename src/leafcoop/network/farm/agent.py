@@ -29,7 +29,6 @@ from leafcoop.privacy.secure_aggregation import Refused
 @dataclass
 class _Run:
     offer: Offer
-    digest: bytes
     participation: Participation
     schedule: RoundSchedule
     prepared: Future[Prepared]
@@ -52,9 +51,8 @@ class FarmAgent:
             answer = Answer.model_validate({"status": status, "cause": str(refusal)[:2000]})
         except Exception as error:  # whatever it was, the farm stays up, and its paths and photos stay here
             self._tell(f"Stopped: {error if isinstance(error, LeafcoopError) else repr(error)}")
-            answer = Answer(
-                status="refused", cause="It met a fault on its own computer, which is shown there."
-            )
+            cause = "It met a fault on its own computer, which is shown there."
+            answer = Answer(status="refused", cause=cause)
         reply = pack(answer, body)
         if answer.status != "preparing":
             what = entry.what or f"{answer.status}: {answer.cause}"
@@ -64,23 +62,20 @@ class FarmAgent:
 
     def _answer(self, question: Question, body: bytes) -> tuple[Answer, bytes, Sent]:
         if question.kind == "offer":
-            ready = self._consider(body)
+            ready = self._on_offer(body)
             return Answer(status="done" if ready else "preparing"), b"", Sent(what="ready", size=0)
         run = self._run
-        if run is None or run.client is None or run.digest != question.offer:
+        if run is None or run.client is None or run.offer.digest() != question.offer:
             return Answer(status="restarted", cause="It does not know this run."), b"", Sent(what="", size=0)
         if question.kind == "result":
-            sent = run.participation.keep_result(run.client, run.prepared.result(), question, body)
-            self._tell(f"Run {run.offer.run} is done. This farm's report: {sent}")
+            report = run.participation.keep_result(run.client, run.prepared.result(), question, body)
+            self._tell(f"Run {run.offer.run} is done. This farm's report: {report}")
             return Answer(status="done"), b"", Sent(what="receipt for the model", size=0)
         if question.kind == "photos":
             handed = run.schedule.hand_over(run.client.examples, run.client.name)
             self._tell(f"Handing over {len(handed):,} photos.")
-            return (
-                Answer(status="done"),
-                pack_photos(handed, run.offer),
-                Sent(what=f"{len(handed)} photos", size=0),
-            )
+            body = pack_photos(handed, run.offer)
+            return Answer(status="done"), body, Sent(what=f"{len(handed)} photos", size=0)
         if question.stage in ("keys", PLAIN):
             run.round = read_request(run.schedule, body)[0].round
         elif run.round is None:
@@ -88,17 +83,13 @@ class FarmAgent:
         reply, current = run.client.answer(question.stage, body), run.schedule.rounds[run.round]
         entry = Sent(what=question.stage, size=0, round=current.name)
         if question.stage in ("upload", PLAIN):
-            privacy = run.offer.privacy
-            details = {
-                "arrays": dict(current.shapes),
-                "masked": privacy.masked,
-                "noised": bool(privacy.noise),
-            }
+            masked, noised = run.offer.privacy.masked, bool(run.offer.privacy.noise)
+            details = {"arrays": dict(current.shapes), "masked": masked, "noised": noised}
             entry = entry.model_copy(update=details)
             self._tell(f"Round {run.round + 1} of {len(run.schedule.rounds)}: sending {len(reply):,} bytes.")
         return Answer(status="done"), reply, entry
 
-    def _consider(self, body: bytes) -> bool:
+    def _on_offer(self, body: bytes) -> bool:
         """Whether the farm is ready. Embedding goes on in the background, while the hub keeps asking."""
         if len(body) > MAX_OFFER:
             raise Refused(f"The hub's offer has {len(body):,} bytes, and the limit is {MAX_OFFER:,}.")
@@ -111,21 +102,18 @@ class FarmAgent:
             return False
         self._run = None  # so that a refusal withdraws the farm
         part, networked, schedule = self._accept(offer)
-        if run is None or _needs(run.offer) != _needs(offer):
+        if run is None or _example_inputs(run.offer) != _example_inputs(offer):
             prepared = _in_background(lambda: part.prepare(self._photos, self._spellings))
             self._tell(f"Preparing photos for run {offer.run}, with {', '.join(offer.roster)}.")
-            self._run = _Run(offer, offer.digest(), part, schedule, prepared)
+            self._run = _Run(offer, part, schedule, prepared)
             return False
-        ready, home = run.prepared.result(), self._home
+        ready, name, key = run.prepared.result(), self._home.identity.name, self._home.signing_key
         for problem in () if run.client else ready.problems:
             self._tell(f"Note: {problem.message}")
-        schedule = (
-            run.schedule if run.client and run.digest == offer.digest() else part.schedule(ready.encoder)
-        )
-        client = FarmClient(
-            home.identity.name, ready.examples, schedule, home.signing_key, networked, part.memory()
-        )
-        self._run = _Run(offer, offer.digest(), part, schedule, run.prepared, client)
+        is_unchanged = run.client and run.offer.digest() == offer.digest()
+        schedule = run.schedule if is_unchanged else part.schedule(ready.encoder)
+        client = FarmClient(name, ready.examples, schedule, key, networked, part.memory())
+        self._run = _Run(offer, part, schedule, run.prepared, client)
         return True
 
     def _accept(self, offer: Offer) -> tuple[Participation, NetworkContext, RoundSchedule]:
@@ -133,9 +121,8 @@ class FarmAgent:
         policy.check_offer(offer, name)
         if offer.plan.classes != len(offer.labels.names):
             raise Refused("The hub's offer is malformed: its plan and its labels differ in their classes.")
-        part = (GapParticipation if offer.plan.method == GAP else TrainingParticipation)(
-            self._home, offer, policy
-        )
+        kind = GapParticipation if offer.plan.method == GAP else TrainingParticipation
+        part = kind(self._home, offer, policy)
         try:
             schedule = part.schedule()
         except LeafcoopError as error:
@@ -147,7 +134,7 @@ class FarmAgent:
         return part, networked, schedule
 
 
-def _needs(offer: Offer) -> tuple[object, ...]:
+def _example_inputs(offer: Offer) -> tuple[object, ...]:
     """What the examples depend on. Each run reads the photos afresh."""
     return offer.run, offer.labels, offer.encoder, offer.plan, offer.privacy.noise
 

@@ -14,7 +14,7 @@ from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.plan import plan_for, privacy_for
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.network import transport
-from leafcoop.network.documents import Document, Frozen, is_held, only_one, read
+from leafcoop.network.documents import Document, Frozen, exclusive_lock, is_locked
 from leafcoop.network.enrolment import Invitation, fingerprint
 from leafcoop.network.farm.agent import FarmAgent
 from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, sent_messages
@@ -38,7 +38,7 @@ class Upload(Frozen):
     round: str
     arrays: dict[str, tuple[int, ...]]
     size: int
-    """In bytes, once masked."""
+    """In bytes, in fixed point."""
 
 
 class Preview(Frozen):
@@ -82,36 +82,35 @@ def join_farm(
     stop: threading.Event | None = None,
 ) -> None:
     """Enrol if need be, then take part in the hub's runs until `stop` is set. `labels` adds own spellings."""
-    invited, spellings, _, problems = _survey(invitation, photos, labels)
+    invited, spellings, _, problems = _check_folders(invitation, photos, labels)
     folder, stop = FarmHome.prepare(Path(home), invited), stop or threading.Event()
     write_template(folder.path / POLICY)
     Ledger(folder.path / LEDGER, read_policy(folder.path / POLICY)).releases()  # either fault should show now
 
-    def note(text: str) -> None:
+    def report(text: str) -> None:
         tell(text)
         _News(time=datetime.now(UTC), text=text).write(folder.path / _NEWS)
 
-    with only_one(folder.path / _LOCK, f"`leafcoop farm join` is already running with --home {home}."):
+    with exclusive_lock(folder.path / _LOCK, f"`leafcoop farm join` is already running with --home {home}."):
         for problem in problems:
             tell(f"Note: {problem.message}")
-        tell(f"This farm is {invited.farm}, with the fingerprint {_fingerprint(folder)}.")
+        tell(f"This farm is {invited.farm}, with the fingerprint {fingerprint(folder.public_key)}.")
         said = None
         while not folder.identity.enrolled:
             try:
                 folder = transport.enrol(folder, invited)
             except transport.HubDown as error:
                 if said != (said := f"Waiting for the hub: {error}"):
-                    note(said)
+                    report(said)
                 if stop.wait(_RETRY_SECONDS):
                     return
-        transport.run_farm(
-            folder, FarmAgent(folder, Path(photos).resolve(), spellings, note).answer, note, stop
-        )
+        agent = FarmAgent(folder, Path(photos).resolve(), spellings, report)
+        transport.run_farm(folder, agent.answer, report, stop)
 
 
 def preview_farm(invitation: Place, photos: Place, *, home: Place, labels: Place | None = None) -> Preview:
     """What `join_farm` would send. It does not call the hub, use the invitation or write to `home`."""
-    invited, _, count, problems = _survey(invitation, photos, labels)
+    invited, _, count, problems = _check_folders(invitation, photos, labels)
     policy = read_policy(Path(home, POLICY)) if Path(home, POLICY).exists() else Policy()
     if not policy.encoders:
         raise LeafcoopError(f"{Path(home, POLICY)} allows no encoder, so this farm would send nothing.")
@@ -143,13 +142,13 @@ def farm_status(home: Place) -> FarmStatus:
     policy = read_policy(folder.path / POLICY)
     ledger = Ledger(folder.path / LEDGER, policy)
     epsilon = ledger.epsilon(policy.unit)
-    news = read(_News, folder.path / _NEWS, "Delete it.") if (folder.path / _NEWS).exists() else None
+    news = _News.read(folder.path / _NEWS, "Delete it.") if (folder.path / _NEWS).exists() else None
     return FarmStatus(
         farm=folder.identity.name,
         hub=folder.identity.address,
-        fingerprint=_fingerprint(folder),
+        fingerprint=fingerprint(folder.public_key),
         enrolled=folder.identity.enrolled,
-        running=is_held(folder.path / _LOCK),
+        running=is_locked(folder.path / _LOCK),
         news=f"{news.time.astimezone():%Y-%m-%d %H:%M} {news.text}" if news else None,
         peers={name: fingerprint(key) for name, key in folder.peers().items()},
         policy=policy,
@@ -161,15 +160,11 @@ def farm_status(home: Place) -> FarmStatus:
     )
 
 
-def _fingerprint(home: FarmHome) -> str:
-    return fingerprint(home.signing_key.public_key().public_bytes_raw())
-
-
-def _survey(
+def _check_folders(
     invitation: Place, photos: Place, labels: Place | None
 ) -> tuple[Invitation, Labels, int, list[Problem]]:
     """Check the folders against the hub's classes before the invitation is spent."""
-    invited = read(Invitation, Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
+    invited = Invitation.read(Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
     spellings = Labels() if labels is None else read_labels(Path(labels))
     known = invited.labels.merged(spellings)
     farm = without_ignored(read_farm(Path(photos)), known)

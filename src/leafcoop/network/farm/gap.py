@@ -1,4 +1,4 @@
-"""What a farm holds a `gap` run to, and which of its photos it uses as the test site."""
+"""A farm's checks on a `gap` run, and which of its photos it uses as the test site."""
 
 import json
 import sqlite3
@@ -21,7 +21,7 @@ from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.farm.home import LEDGER
 from leafcoop.network.farm.participation import Participation, Prepared
 from leafcoop.network.messages import Offer
-from leafcoop.privacy.accounting import cost_allowed
+from leafcoop.privacy.accounting import exceeds
 from leafcoop.privacy.ledger import WEAK_EPSILON, Entry, Ledger
 from leafcoop.privacy.secure_aggregation import Refused
 
@@ -82,12 +82,12 @@ class GapLedger(Ledger):
     def fix_cohort(self, entry: Entry, summed: Collection[str]) -> None:
         """A test site from outside does not join the cohort that is settled."""
         with self._transaction() as connection:
-            settled = self._fixed(connection)
+            settled = self._fixed_cohort(connection)
         (self.check_cohort if settled else super().fix_cohort)(entry, summed)
 
-    def _fixed(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
+    def _fixed_cohort(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
         """The settled cohort, with the test site: it sends zeros where the others send their sums."""
-        if (fixed := super()._fixed(connection)) is None:
+        if (fixed := super()._fixed_cohort(connection)) is None:
             return None
         summed, invited = (json.dumps(sorted({*json.loads(each), self.test_site})) for each in fixed)
         return summed, invited
@@ -97,7 +97,7 @@ class GapLedger(Ledger):
         super()._check_budget(connection, unit, cost)
         if self.is_own and unit and self.limits.budget is None:
             (spent,) = connection.execute("SELECT total(cost) FROM releases").fetchone()
-            if spent + cost > cost_allowed(WEAK_EPSILON, self.limits.delta) * (1 + 1e-9):
+            if exceeds(spent + cost, WEAK_EPSILON, self.limits.delta):
                 raise Refused(
                     f"The test site would pass ε = {WEAK_EPSILON} over all its runs, and its policy sets no "
                     "budget that allows it. Lower --epsilon, or leave it out."

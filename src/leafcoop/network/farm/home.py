@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field, ValidationError, field_validator
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.network.certificates import private_pem
-from leafcoop.network.documents import Document, make_private_folder, read
+from leafcoop.network.certificates import private_pem, public_pem
+from leafcoop.network.documents import Document, make_private_folder
 from leafcoop.network.enrolment import Address, Application, FarmName, Invitation, SigningKey, fingerprint
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.ledger import Ledger
@@ -23,6 +23,7 @@ from leafcoop.privacy.secure_aggregation import Refused
 
 POLICY = "policy.toml"
 LEDGER = "ledger.sqlite"
+_SENT_LOG = "sent.jsonl"
 _IDENTITY = "farm.json"
 _PEERS = "peers.json"
 _MAX_PEERS = 5000
@@ -57,7 +58,7 @@ class FarmHome:
     @classmethod
     def open(cls, path: Path) -> "FarmHome":
         cure = "Give the --home of `leafcoop farm join`."
-        return cls(path.resolve(), read(Identity, path / _IDENTITY, cure))
+        return cls(path.resolve(), Identity.read(path / _IDENTITY, cure))
 
     @classmethod
     def prepare(cls, path: Path, invitation: Invitation) -> "FarmHome":
@@ -97,13 +98,14 @@ class FarmHome:
     def signing_key(self) -> Ed25519PrivateKey:
         return Ed25519PrivateKey.from_private_bytes(self.identity.signing_key)
 
+    @property
+    def public_key(self) -> bytes:
+        """The public half of `signing_key`, which other farms know this farm by."""
+        return self.signing_key.public_key().public_bytes_raw()
+
     def application(self, invitation: Invitation) -> Application:
-        formats = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-        return Application(
-            token=invitation.token,
-            node_key=self.node_key.public_key().public_bytes(*formats).decode(),
-            signing_key=self.signing_key.public_key().public_bytes_raw(),
-        )
+        node_key = public_pem(self.node_key.public_key()).decode()
+        return Application(token=invitation.token, node_key=node_key, signing_key=self.public_key)
 
     def as_enrolled(self) -> "FarmHome":
         identity = self.identity.model_copy(update={"enrolled": True})
@@ -112,11 +114,11 @@ class FarmHome:
 
     def peers(self) -> dict[str, bytes]:
         path = self.path / _PEERS
-        return read(Peers, path, "Restore it from a backup.").keys if path.exists() else {}
+        return Peers.read(path, "Restore it from a backup.").keys if path.exists() else {}
 
     def pin(self, roster: Mapping[str, bytes]) -> None:
-        """Trust a name's key the first time, and no other key for that name ever after."""
-        known = self.peers() | {self.identity.name: self.signing_key.public_key().public_bytes_raw()}
+        """Trust on first use: no other key is ever accepted for a name that is known."""
+        known = self.peers() | {self.identity.name: self.public_key}
         for name, key in roster.items():
             if known.setdefault(name, key) != key:
                 raise Refused(
@@ -127,9 +129,6 @@ class FarmHome:
         if len(known) > _MAX_PEERS:
             raise Refused(f"The hub has named more than {_MAX_PEERS:,} farms.")
         Peers(keys=known).write(self.path / _PEERS)
-
-
-SENT_LOG = "sent.jsonl"
 
 
 class Sent(Document):
@@ -147,7 +146,7 @@ class Sent(Document):
 
 def log_sent(home: Path, entry: Sent) -> None:
     """Call before sending. A line torn by a kill was never sent, and the leading newline fences it off."""
-    with open(home / SENT_LOG, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(home / _SENT_LOG, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.seek(max(file.tell() - 1, 0))
         fence = b"" if file.read(1) in (b"", b"\n") else b"\n"
         file.write(fence + entry.model_dump_json(exclude_none=True).encode() + b"\n")
@@ -156,7 +155,7 @@ def log_sent(home: Path, entry: Sent) -> None:
 
 
 def sent_messages(home: Path) -> Iterator[Sent]:
-    with suppress(FileNotFoundError), (home / SENT_LOG).open("rb") as file:
+    with suppress(FileNotFoundError), (home / _SENT_LOG).open("rb") as file:
         for line in file:
             with suppress(ValidationError):
                 yield Sent.model_validate_json(line)

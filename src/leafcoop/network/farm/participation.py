@@ -78,16 +78,13 @@ class Participation(ABC):
 
     def _load(self, photos: Path, spellings: Labels, encoder: Encoder) -> Prepared:
         offer, task = self.offer, task_for(self.offer.labels)
-        labels, classes, private = (
-            offer.labels.merged(spellings),
-            offer.labels.names,
-            bool(offer.privacy.noise),
-        )
+        labels, classes = offer.labels.merged(spellings), offer.labels.names
+        private = bool(offer.privacy.noise)
         try:
             farm = without_ignored(read_farm(photos), labels)
             if task_of([farm]) is not task:
                 raise NoPhotos(f"The hub trains on {task.name}, and this farm has none.")
-            # Under noise, what one mask holds must not bear on how the others are read.
+            # Under noise, what one segmentation mask holds must not bear on how the others are read.
             labels = labels if private else task.complete_labels([farm], labels)
             dataset = load_for_training([farm], labels, classes, encoder, offer.plan.seed, private=private)
         except (NoPhotos, NoLabels) as error:

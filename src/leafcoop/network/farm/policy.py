@@ -88,11 +88,8 @@ class Policy(PrivacyLimits):
                 found = find_encoder(allowed, size)
             else:
                 continue
-            if (found.digest, found.preprocessing, None) == (
-                offered.digest,
-                offered.preprocessing,
-                offered.tuned,
-            ):
+            same = found.digest == offered.digest and found.preprocessing == offered.preprocessing
+            if same and offered.tuned is None:
                 return offered.model_copy(update={"name": found.name, "revision": found.revision})
         name = f"{offered.name}@{offered.revision}" if offered.revision else offered.name
         raise Refused(f"The encoder {name[:200]} is not among those that this farm's policy allows.")

@@ -1,4 +1,4 @@
-"""One round's sum over the network, with its retries. The rules that farms hold it to are in the ledger."""
+"""One round's sum over the network, with its retries. Each farm's ledger decides which it accepts."""
 
 from collections.abc import Iterator, Mapping
 
@@ -32,7 +32,7 @@ class NetworkAggregator:
             self._release = self._choose_release(number, attempt, superseded)
             connections.faults.clear()
             try:
-                summed = collect(self._schedule, self._release, sent, self, self._run.record.offer.as_bytes())
+                summed = collect(self._schedule, self._release, sent, self, self._run.offer.as_bytes())
             except Aborted as error:
                 cause, faults = error, set(connections.faults.values())
                 if faults <= {"refused"}:  # asking again would change nobody's mind
@@ -41,22 +41,20 @@ class NetworkAggregator:
                 connections.tell(f"Trying round {number + 1} again: {error}")
             else:
                 farms = tuple(sorted(summed.farms))
-                self._run.note(summed=farms, **({} if number else {"in_first_sum": farms}))
+                self._run.update(summed=farms, **({} if number else {"in_first_sum": farms}))
                 connections.mark_returned(set(farms) - connections.faults.keys())
                 return summed
         raise Aborted(f"Round {number + 1} could not be summed. {cause}{connections.causes()}")
 
     def handed_over(self) -> dict[str, Examples]:
-        connections, offer = self._connections, self._run.record.offer
-        givers = set(filter(self._schedule.asks_photos_of, self._run.record.members))
-        ready, receiver, handed = connections.wait_for(givers, len(givers)), PhotoReceiver(offer), {}
-        connections.stage("receiving photos")
-        question = (Question(kind="photos", offer=offer.digest()), b"")
-        for name, parcel in sorted(
-            connections.ask(dict.fromkeys(sorted(ready), question), transport.MAX_MESSAGE - MAX_HEADER)
-        ):
+        connections, offer = self._connections, self._run.offer
+        senders = set(filter(self._schedule.asks_photos_of, self._run.record.members))
+        ready, receiver, handed = connections.wait_for(senders, len(senders)), PhotoReceiver(offer), {}
+        connections.set_stage("receiving photos")
+        questions = dict.fromkeys(sorted(ready), (Question(kind="photos", offer=offer.digest()), b""))
+        for name, body in sorted(connections.ask(questions, transport.MAX_MESSAGE - MAX_HEADER)):
             try:
-                handed[name] = receiver.add(parcel)
+                handed[name] = receiver.add(body)
             except Refused as cause:
                 self.reject(name, cause)
         if not handed:
@@ -64,22 +62,20 @@ class NetworkAggregator:
         return handed
 
     def ask(self, stage: str, messages: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
-        connections, number, size = self._connections, self._release.round, _SMALL_REPLY
+        connections, rounds = self._connections, self._schedule.rounds
+        number, size = self._release.round, _SMALL_REPLY
         if stage in ("upload", PLAIN):
-            size += 8 * length_of(self._schedule.rounds[number].shapes)
+            size += 8 * length_of(rounds[number].shapes)
             self._commit()
         elif stage == "confirm":
             self._survivors = tuple(sorted(messages))
         elif stage == "unmask":
-            self._run.note(
-                pending=Pending(release=self._release, summed=self._survivors), summed=self._survivors
-            )
-        rounds = self._schedule.rounds
-        connections.stage(f"round {number + 1} of {len(rounds)} ({rounds[number].name}): {stage}")
-        question = Question(kind="sum", offer=self._run.record.offer.digest(), stage=stage)
-        yield from connections.ask(
-            {name: (question, messages[name]) for name in messages if name in self._asked}, size
-        )
+            pending = Pending(release=self._release, summed=self._survivors)
+            self._run.update(pending=pending, summed=self._survivors)
+        connections.set_stage(f"round {number + 1} of {len(rounds)} ({rounds[number].name}): {stage}")
+        question = Question(kind="sum", offer=self._run.offer.digest(), stage=stage)
+        questions = {name: (question, messages[name]) for name in messages if name in self._asked}
+        yield from connections.ask(questions, size)
         lost = [name for name, how in connections.faults.items() if how in ("silent", "restarted")]
         if lost and self._all_or_nothing and stage not in ("confirm", "unmask"):
             raise Aborted(f"{', '.join(lost)} dropped out at the {stage} stage, and may come back.")
@@ -90,13 +86,11 @@ class NetworkAggregator:
 
     def _commit(self) -> None:
         """Until farms have accepted a new release, the old one can still be finished for free."""
-        record, number = self._run.record, self._release.round
-        if record.pending is None or record.pending.release != self._release:
-            repeated = (
-                record.pending and record.pending.release.round == number and self._schedule.privacy.noise
-            )
-            cost = record.repeated_cost + (self._schedule.cost(number) if repeated else 0)
-            self._run.note(pending=Pending(release=self._release), repeated_cost=cost)
+        pending, number = self._run.record.pending, self._release.round
+        if pending is None or pending.release != self._release:
+            repeated = pending and pending.release.round == number and self._schedule.privacy.noise
+            cost = self._run.record.repeated_cost + (self._schedule.cost(number) if repeated else 0)
+            self._run.update(pending=Pending(release=self._release), repeated_cost=cost)
 
     def _choose_release(self, number: int, attempt: int, superseded: bool) -> Release:
         """The same release again if it can still be finished, since that costs the farms nothing."""
@@ -107,7 +101,7 @@ class NetworkAggregator:
         fixed = (pending and pending.summed) or (record.summed if exact else None)
         wanted = (record.summed if exact else None) or tuple(self._schedule.sampled(number, record.members))
         awaited = fixed or (tuple(pending.release.cohort) if pending else wanted)
-        connections.offer(wanted)
+        connections.send_offer(wanted)
         enough = len(awaited) if fixed or (exact and attempt <= 1) else privacy.threshold(len(awaited))
         connections.wait_for(awaited, enough)
         ready = connections.ready & set(wanted)
@@ -116,9 +110,8 @@ class NetworkAggregator:
         self._all_or_nothing = attempt < _ATTEMPTS - 1 if fixed else exact and attempt == 0
         if pending and not superseded:
             self._asked = ready & set(pending.summed or pending.release.cohort)
-            if len(self._asked) >= len(pending.summed or ()) and len(self._asked) >= privacy.threshold(
-                len(pending.release.cohort)
-            ):
+            needed = max(len(pending.summed or ()), privacy.threshold(len(pending.release.cohort)))
+            if len(self._asked) >= needed:
                 return pending.release
         self._asked = ready
         return Release(

@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from leafcoop.api import Model, Training
 from leafcoop.config import (
@@ -24,21 +24,18 @@ from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.plan import encoder_for
 from leafcoop.model.storage import check_destination
 from leafcoop.network import transport
-from leafcoop.network.documents import Frozen, is_held, only_one
+from leafcoop.network.documents import Frozen, exclusive_lock, is_locked
 from leafcoop.network.enrolment import fingerprint
-from leafcoop.network.hub import gap
-from leafcoop.network.hub import training as hub_training
-from leafcoop.network.hub.connections import FarmConnections
-from leafcoop.network.hub.folder import FarmRecord, HubFolder
+from leafcoop.network.hub import gap, training
+from leafcoop.network.hub.connections import FarmConnections, Tell
+from leafcoop.network.hub.folder import HubFolder, Standing
 from leafcoop.network.hub.run_record import Run
 from leafcoop.tasks import task_for
 
 _TRAIN_LOCK = "train.lock"
-_CALLS_LOCK = "calls.lock"
+_CONNECTIONS_LOCK = "calls.lock"
 _DELIVERY_SECONDS = 10
 _SERVE_SECONDS = 20
-
-Standing = Literal["invited", "expired", "enrolled", "revoked"]
 
 
 class FarmStanding(Frozen):
@@ -93,7 +90,7 @@ class Hub:
     def revoke(self, name: str) -> None:
         self._folder.revoke(name)
 
-    def serve(self, *, tell: Callable[[str], None] = _silent, stop: threading.Event | None = None) -> None:
+    def serve(self, *, tell: Tell = _silent, stop: threading.Event | None = None) -> None:
         """Let farms connect until `stop` is set."""
         stop = stop or threading.Event()
         with transport.run_hub(self._folder) as restart_if_dead:
@@ -111,18 +108,18 @@ class Hub:
         only: Collection[str] = (),
         deadline: float = DEFAULT_DEADLINE,
         restart: bool = False,
-        tell: Callable[[str], None] = _silent,
+        tell: Tell = _silent,
         **settings: Any,
     ) -> Training:
         """Train with the connected farms, or resume an unfinished run. The rest are `leafcoop.train`'s."""
         config = make_config(**settings)
         hub = self._folder
-        if strangers := set(only) - hub.roster().keys():
-            raise LeafcoopError(f"--only {min(strangers)}: the enrolled farms are {', '.join(hub.roster())}.")
+        if unknown := set(only) - hub.roster().keys():
+            raise LeafcoopError(f"--only {min(unknown)}: the enrolled farms are {', '.join(hub.roster())}.")
         expected = len(set(only) or hub.roster()) if farms is None else farms
         if only and expected > len(set(only)):
             raise LeafcoopError(f"--farms {farms} is more than --only names.")
-        hub_training.check_method(config.method)
+        training.check_method(config.method)
         if callable(config.encoder):
             raise LeafcoopError("The hub sends farms no code. Give `encoder` as a name or a folder.")
         recipe = config.method.for_farms(config.recipe, dict.fromkeys(hub.farm_records()))
@@ -132,14 +129,12 @@ class Hub:
                 "There are no farms to train with. Invite some, and give --farms N to wait for them."
             )
         check_destination(Path(out))
-        with self._calling(deadline):
+        with self._exclusive_use(deadline):
             found = encoder_for(config, task_for(hub.labels()))
-            run = hub_training.open_run(hub, config, found, expected, restart, tell)
+            run = training.open_run(hub, config, found, expected, restart, tell)
             with FarmConnections(hub, run, deadline, tell) as connections:
-                model, findings, report = hub_training.train(connections, farms, only, Path(out))
-        problems = [
-            Problem("farm_left_out", f"{name}: {cause}") for name, cause in run.record.left_out.items()
-        ]
+                model, findings, report = training.train(connections, farms, only, Path(out))
+        problems = (Problem("farm_left_out", f"{name}: {why}") for name, why in run.record.left_out.items())
         return Training(Model(model), findings, report, tuple(problems))
 
     def gap(
@@ -154,13 +149,13 @@ class Hub:
         delta: float | None = None,
         colluders: int = 0,
         deadline: float = DEFAULT_DEADLINE,
-        tell: Callable[[str], None] = _silent,
+        tell: Tell = _silent,
     ) -> Gap:
         """Measure the gap from the other farms to the farm `test`, which must opt in. See docs/gap.md."""
         config = make_config(epsilon=epsilon, delta=delta, colluders=colluders)
         run = gap.open_run(self._folder, test, only, config, find_encoder(encoder))
         gaps.check_flags(alpha, out)
-        with self._calling(deadline), FarmConnections(self._folder, run, deadline, tell) as connections:
+        with self._exclusive_use(deadline), FarmConnections(self._folder, run, deadline, tell) as connections:
             return gaps.save(gap.measure(connections, alpha), out)
 
     def status(self) -> HubStatus:
@@ -171,34 +166,34 @@ class Hub:
         return HubStatus(
             address=hub.settings.address,
             serving=online is not None,
-            training=is_held(hub.path / _TRAIN_LOCK),
+            training=is_locked(hub.path / _TRAIN_LOCK),
             run=record.offer.run if record else None,
             stage=record.stage if record else None,
             farms={
                 name: FarmStanding(
-                    standing=_standing(farm_record),
+                    standing=farm.standing,
                     connected=name in (online or ()),
-                    fingerprint=fingerprint(farm_record.signing_key) if farm_record.signing_key else None,
+                    fingerprint=fingerprint(farm.signing_key) if farm.signing_key else None,
                     bytes_from=record.bytes_from.get(name, 0) if record else 0,
                     bytes_to=record.bytes_to.get(name, 0) if record else 0,
                     left_out=record.left_out.get(name) if record else None,
                 )
-                for name, farm_record in hub.farm_records().items()
+                for name, farm in hub.farm_records().items()
             },
         )
 
     @contextmanager
-    def _calling(self, deadline: float) -> Iterator[None]:
-        """Have the farms to oneself: each takes part in one run at a time."""
+    def _exclusive_use(self, deadline: float) -> Iterator[None]:
+        """Lock out other runs and deliveries: a farm takes part in one run at a time."""
         if not 1 <= deadline <= 86_400:
             raise LeafcoopError(f"--deadline {deadline:g}: give from 1 to 86400 seconds.")
         self._await_serve()
         path = self._folder.path
+        running = f"`leafcoop hub train` or `hub gap` is already running for {path}."
+        delivering = "The hub is still handing out the last model. Try again later."
         with (
-            only_one(path / _TRAIN_LOCK, f"`leafcoop hub train` or `hub gap` is already running for {path}."),
-            only_one(
-                path / _CALLS_LOCK, "The hub is still handing out the last model. Try again later.", deadline
-            ),
+            exclusive_lock(path / _TRAIN_LOCK, running),
+            exclusive_lock(path / _CONNECTIONS_LOCK, delivering, deadline),
         ):
             yield
 
@@ -211,31 +206,17 @@ class Hub:
             time.sleep(1)
         raise LeafcoopError(f"The hub is not serving. Start `leafcoop hub serve {self._folder.path}` first.")
 
-    def _deliver_late(self, tell: Callable[[str], None], stop: threading.Event) -> None:
-        """To members that were away when the run ended. One that refuses it is left until it reconnects."""
+    def _deliver_late(self, tell: Tell, stop: threading.Event) -> None:
+        """To farms that were away when the run ended. One that refuses it is left until it reconnects."""
         hub, tried = self._folder, set[tuple[str, str]]()
         while not stop.wait(_DELIVERY_SECONDS):
-            with suppress(LeafcoopError), only_one(hub.path / _CALLS_LOCK, "busy", 0):
+            with suppress(LeafcoopError), exclusive_lock(hub.path / _CONNECTIONS_LOCK, "busy", 0):
                 if (run := Run.latest_trained(hub.path)) is None:
                     continue
-                back = transport.online(hub) & set(hub_training.undelivered(run.record))
-                if (due := {(run.record.offer.run, name) for name in back}) - tried:
+                back = transport.online(hub) & set(run.record.undelivered())
+                if (due := {(run.offer.run, name) for name in back}) - tried:
                     with FarmConnections(hub, run, DEFAULT_DEADLINE, tell) as connections:
-                        hub_training.deliver(connections)
-                        connections.stage("finished")
-                    due = {
-                        (run.record.offer.run, n) for n, how in connections.faults.items() if how == "refused"
-                    }
+                        training.deliver(connections)
+                        connections.set_stage("finished")
+                    due = {(run.offer.run, n) for n, how in connections.faults.items() if how == "refused"}
                 tried = due
-
-
-def _standing(farm_record: FarmRecord) -> Standing:
-    if farm_record.revoked:
-        return "revoked"
-    return (
-        "enrolled"
-        if farm_record.signing_key
-        else "invited"
-        if farm_record.expires > datetime.now(UTC)
-        else "expired"
-    )

@@ -1,4 +1,4 @@
-"""The hub's calls on its farms during a run: who is ready, who fell out and why, and the bytes."""
+"""The hub's requests to its farms during a run: who is ready, who dropped out and why, and the bytes."""
 
 import time
 from collections import Counter
@@ -12,21 +12,23 @@ from leafcoop.network.hub.run_record import Run
 from leafcoop.network.messages import MAX_HEADER, Answer, Question, pack, unpack
 from leafcoop.privacy.secure_aggregation import Aborted, Refused
 
-_SLOWEST_LINK = 8000
+_SLOWEST_RATE = 8000
 """Bytes a second. A message's deadline grows with its size at this rate."""
 _POLL_SECONDS = 0.5
 _LONGEST_PREPARATION = 24 * 3600
 
+Tell = Callable[[str], None]
+
 
 class FarmConnections:
-    def __init__(self, hub: HubFolder, run: Run, deadline: float, tell: Callable[[str], None]) -> None:
+    def __init__(self, hub: HubFolder, run: Run, deadline: float, tell: Tell) -> None:
         self.hub, self.run, self.deadline, self.tell = hub, run, deadline, tell
         self.ready: set[str] = set()
         self.preparing: set[str] = set()
         self.refusing: set[str] = set()
         """Farms that refused the run, or whose messages were refused."""
         self.faults: dict[str, str] = {}
-        """How each farm fell out since this was cleared: a status of `Answer`, or "silent"."""
+        """How each farm dropped out since this was cleared: a status of `Answer`, or "silent"."""
         self._stack = ExitStack()
         self._client: transport.ControlClient | None = None
 
@@ -36,21 +38,23 @@ class FarmConnections:
     def __exit__(self, *details: object) -> None:
         self._stack.close()
 
-    def stage(self, text: str) -> None:
+    def set_stage(self, text: str) -> None:
         if text != self.run.record.stage:
-            self.run.note(stage=text)
+            self.run.update(stage=text)
 
     def ask(
         self, questions: Mapping[str, tuple[Question, bytes]], reply_size: int
     ) -> Iterator[tuple[str, bytes]]:
         """Yield the bodies of the farms that did as asked."""
+        if not questions:
+            return
         packed: dict[tuple[Question, int], bytes] = {}  # one copy of what goes to many farms
         for question, body in questions.values():
             if (question, id(body)) not in packed:
                 packed[question, id(body)] = pack(question, body)
         messages = {name: packed[question, id(body)] for name, (question, body) in questions.items()}
-        size = max(map(len, messages.values()), default=0) + reply_size
-        seconds = self.deadline + size / _SLOWEST_LINK
+        size = max(map(len, messages.values())) + reply_size
+        seconds = self.deadline + size / _SLOWEST_RATE
         received, sent = Counter(self.run.record.bytes_from), Counter(self.run.record.bytes_to)
         for name, reply in self._exchange(messages, seconds, reply_size + MAX_HEADER):
             self.preparing.discard(name)
@@ -71,32 +75,30 @@ class FarmConnections:
                 self.preparing.add(name)
             else:
                 self.mark_dropped(name, answer.status, answer.cause)
-        self.run.note(bytes_from=dict(received), bytes_to=dict(sent))
+        self.run.update(bytes_from=dict(received), bytes_to=dict(sent))
 
     def mark_dropped(self, name: str, how: str, cause: str) -> None:
         self.faults[name] = how
         self.ready.discard(name)
         if self.run.record.left_out.get(name) != cause:
             self.tell(f"{name} is out: {cause}")
-            self.run.note(left_out={**self.run.record.left_out, name: cause})
+            self.run.update(left_out={**self.run.record.left_out, name: cause})
 
     def mark_returned(self, names: Collection[str]) -> None:
-        self.run.note(left_out={n: why for n, why in self.run.record.left_out.items() if n not in names})
+        self.run.update(left_out={n: why for n, why in self.run.record.left_out.items() if n not in names})
 
-    def offer(self, names: Collection[str]) -> None:
+    def send_offer(self, names: Collection[str]) -> None:
         """Offer the run, once, to those of `names` that are connected and have not yet answered it."""
         absent = set(names) - self.ready - self.refusing
         online = self._online() if absent else set()
         self.preparing &= online
-        offer = self.run.record.offer
+        asked, offer = sorted(absent & online), self.run.offer
         question = (Question(kind="offer", offer=offer.digest()), offer.as_bytes())
-        for name in absent & online:
+        for name in asked:
             self.faults.pop(name, None)
-        for name, _ in (
-            self.ask(dict.fromkeys(sorted(absent & online), question), 0) if absent & online else ()
-        ):
+        for name, _ in self.ask(dict.fromkeys(asked, question), 0):
             self.ready.add(name)
-        self.refusing |= {name for name in absent & online if self.faults.get(name) == "refused"}
+        self.refusing |= {name for name in asked if self.faults.get(name) == "refused"}
 
     def wait_for(self, names: Collection[str], enough: int, *, preparing_too: bool = False) -> set[str]:
         """Those that are ready, once `enough` are or the deadline has passed.
@@ -106,15 +108,15 @@ class FarmConnections:
         """
         began = since = time.monotonic()
         while True:
-            self.offer(names)
+            self.send_offer(names)
             ready, now = self.ready & set(names), time.monotonic()
             busy = bool(self.preparing & set(names)) and now - began < _LONGEST_PREPARATION
             since = now if busy and len(ready) < enough else since
-            hopeful = set(names) & self.hub.roster().keys() - self.refusing
+            expected = set(names) & self.hub.roster().keys() - self.refusing
             satisfied = len(ready) >= enough and not (busy and preparing_too)
-            if satisfied or hopeful <= ready or now - since > self.deadline:
+            if satisfied or expected <= ready or now - since > self.deadline:
                 return ready
-            self.stage(f"waiting for {', '.join(sorted(hopeful - ready))}")
+            self.set_stage(f"waiting for {', '.join(sorted(expected - ready))}")
             self.pause(now - began)
 
     def pause(self, waited: float) -> None:
@@ -124,7 +126,7 @@ class FarmConnections:
         return "".join(f"\n  {name}: {cause}" for name, cause in sorted(self.run.record.left_out.items()))
 
     def below_quorum(self, ready: int) -> Aborted:
-        quorum = self.run.record.offer.privacy.quorum
+        quorum = self.run.offer.privacy.quorum
         return Aborted(f"Only {ready} farms are ready, and the quorum is {quorum}.{self.causes()}")
 
     def _online(self) -> set[str]:
@@ -146,7 +148,5 @@ class FarmConnections:
         except transport.HubDown as error:
             self._client = None
             self._stack.close()
-            yield from (
-                (name, transport.NoReply(f"could not be asked: {str(error).rstrip('.')}"))
-                for name in sorted(unanswered)
-            )
+            for name in sorted(unanswered):
+                yield name, transport.NoReply(f"could not be asked: {str(error).rstrip('.')}")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Literal
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -19,11 +20,14 @@ from leafcoop.data.labels import Labels, name_key, read_labels, read_text
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import check_class_count
 from leafcoop.network import certificates
-from leafcoop.network.documents import Document, Frozen, make_private_folder, read
-from leafcoop.network.enrolment import Address, Application, FarmName, Invitation, TurnedAway, host_and_port
+from leafcoop.network.documents import Document, Frozen, make_private_folder
+from leafcoop.network.enrolment import AccessDenied, Address, Application, FarmName, Invitation, host_and_port
 
 _SETTINGS = "hub.json"
-_OWN_FILES = {"authority.pem", "certificate.pem", "key.pem", "labels.toml", "farms.json"}
+_FARMS = "farms.json"
+_OWN_FILES = {"authority.pem", "certificate.pem", "key.pem", "labels.toml", _FARMS}
+
+Standing = Literal["invited", "expired", "enrolled", "revoked"]
 
 
 class HubSettings(Document):
@@ -45,6 +49,14 @@ class FarmRecord(Frozen):
     signing_key: bytes | None = None
     revoked: bool = False
 
+    @property
+    def standing(self) -> Standing:
+        if self.revoked:
+            return "revoked"
+        if self.signing_key:
+            return "enrolled"
+        return "invited" if self.expires > datetime.now(UTC) else "expired"
+
 
 class FarmRecords(Document):
     farms: dict[FarmName, FarmRecord] = {}
@@ -58,7 +70,7 @@ class HubFolder:
     @classmethod
     def open(cls, path: Path) -> "HubFolder":
         cure = "Give the folder that `leafcoop hub init` made."
-        return cls(path.resolve(), read(HubSettings, path / _SETTINGS, cure))
+        return cls(path.resolve(), HubSettings.read(path / _SETTINGS, cure))
 
     @classmethod
     def create(
@@ -86,9 +98,9 @@ class HubFolder:
         elif certificate or key or authority:
             raise LeafcoopError("To use a certificate of your own, give both --cert and --key.")
         # `farms.json` is written first, so the rest are an interrupted set-up's only if it is there.
-        make_private_folder(path, _OWN_FILES if (path / "farms.json").exists() else ())
-        if not (path / "farms.json").exists():
-            FarmRecords().write(path / "farms.json")
+        make_private_folder(path, _OWN_FILES if (path / _FARMS).exists() else ())
+        if not (path / _FARMS).exists():
+            FarmRecords().write(path / _FARMS)
         if not certificate:
             for name, pem in zip(("authority", "certificate", "key"), certificates.issue(host), strict=True):
                 write_atomically(path / f"{name}.pem", pem, secret=True)
@@ -101,15 +113,12 @@ class HubFolder:
 
     def farm_records(self) -> dict[str, FarmRecord]:
         """Read afresh each time, so that `invite` and `revoke` take effect while the hub is serving."""
-        return read(FarmRecords, self.path / "farms.json", "Restore it from a backup.").farms
+        return FarmRecords.read(self.path / _FARMS, "Restore it from a backup.").farms
 
     def roster(self) -> dict[str, bytes]:
         """The signing key of each farm that is enrolled and not revoked."""
-        return {
-            name: s.signing_key
-            for name, s in sorted(self.farm_records().items())
-            if s.signing_key and not s.revoked
-        }
+        farms = sorted(self.farm_records().items())
+        return {name: farm.signing_key for name, farm in farms if farm.signing_key and not farm.revoked}
 
     def invite(self, name: str, out: Path, days: float) -> Invitation:
         """Inviting a name again replaces its unused invitation."""
@@ -117,7 +126,7 @@ class HubFolder:
             raise LeafcoopError(f"--days {days:g}: an invitation lasts more than 0 days and at most 365.")
         if out.exists():
             cure = "Give --out a new file: only an earlier invitation is replaced, and only that farm's."
-            if name_key(other := read(Invitation, out, cure).farm) != name_key(name):
+            if name_key(other := Invitation.read(out, cure).farm) != name_key(name):
                 raise LeafcoopError(f"{out} is the invitation of {other}. {cure}")
         authority = self.settings.authority
         pem = read_text(self.path / authority, 1_000_000, "Save it as PEM.") if authority else None
@@ -130,62 +139,57 @@ class HubFolder:
                 expires=datetime.now(UTC) + timedelta(days=days),
                 labels=self.labels(),
             )
-        with self._changing() as farm_records:
-            if known := _named(farm_records, name):
-                if farm_records[known].signing_key:
+        with self._editing_farms() as farms:
+            if known := _find_farm(farms, name):
+                if farms[known].signing_key:
                     raise LeafcoopError(
                         f"{known} has already enrolled, and the other farms know that name by its key. "
                         "Invite it under a new name."
                     )
-                del farm_records[known]
+                del farms[known]
             invitation.write(out)
-            farm_records[name] = FarmRecord(
-                token_hash=hashlib.sha256(invitation.token).digest(), expires=invitation.expires
-            )
+            token_hash = hashlib.sha256(invitation.token).digest()
+            farms[name] = FarmRecord(token_hash=token_hash, expires=invitation.expires)
         return invitation
 
     def admit(self, application: Application) -> str:
         """The farm's name. The same keys may apply again, as the first answer may have been lost."""
         token_hash = hashlib.sha256(application.token).digest()
         keys = {"node_key": _canonical(application.node_key), "signing_key": application.signing_key}
-        with self._changing() as farm_records:
-            name = next(
-                (n for n, s in farm_records.items() if secrets.compare_digest(s.token_hash, token_hash)), None
-            )
-            if name is None:
-                raise TurnedAway("The hub does not know this invitation. Ask its coordinator for a new one.")
-            farm_record = farm_records[name]
-            if farm_record.revoked:
-                raise TurnedAway(f"The hub has revoked {name}.")
-            if farm_record.model_copy(update=keys) == farm_record:
+        with self._editing_farms() as farms:
+            matches = (n for n, farm in farms.items() if secrets.compare_digest(farm.token_hash, token_hash))
+            if (name := next(matches, None)) is None:
+                raise AccessDenied(
+                    "The hub does not know this invitation. Ask its coordinator for a new one."
+                )
+            farm = farms[name]
+            if farm.revoked:
+                raise AccessDenied(f"The hub has revoked {name}.")
+            if farm.model_copy(update=keys) == farm:
                 return name
-            if farm_record.signing_key:
-                raise TurnedAway(
+            if farm.signing_key:
+                raise AccessDenied(
                     "This invitation has already been used. Ask the hub's coordinator for a new one."
                 )
-            if farm_record.expires < datetime.now(UTC):
-                raise TurnedAway("This invitation has expired. Ask the hub's coordinator for a new one.")
-            if any(
-                getattr(other, kind) == key for other in farm_records.values() for kind, key in keys.items()
-            ):
-                raise TurnedAway("Another farm has enrolled with these keys. Join with a new --home.")
-            farm_records[name] = farm_record.model_copy(update=keys)
+            if farm.expires < datetime.now(UTC):
+                raise AccessDenied("This invitation has expired. Ask the hub's coordinator for a new one.")
+            if any(getattr(other, kind) == key for other in farms.values() for kind, key in keys.items()):
+                raise AccessDenied("Another farm has enrolled with these keys. Join with a new --home.")
+            farms[name] = farm.model_copy(update=keys)
         return name
 
     def revoke(self, name: str) -> None:
-        with self._changing() as farm_records:
-            if (known := _named(farm_records, name)) is None:
-                raise LeafcoopError(
-                    f"This hub has no farm {name}. It has: {', '.join(farm_records) or 'none'}."
-                )
-            farm_records[known] = farm_records[known].model_copy(update={"revoked": True})
+        with self._editing_farms() as farms:
+            if (known := _find_farm(farms, name)) is None:
+                raise LeafcoopError(f"This hub has no farm {name}. It has: {', '.join(farms) or 'none'}.")
+            farms[known] = farms[known].model_copy(update={"revoked": True})
 
     @contextmanager
-    def _changing(self) -> Iterator[dict[str, FarmRecord]]:
+    def _editing_farms(self) -> Iterator[dict[str, FarmRecord]]:
         with FileLock(self.path / "farms.lock"):
-            farm_records = self.farm_records()
-            yield farm_records
-            FarmRecords(farms=farm_records).write(self.path / "farms.json")
+            farms = self.farm_records()
+            yield farms
+            FarmRecords(farms=farms).write(self.path / _FARMS)
 
 
 def _listen_for(address: str) -> str:
@@ -204,8 +208,8 @@ def _checked_labels(path: Path) -> Labels:
     return labels
 
 
-def _named(farm_records: dict[str, FarmRecord], name: str) -> str | None:
-    return next((known for known in farm_records if name_key(known) == name_key(name)), None)
+def _find_farm(farms: dict[str, FarmRecord], name: str) -> str | None:
+    return next((known for known in farms if name_key(known) == name_key(name)), None)
 
 
 def _canonical(node_key: str) -> str:
@@ -214,7 +218,5 @@ def _canonical(node_key: str) -> str:
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP384R1)):
-        raise TurnedAway("The farm's connection key is not a P-384 public key.")
-    return key.public_bytes(
-        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-    ).decode()
+        raise AccessDenied("The farm's connection key is not a P-384 public key.")
+    return certificates.public_pem(key).decode()

@@ -27,8 +27,8 @@ from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
-from leafcoop.network.hub.run_record import Record, Run, new_run_id
-from leafcoop.network.hub.training import gather
+from leafcoop.network.hub.run_record import Run, RunRecord, new_run_id
+from leafcoop.network.hub.training import wait_for_farms
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.secure_aggregation import Aborted
 from leafcoop.privacy.statement import Statement, privacy_statement
@@ -38,7 +38,7 @@ _RECORD = "gap-run.json"
 
 
 def open_run(hub: HubFolder, test: str, only: Collection[str], config: TrainConfig, encoder: Encoder) -> Run:
-    """Nothing is written until the run takes its first note."""
+    """Nothing is written until the run's first `update`."""
     enrolled, labels = hub.roster(), hub.labels()
     if not task_for(labels).per_photo:
         raise LeafcoopError("This hub trains on masks, and the gap measure is for folders of classes.")
@@ -60,7 +60,7 @@ def open_run(hub: HubFolder, test: str, only: Collection[str], config: TrainConf
         encoder=encoder,
         roster={name: enrolled[name] for name in sorted(names)},
     )
-    return Run(hub.path / _RECORD, Record(offer=offer))
+    return Run(hub.path / _RECORD, RunRecord(offer=offer))
 
 
 def start_of(schedule: RoundSchedule, farms: int) -> Checkpoint:
@@ -69,29 +69,26 @@ def start_of(schedule: RoundSchedule, farms: int) -> Checkpoint:
 
 
 def measure(connections: FarmConnections, alpha: float | None) -> Gap:
-    run, offer = connections.run, connections.run.record.offer
+    run, offer = connections.run, connections.run.offer
     schedule, classes = gap_schedule(offer.plan, offer.privacy), offer.labels.names
     try:
-        run.note(members=gather(connections, None, offer.roster))
-        *_, last = steps(
-            schedule, NetworkAggregator(schedule, connections), start_of(schedule, len(offer.roster))
-        )
+        run.update(members=wait_for_farms(connections, None, offer.roster))
+        start = start_of(schedule, len(offer.roster))
+        *_, last = steps(schedule, NetworkAggregator(schedule, connections), start)
     except Aborted as error:
-        connections.stage(f"aborted: {error}")
+        connections.set_stage(f"aborted: {error}")
         raise Aborted(
             f"The gap was not measured. {error}\nIt needs every farm that it names; --only names fewer."
         ) from None
-    run.note(stage="finished", closed=True)
+    run.update(stage="finished", closed=True)
     distances, counts = last.state[DISTANCE], (last.state[TRAINING_COUNTS], last.state[TEST_COUNTS])
     few = "too few to tell from the noise" if offer.privacy.noise else f"fewer than {LEAST_PHOTOGRAPHS}"
     if not np.isfinite(distances).any():
         cure = "Raise --epsilon, or leave it out." if offer.privacy.noise else "Check the hub's labels."
         raise LeafcoopError(f"On one side, no class has enough photographs to be measured. {cure}")
     problems = []
-    if missing := [name for name, yes in zip(classes, held(distances)[1], strict=True) if not yes]:
-        message = (
-            f"Not measured, as the test site has no photographs of them, or {few}: {', '.join(missing)}."
-        )
+    if missing := ", ".join(name for name, yes in zip(classes, held(distances)[1], strict=True) if not yes):
+        message = f"Not measured, as the test site has no photographs of them, or {few}: {missing}."
         problems.append(Problem("classes_withheld", message))
     if offer.privacy.noise:
         message = (
@@ -109,14 +106,14 @@ def measure(connections: FarmConnections, alpha: float | None) -> Gap:
         training=[name for name in offer.roster if name != offer.plan.test_site],
         test=offer.plan.test_site,
         encoder=offer.encoder.name,
-        privacy=_statement(offer, schedule.total_cost + run.record.repeated_cost),
+        privacy=_statement(offer, run.record.cost(schedule)),
         problems=problems,
     )
 
 
 def _statement(offer: Offer, cost: float) -> Statement:
     site, farms = offer.plan.test_site, len(offer.roster)
-    stated = privacy_statement(offer.privacy, farms, cost if offer.privacy.noise else 0)
+    stated = privacy_statement(offer.privacy, farms, cost)
     if offer.privacy.noise:
         guarantee = (
             f"The class means of {site}, and all figures here, have ({stated.epsilon:g}, {stated.delta:g})-"
@@ -133,8 +130,8 @@ def _statement(offer: Offer, cost: float) -> Statement:
             "released before and after its photos change show what was added.",
         )
     league = f"no more than {offer.privacy.colluders} were" if offer.privacy.colluders else "none was"
-    masks = (
+    trust = (
         f"Of the other farms, the hub saw only sums over all {farms - 1}, provided that it passed on the "
         f"farms' true keys and that {league} in league with it."
     )
-    return stated.model_copy(update={"guarantee": guarantee, "trust": (masks, *stated.trust[1:])})
+    return stated.model_copy(update={"guarantee": guarantee, "trust": (trust, *stated.trust[1:])})

@@ -10,7 +10,8 @@ from pathlib import Path
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.aggregation import Release
 from leafcoop.federation.checkpoints import Checkpoints
-from leafcoop.network.documents import Document, Frozen, read
+from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.messages import Offer
 
 _CURRENT = "run.json"
@@ -26,7 +27,7 @@ class Pending(Frozen):
     """Farms have been asked to unmask these farms' sum, so a retry must sum the same."""
 
 
-class Record(Document):
+class RunRecord(Document):
     offer: Offer
     stage: str = "waiting for farms"
     members: tuple[str, ...] = ()
@@ -44,17 +45,24 @@ class Record(Document):
     bytes_from: dict[str, int] = {}
     bytes_to: dict[str, int] = {}
     left_out: dict[str, str] = {}
-    """The latest cause for which each farm fell out, until it is back."""
+    """The latest cause for which each farm dropped out, until it is back."""
+
+    def undelivered(self) -> list[str]:
+        return [name for name in self.members if name not in self.delivered] if self.trained else []
+
+    def cost(self, schedule: RoundSchedule) -> float:
+        return schedule.total_cost + self.repeated_cost if schedule.privacy.noise else 0
 
 
 @dataclass
 class Run:
     path: Path
-    record: Record
+    record: RunRecord
 
     @classmethod
     def latest(cls, folder: Path, name: str = _CURRENT) -> "Run | None":
-        return cls(folder / name, read(Record, folder / name, _CURE)) if (folder / name).exists() else None
+        path = folder / name
+        return cls(path, RunRecord.read(path, _CURE)) if path.exists() else None
 
     @classmethod
     def latest_trained(cls, folder: Path) -> "Run | None":
@@ -67,20 +75,24 @@ class Run:
         with suppress(LeafcoopError):  # a damaged record is what --restart is for
             if (old := cls.latest(folder)) and old.record.trained:
                 old.path.replace(folder / _PREVIOUS)
-        run = cls(folder / _CURRENT, Record(offer=offer))
-        run.note()
+        run = cls(folder / _CURRENT, RunRecord(offer=offer))
+        run.update()
         return run
 
-    def note(self, **changes: object) -> None:
+    @property
+    def offer(self) -> Offer:
+        return self.record.offer
+
+    def update(self, **changes: object) -> None:
         self.record = self.record.model_copy(update=changes)
         self.record.write(self.path)
 
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.path.parent / "checkpoints" / self.record.offer.run)
+        return Checkpoints(self.path.parent / "checkpoints" / self.offer.run)
 
     def mark_trained(self) -> None:
         """Only now are earlier runs of no more use."""
-        self.note(trained=True)
+        self.update(trained=True)
         self.path.with_name(_PREVIOUS).unlink(missing_ok=True)
         own = self.checkpoints().folder
         for folder in set(own.parent.iterdir()) - {own}:

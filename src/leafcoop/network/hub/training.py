@@ -1,7 +1,7 @@
-"""A whole run at the hub: gather the farms, run the rounds, hand out the model."""
+"""A whole run at the hub: wait for the farms, run the rounds, hand out the model."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +14,18 @@ from leafcoop.federation.loop import steps
 from leafcoop.federation.plan import plan_for, privacy_for
 from leafcoop.federation.results import Outcome, result_shapes, save_with_report
 from leafcoop.federation.round import STATISTICS
-from leafcoop.federation.schedule import RoundSchedule, build_schedule
+from leafcoop.federation.schedule import build_schedule
 from leafcoop.methods import ENTRY_POINTS, Method, built_in, find_method, installed
 from leafcoop.model.card import SavedModel
 from leafcoop.network.hub.aggregation import NetworkAggregator
-from leafcoop.network.hub.connections import FarmConnections
+from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.folder import HubFolder
-from leafcoop.network.hub.run_record import Record, Run, new_run_id
+from leafcoop.network.hub.run_record import Run, new_run_id
 from leafcoop.network.messages import Offer, Question
 from leafcoop.privacy.budget import noise_warnings
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Aborted
 from leafcoop.report.findings import Findings
 from leafcoop.tasks import task_for
-
-Tell = Callable[[str], None]
 
 
 def check_method(method: Method) -> None:
@@ -49,12 +47,11 @@ def open_run(
     labels, run = hub.labels(), None if restart else Run.latest(hub.path)
     task = task_for(labels)
     if run and run.record.pending and not run.record.closed:
-        old = run.record.offer
+        old = run.offer
         # The default quorum follows the number of farms, which may have changed since.
         kept = config.model_copy(update={"quorum": config.quorum or old.privacy.quorum})
-        plan = plan_for(kept, len(labels.names), old.plan.features, task.name).model_copy(
-            update={"sizes": old.plan.sizes}
-        )
+        plan = plan_for(kept, len(labels.names), old.plan.features, task.name)
+        plan = plan.model_copy(update={"sizes": old.plan.sizes})
         asked = plan, privacy_for(kept, len(run.record.members), one_computer=False)
         if (*asked, labels, encoder) != (old.plan, old.privacy, old.labels, old.encoder):
             raise LeafcoopError(
@@ -69,96 +66,81 @@ def open_run(
     if privacy.noise:
         for problem in noise_warnings(privacy.noise, plan.classes, farms, privacy.honest(farms), None):
             tell(f"Warning: {problem.message}")
-    return Run.begin(
-        hub.path,
-        Offer(run=new_run_id(), plan=plan, privacy=privacy, labels=labels, encoder=encoder, roster={}),
-    )
+    offer = Offer(run=new_run_id(), plan=plan, privacy=privacy, labels=labels, encoder=encoder, roster={})
+    return Run.begin(hub.path, offer)
 
 
 def train(
     connections: FarmConnections, farms: int | None, only: Collection[str], out: Path
 ) -> tuple[SavedModel, Findings, Path]:
     run, checkpoints = connections.run, connections.run.checkpoints()
-    schedule = build_schedule(run.record.offer.plan, run.record.offer.privacy, run.record.offer.encoder)
+    schedule = build_schedule(run.offer.plan, run.offer.privacy, run.offer.encoder)
     try:
         if not run.record.members:
-            run.note(members=gather(connections, farms, only))
+            run.update(members=wait_for_farms(connections, farms, only))
         for checkpoint in steps(schedule, NetworkAggregator(schedule, connections), checkpoints.load()):
             checkpoints.save(checkpoint)
     except Aborted as error:
-        connections.stage(f"aborted: {error}")
+        connections.set_stage(f"aborted: {error}")
         raise Aborted(f"The run was aborted. {error}\nGive the same command again to resume it.") from None
     run.mark_trained()
-    card = run.record.offer.card(
-        schedule.context.method, len(run.record.members), _cost(run.record, schedule)
-    )
+    card = run.offer.card(schedule.context.method, len(run.record.members), run.record.cost(schedule))
     outcome = Outcome(schedule, checkpoints.load().state, card)
     model, findings = outcome.model, outcome.findings(blind=True)
     report = save_with_report(model, findings, out)
     if not deliver(connections):
-        connections.tell(
-            f"`hub serve` will give the model to {', '.join(undelivered(run.record))} on return."
-        )
-    run.note(stage="finished", closed=True)
+        away = ", ".join(run.record.undelivered())
+        connections.tell(f"`hub serve` will give the model to {away} on return.")
+    run.update(stage="finished", closed=True)
     return model, findings, report
 
 
-def undelivered(record: Record) -> list[str]:
-    return [name for name in record.members if name not in record.delivered] if record.trained else []
-
-
 def deliver(connections: FarmConnections) -> bool:
-    """Give the model to the members that are connected. Returns whether all have it."""
-    run = connections.run
-    offer = run.record.offer
+    """Give the model to the run's farms that are connected. Returns whether all have it."""
+    run, offer = connections.run, connections.run.offer
     schedule, state = build_schedule(offer.plan, offer.privacy), run.checkpoints().load().state
     # As float32, which is how a model keeps them, the shared sums are half the download.
-    state = {
-        name: each.astype(np.float32) if name.startswith(STATISTICS) else each for name, each in state.items()
+    arrays = {
+        name: np.ascontiguousarray(state[name], np.float32 if name.startswith(STATISTICS) else None)
+        for name in result_shapes(schedule)
     }
-    body = safetensors.numpy.save(
-        {name: np.ascontiguousarray(state[name]) for name in result_shapes(schedule)}
-    )
+    body = safetensors.numpy.save(arrays)
     question = Question(
-        kind="result", offer=offer.digest(), farms=len(run.record.members), cost=_cost(run.record, schedule)
+        kind="result", offer=offer.digest(), farms=len(run.record.members), cost=run.record.cost(schedule)
     )
     for preparing_too in (False, True):  # a farm that has to prepare again keeps nobody else waiting
-        ready = connections.wait_for(undelivered(run.record), 0, preparing_too=preparing_too)
-        connections.stage("handing out the model")
+        ready = connections.wait_for(run.record.undelivered(), 0, preparing_too=preparing_too)
+        connections.set_stage("handing out the model")
         questions = {
             name: (question.model_copy(update={"summed": name in run.record.in_first_sum}), body)
             for name in sorted(ready)
         }
-        for name, _ in connections.ask(questions, 0) if questions else ():
-            run.note(delivered=(*run.record.delivered, name))
-    return not undelivered(run.record)
+        for name, _ in connections.ask(questions, 0):
+            run.update(delivered=(*run.record.delivered, name))
+    return not run.record.undelivered()
 
 
-def _cost(record: Record, schedule: RoundSchedule) -> float:
-    return schedule.total_cost + record.repeated_cost if schedule.privacy.noise else 0
-
-
-def gather(connections: FarmConnections, farms: int | None, only: Collection[str]) -> tuple[str, ...]:
+def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collection[str]) -> tuple[str, ...]:
     """Given `farms`, wait for that many however long it takes; else for all, up to a deadline."""
     run, began = connections.run, time.monotonic()
     while True:
         roster = {name: key for name, key in connections.hub.roster().items() if name in only or not only}
-        if roster != run.record.offer.roster:
-            run.note(offer=run.record.offer.model_copy(update={"roster": roster}))
+        if roster != run.offer.roster:
+            run.update(offer=run.offer.model_copy(update={"roster": roster}))
             connections.ready.clear()
             connections.refusing.clear()
         if len(roster) < (farms or 0):
-            connections.stage(f"waiting for farms to enrol: {len(roster)} of {farms}")
+            connections.set_stage(f"waiting for farms to enrol: {len(roster)} of {farms}")
             connections.pause(time.monotonic() - began)
             continue
         ready = connections.wait_for(roster, farms or len(roster), preparing_too=True)
         if farms is None or len(ready) >= min(farms, len(roster) - len(connections.refusing)):
             break
     connections.mark_returned(ready)
-    privacy = run.record.offer.privacy
+    privacy = run.offer.privacy
     if len(ready) < privacy.quorum:
         raise connections.below_quorum(len(ready))
     if privacy.masked and len(ready) > MAX_COHORT:
         raise Aborted(f"Masking takes at most {MAX_COHORT} farms, and {len(ready)} are ready.")
-    connections.tell(f"Run {run.record.offer.run} begins, with {', '.join(sorted(ready))}.")
+    connections.tell(f"Run {run.offer.run} begins, with {', '.join(sorted(ready))}.")
     return tuple(sorted(ready))

@@ -25,7 +25,7 @@ from starlette.types import Receive, Scope, Send
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import first_fault
-from leafcoop.network.enrolment import Application, TurnedAway
+from leafcoop.network.enrolment import AccessDenied, Application
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.transport import chunks, protocol
 from leafcoop.network.transport.control import ControlServer
@@ -88,7 +88,7 @@ class Gateway:
             return
         except HttpError as error:
             response = JSONResponse({"cause": str(error)}, error.status)
-        except TurnedAway as error:
+        except AccessDenied as error:
             response = JSONResponse({"cause": str(error), "turned_away": True}, HTTPStatus.FORBIDDEN)
         except LeafcoopError as error:
             print(error, flush=True)
@@ -122,7 +122,7 @@ class Gateway:
         try:
             application = Application.model_validate_json(body)
         except ValidationError as error:
-            raise TurnedAway(
+            raise AccessDenied(
                 f"The hub cannot read this application ({first_fault(error)}). Use the hub's version."
             ) from None
         return JSONResponse({"farm": await asyncio.to_thread(self._hub.admit, application)})
@@ -133,7 +133,7 @@ class Gateway:
             key, signature, stamp = (request.headers[name] for name in _AUTH_HEADERS)
             pem = b64decode(key).decode()
             if not any(farm_record.node_key == pem for farm_record in self._hub.farm_records().values()):
-                raise TurnedAway(
+                raise AccessDenied(
                     "The hub does not know this farm's key. Ask its coordinator for a new invitation."
                 )
             if not verify_signature(bytes_to_public_key(pem.encode()), stamp.encode(), b64decode(signature)):
@@ -149,9 +149,9 @@ class Gateway:
         for name, farm_record in self._hub.farm_records().items():
             if farm_record.node_key == key:
                 if farm_record.revoked:
-                    raise TurnedAway(f"The hub has revoked {name}.")
+                    raise AccessDenied(f"The hub has revoked {name}.")
                 return name
-        raise TurnedAway("The hub no longer knows this farm. Ask its coordinator for a new invitation.")
+        raise AccessDenied("The hub no longer knows this farm. Ask its coordinator for a new invitation.")
 
 
 class Fleet:

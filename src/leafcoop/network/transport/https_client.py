@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import httpx
 
-from leafcoop.network.enrolment import Invitation, TurnedAway
+from leafcoop.network.enrolment import AccessDenied, Invitation
 from leafcoop.network.transport.protocol import ENROL_ROUTE, KEEP_ALIVE_SECONDS, MAX_BODY, HubDown
 
 if TYPE_CHECKING:
@@ -19,14 +19,14 @@ def enrol(home: "FarmHome", invitation: Invitation) -> "FarmHome":
     try:
         client = new_client(home.identity.authority)
     except (ssl.SSLError, ValueError, TypeError) as error:
-        raise TurnedAway("The invitation's certificate authority is damaged. Ask for a new one.") from error
+        raise AccessDenied("The invitation's certificate authority is damaged. Ask for a new one.") from error
     try:
         with client:
             application = home.application(invitation).model_dump_json()
             client.post(f"https://{address}{ENROL_ROUTE}", content=application).raise_for_status()
     except httpx.HTTPError as error:
         if cause := rejection(error) or certificate_error(error, address):
-            raise TurnedAway(cause) from error
+            raise AccessDenied(cause) from error
         raise HubDown(f"Cannot reach the hub at {address}: {describe(error)}") from error
     return home.as_enrolled()
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.network.enrolment import TurnedAway
+from leafcoop.network.enrolment import AccessDenied
 from leafcoop.network.transport.ipc import Child, Kind
 from leafcoop.network.transport.protocol import CONTROL_FILE, FOLDER
 
@@ -70,7 +70,7 @@ def run_farm(
 
     What `answer` raises ends the call. `tell` gets each change of connection state, from another thread, so
     that the farm reconnects during a long answer.
-    A wrong certificate raises TurnedAway only before the first connection: later it is more likely to be a
+    A wrong certificate raises AccessDenied only before the first connection: later it is more likely to be a
     network's login page.
     """
     with _locked_folder(home.path, "farm join") as folder:
@@ -141,7 +141,7 @@ class _SuperNodeSupervisor(threading.Thread):
             if kind == Kind.MESSAGE:
                 self._events.put((child, body))
             elif kind == Kind.TURNED_AWAY or (kind == Kind.UNTRUSTED and not self._has_connected):
-                raise TurnedAway(body.decode())
+                raise AccessDenied(body.decode())
             elif kind == Kind.READY:
                 self._has_connected = True
                 self._report("connected")

@@ -1,7 +1,7 @@
 """The hub learns the sum of the farms' vectors, modulo 2^64, and nothing else about them.
 
 This is the protocol of Bonawitz et al. 2017, "Practical Secure Aggregation for Privacy-Preserving Machine
-Learning", with the signatures and the consistency round that hold against a hub that lies. Both sides are
+Learning", with the signatures and the consistency round that hold against a malicious hub. Both sides are
 state machines over bytes, and do no I/O.
 
     stage     each farm sends                                 the hub answers with
@@ -11,7 +11,7 @@ state machines over bytes, and do no I/O.
     confirm   its signature on the survivors                  everyone's signatures
     unmask    shares of survivors' seeds, of the rest's keys  nothing: it has the total
 
-With n farms invited and threshold t, up to n - t may drop out. A lying hub with c farms on its side learns
+With n farms invited and threshold t, up to n - t may drop out. A malicious hub with c colluding farms learns
 at most one sum, over at least t - c honest farms, provided that c < 2t - n. So a bare majority withstands a
 hub alone (and one farm, if n is even), and t > 2n/3 withstands a hub with a third of the farms. If the hub
 follows the protocol, c < t is enough.
@@ -19,7 +19,7 @@ follows the protocol, c < t is enough.
 What voids this, or lies outside it:
 
 - Farms must know each other's signing keys by a route the hub cannot forge. A farm that the hub invented is
-  a farm on its side.
+  a colluding farm.
 - Each attempt at a session may give the hub a sum, even one that it calls aborted, and two sums over
   different survivors give away their difference. Count every `FarmSide.confirm` as a release.
 - The sum itself may say much about a farm. With one honest farm in it, it says everything.

@@ -1,4 +1,4 @@
-"""A farm's side of a secure sum. It believes nothing that the hub says."""
+"""A farm's side of a secure sum. It trusts nothing that the hub says."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,9 +55,9 @@ class FarmSide:
             public_bytes(self._channel_key), public_bytes(self._mask_key), commit(session, name, self._seed)
         )
         self._attempt = Attempt(session, {})
-        self._still_in = frozenset(session.farms)
+        self._active = frozenset(session.farms)
         self._agreed: dict[str, bytes] = {}
-        self._held: dict[str, bytes] = {}  # for each farm: a share of its seed, then one of its mask key
+        self._shares: dict[str, bytes] = {}  # for each farm: a share of its seed, then one of its mask key
 
     def advertise(self) -> bytes:
         with self._step("keys"):
@@ -66,14 +66,14 @@ class FarmSide:
     def share(self, message: bytes) -> bytes:
         """Given everyone's keys, seal for each peer a share of this farm's seed and of its mask key."""
         with self._step("shares"):
-            signed = self._narrow(message, ADVERT_SIZE + SIGNATURE_SIZE)
+            signed = self._read_table(message, ADVERT_SIZE + SIGNATURE_SIZE)
             adverts = {name: read_advert(self.session, name, advert) for name, advert in signed.items()}
             if adverts[self.name] != self._advert:
                 raise Refused(f"The hub lists keys for {self.name} from another attempt.")
             check_distinct(adverts)
             self._attempt = Attempt(self.session, adverts)
             shares = self._split_secrets()
-            self._held[self.name] = shares[self.name]
+            self._shares[self.name] = shares[self.name]
             sealed = []
             for peer in others(adverts, self.name):
                 self._agreed[peer] = agree(self._channel_key, adverts[peer].channel_key)
@@ -89,9 +89,9 @@ class FarmSide:
                     f"The vector must be {self.session.length} values of uint64, "
                     f"not {vector.dtype} of shape {vector.shape}."
                 )
-            sealed = self._narrow(message, SEALED_SIZE)
+            sealed = self._read_table(message, SEALED_SIZE)
             peers = others(sealed, self.name)
-            self._held |= {peer: self._unseal(peer, sealed[peer]) for peer in peers}
+            self._shares |= {peer: self._unseal(peer, sealed[peer]) for peer in peers}
             added, subtracted = self._attempt.pair_masks(self.name, self._mask_key, peers)
             own = self._attempt.own_mask(self.name, self._seed)
             masked = np.array(vector, dtype=WORD)
@@ -101,24 +101,24 @@ class FarmSide:
     def confirm(self, message: bytes) -> bytes:
         """Sign the hub's list of survivors. If it is too short for the caller's policy, send nothing."""
         with self._step("confirm"):
-            self.survivors = frozenset(self._narrow(message, 0))
+            self.survivors = frozenset(self._read_table(message, 0))
             return self._sign("confirm", b"")
 
     def unmask(self, message: bytes) -> bytes:
         """Once enough survivors have signed the same list, reveal one share of each farm: never both."""
         with self._step("unmask"):
             binding = self._attempt.binding(self.survivors)
-            for name, signature in self._narrow(message, SIGNATURE_SIZE).items():
+            for name, signature in self._read_table(message, SIGNATURE_SIZE).items():
                 verified(self.session, name, "confirm", binding, signature, 0)
             revealed = (
                 shares[:KEY_SIZE] if name in self.survivors else shares[KEY_SIZE:]
-                for name, shares in sorted(self._held.items())
+                for name, shares in sorted(self._shares.items())
             )
             return self._sign("unmask", b"".join(revealed))
 
     @contextmanager
     def _step(self, stage: str) -> Iterator[None]:
-        # The stages are handed back only on success, so that any exception leaves the farm dead.
+        # The stages are handed back only on success, so that any exception ends the attempt.
         stages, self._stages = self._stages, iter(())
         expected = next(stages, None)
         if expected is None:
@@ -128,19 +128,19 @@ class FarmSide:
         yield
         self._stages = stages
 
-    def _narrow(self, message: bytes, size: int) -> dict[str, bytes]:
+    def _read_table(self, message: bytes, size: int) -> dict[str, bytes]:
         """Read the hub's table, whose rows are the farms that are still in."""
         records = unpack_table(self.session, message, size)
         if self.name not in records:
             raise Refused(f"The hub's message leaves out {self.name} itself.")
-        if returned := records.keys() - self._still_in:
+        if returned := records.keys() - self._active:
             raise Refused(f"The hub's message lists {', '.join(sorted(returned))}, who had dropped out.")
         if len(records) < self.session.threshold:
             raise Refused(
                 f"The hub's message lists {len(records)} farms, "
                 f"below the threshold of {self.session.threshold}."
             )
-        self._still_in = frozenset(records)
+        self._active = frozenset(records)
         return records
 
     def _split_secrets(self) -> dict[str, bytes]:
@@ -157,4 +157,4 @@ class FarmSide:
             ) from None
 
     def _sign(self, stage: str, body: bytes | memoryview) -> bytes:
-        return sign(self._signing_key, self.name, stage, self._attempt.binding(self._still_in), body)
+        return sign(self._signing_key, self.name, stage, self._attempt.binding(self._active), body)

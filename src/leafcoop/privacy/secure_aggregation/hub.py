@@ -30,7 +30,7 @@ class HubSide:
         self.stage: str = STAGES[0]
         self.survivors: frozenset[str] = frozenset()
         self.total: Vector | None = None
-        self._still_in = frozenset(session.farms)
+        self._active = frozenset(session.farms)
         self._received: dict[str, bytes] = {}
         self._adverts: dict[str, Advert] = {}
         self._attempt = Attempt(session, {})
@@ -40,11 +40,11 @@ class HubSide:
     def receive(self, farm: str, message: bytes) -> None:
         """Take a farm's message for this stage. A refusal changes nothing, so the round can go on."""
         self._check_open()
-        if farm not in self._still_in:
+        if farm not in self._active:
             raise Refused(f"{farm} was not invited, or has dropped out.")
         if farm in self._received:
             raise Refused(f"{farm} has already sent its {self.stage} message.")
-        self._received[farm] = self._take(farm, message)
+        self._received[farm] = self._verify(farm, message)
 
     def advance(self) -> dict[str, bytes]:
         """Close this stage, dropping the farms that have not answered. Returns a message for each other."""
@@ -56,7 +56,7 @@ class HubSide:
                 f"Only {len(received)} of {len(self.session.farms)} farms finished the {stage} stage, "
                 f"and the sum needs {self.session.threshold}."
             )
-        self._still_in = frozenset(received)
+        self._active = frozenset(received)
         replies = self._close(stage, received)
         self.stage = _NEXT[stage]
         return replies
@@ -65,7 +65,7 @@ class HubSide:
         if self.stage not in STAGES:
             raise Refused(f"This attempt is over ({self.stage}).")
 
-    def _take(self, farm: str, message: bytes) -> bytes:
+    def _verify(self, farm: str, message: bytes) -> bytes:
         """Check a message, and return the part that must be kept until the stage closes."""
         match self.stage:
             case "keys":
@@ -74,7 +74,7 @@ class HubSide:
                 self._adverts[farm] = advert
                 return message
             case "shares":
-                return bytes(self._body(farm, message, (len(self._still_in) - 1) * SEALED_SIZE))
+                return bytes(self._body(farm, message, (len(self._active) - 1) * SEALED_SIZE))
             case "upload":
                 self._sum += np.frombuffer(self._body(farm, message, self._sum.nbytes), WORD)
                 return b""
@@ -85,7 +85,7 @@ class HubSide:
                 return bytes(self._body(farm, message, len(self._sharers) * KEY_SIZE))
 
     def _body(self, farm: str, message: bytes, size: int) -> memoryview:
-        return verified(self.session, farm, self.stage, self._attempt.binding(self._still_in), message, size)
+        return verified(self.session, farm, self.stage, self._attempt.binding(self._active), message, size)
 
     def _close(self, stage: str, received: dict[str, bytes]) -> dict[str, bytes]:
         match stage:
@@ -95,7 +95,7 @@ class HubSide:
                 self._sharers = list(received)
                 return self._route(received)
             case "upload":
-                self.survivors = self._still_in
+                self.survivors = self._active
             case "unmask":
                 self.total = self._unmask(received)
                 return {}
