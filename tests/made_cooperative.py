@@ -33,7 +33,7 @@ class Cooperative:
             self.policy(name)
             self.restart(name)
 
-    def in_place_of_the_link(self, monkeypatch):
+    def in_place_of_the_transport(self, monkeypatch):
         monkeypatch.setattr(transport, "online", self.online)
         monkeypatch.setattr(transport, "connect", contextmanager(lambda hub: iter([self])))
         monkeypatch.setattr(FarmConnections, "pause", lambda self, waited: time.sleep(0.01))

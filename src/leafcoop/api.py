@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from leafcoop.config import DEFAULT_SUGGESTIONS, Place, make_config, takes_settings
 from leafcoop.data.folders import as_paths, read_farms
-from leafcoop.data.labels import Labels, read_labels
+from leafcoop.data.labels import read_labels
 from leafcoop.encoders.spec import EncoderSource
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation import run
@@ -82,7 +82,7 @@ class Model:
             raise LeafcoopError(
                 f"This model was trained on {task.name}, so {farms[0].name} needs {task.layout}."
             )
-        return self._stored.evaluate(farms, _labels(labels), farm)
+        return self._stored.evaluate(farms, read_labels(labels), farm)
 
     def adapt(
         self,
@@ -95,12 +95,14 @@ class Model:
     ) -> "Adaptation":
         """Make a farm's personal model, and save it in `out`. Nothing is sent anywhere.
 
-        Some, all or none of the photos in `folder` may have labels. See docs/new-site.md.
+        Some, all or none of the photos in `folder` may have labels. See docs/how-to/new-site.md.
         """
         if out is not None:
             storage.check_destination(Path(out))
         further = as_paths(unlabelled) if unlabelled else []
-        own = self._stored.adapt(None if folder is None else Path(folder), further, _labels(labels), suggest)
+        own = self._stored.adapt(
+            None if folder is None else Path(folder), further, read_labels(labels), suggest
+        )
         if out is not None:
             storage.save(own.model, Path(out))
         return Adaptation(
@@ -153,7 +155,7 @@ def train(
     if out is not None:
         storage.check_destination(Path(out))
     checkpoints = None if out is None else Path(out, ".checkpoints")
-    trained = run.train(read_farms(as_paths(farms)), _labels(labels), config, blind, checkpoints, search)
+    trained = run.train(read_farms(as_paths(farms)), read_labels(labels), config, blind, checkpoints, search)
     report = None if out is None else save_with_report(trained.model, trained.findings, Path(out))
     if checkpoints:
         shutil.rmtree(checkpoints, ignore_errors=True)
@@ -167,7 +169,3 @@ def load(model: Place, *, encoder: EncoderSource | None = None) -> Model:
         moved = stored.card.encoder.kept_at(encoder)
         stored = replace(stored, card=stored.card.model_copy(update={"encoder": moved}))
     return Model(stored)
-
-
-def _labels(path: Place | None) -> Labels:
-    return Labels() if path is None else read_labels(Path(path))

@@ -219,13 +219,10 @@ def takes_settings(function: F) -> F:
     """Show the `KEYWORDS` in a function's signature, in place of its `**settings`."""
     signature = inspect.signature(function)
     *own, _ = signature.parameters.values()
-    defaults = {
-        name: None if name in ("recipe", *Noise.model_fields) else f.default for name, f in KEYWORDS.items()
-    }
-    keywords = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=d) for name, d in defaults.items()
-    ]
-    function.__signature__ = signature.replace(parameters=[*own, *keywords])  # type: ignore[attr-defined]
+    for name, field in KEYWORDS.items():
+        default = None if name in ("recipe", *Noise.model_fields) else field.default
+        own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
+    function.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
     return function
 
 

@@ -1,6 +1,7 @@
 """What leafcoop tells a user when something is wrong."""
 
 import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,3 +22,30 @@ class Problem:
 def printable(name: str | Path) -> str:
     """A name that can be printed and saved: bytes that are not UTF-8 appear as `\\xe9`."""
     return re.sub("[\ud800-\udfff]", lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", str(name))
+
+
+def counted(kind: str, what: str, paths: Sequence[str | Path]) -> list[Problem]:
+    """One problem for all `paths`, or none. Its message counts them and names the first few."""
+    names = tuple(map(printable, paths))
+    more = f" and {len(names) - 3} more" if names[3:] else ""
+    return [Problem(kind, f"{what} ({len(names)}): {', '.join(names[:3])}{more}", names)] if names else []
+
+
+def by_cause(
+    paths: Mapping[str, Sequence[Path]], kind: str = "unreadable", what: str = "Skipped, {}"
+) -> list[Problem]:
+    return [each for cause in paths for each in counted(kind, what.format(cause), paths[cause])]
+
+
+def naming(kind: str, what: str, names: Collection[str]) -> list[Problem]:
+    """One problem that lists all `names`, or none."""
+    return [Problem(kind, f"{what}: {', '.join(names)}.")] if names else []
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def check_format(stored: object, version: int, latest: int) -> None:
+    if version > latest:
+        raise LeafcoopError(f"{stored} has format {version}. Upgrade leafcoop to open it.")

@@ -34,8 +34,15 @@ def check_shapes(arrays: Arrays, shapes: Shapes) -> None:
         raise ValueError(f"expected arrays {dict(shapes)}, got {found}")
 
 
-def size_in_bytes(arrays: Arrays) -> int:
-    return sum(array.nbytes for array in arrays.values())
+def normalised(rows: Array, floor: float) -> Array:
+    """Each row over its length, or over `floor` if that is more. So none is longer than 1."""
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), floor))
+
+
+def softmax_of(logits: Array, axis: int) -> Array:
+    """For an exported model, whose start SciPy's import would slow."""
+    shares = np.exp(logits - logits.max(axis=axis, keepdims=True))
+    return np.asarray(shares / shares.sum(axis=axis, keepdims=True))
 
 
 def add_prefix(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:

@@ -48,7 +48,7 @@ def site(tmp_path_factory):
 def coop(site, farms, tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(site)
     photos = [*farms, made.farm(tmp_path / "west", ["rust", "healthy"], 12)]
-    return Cooperative(tmp_path, photos, tiny_encoder).in_place_of_the_link(monkeypatch)
+    return Cooperative(tmp_path, photos, tiny_encoder).in_place_of_the_transport(monkeypatch)
 
 
 def allow(coop, text):

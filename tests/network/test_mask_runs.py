@@ -7,14 +7,19 @@ import pytest
 from made_cooperative import Cooperative
 
 import leafcoop
+from leafcoop.domain_gap.federated import gap_schedule
 from leafcoop.federation.plan import Plan
+from leafcoop.federation.schedule import build_schedule
 from leafcoop.network.hub import training
+from leafcoop.privacy.config import PrivacyConfig
 
 
 @pytest.fixture
 def coop(tiny_encoder, tmp_path, monkeypatch):
     photos = [made_masks.farm(tmp_path / name, 6) for name in ("north", "south", "east")]
-    return Cooperative(tmp_path, photos, tiny_encoder, made_masks.LABELS).in_place_of_the_link(monkeypatch)
+    return Cooperative(tmp_path, photos, tiny_encoder, made_masks.LABELS).in_place_of_the_transport(
+        monkeypatch
+    )
 
 
 def test_masks_give_the_one_computer_model_and_each_farm_its_own_scores(coop):
@@ -54,11 +59,13 @@ def test_other_methods_reach_every_farm(flags, coop):
     "changed",
     [{"method": "gap"}, {"classes": 65}, {"recipe": {"train": "all"}}, {"recipe": {"hidden": 0}}],
 )
-def test_a_plan_that_would_fail_only_on_a_photo_is_malformed(changed):
-    sound = {"method": "fedavg", "task": "masks", "classes": 3, "features": 32}
-    assert Plan.model_validate(sound).hidden_units == 64
-    with pytest.raises(ValueError, match=r"masks|Masks|DeepLab"):
-        Plan.model_validate(sound | changed)
+def test_a_plan_that_would_fail_only_on_a_photo_gets_no_schedule(changed):
+    sound = {"method": "fedavg", "task": "masks", "classes": 3, "features": 32, "sizes": (9, 9, 0)}
+    privacy = PrivacyConfig(masked=True, quorum=3)
+    assert build_schedule(Plan.model_validate(sound), privacy).context.hidden_units == 64
+    plan = Plan.model_validate(sound | changed | {"test_site": "north"})
+    with pytest.raises(leafcoop.LeafcoopError, match=r"masks|folders of classes|DeepLab"):
+        (gap_schedule if plan.method == "gap" else build_schedule)(plan, privacy)
 
 
 def test_a_farm_refuses_a_model_that_could_not_segment(coop, monkeypatch):

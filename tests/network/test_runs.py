@@ -28,7 +28,7 @@ class Killed(BaseException):
 @pytest.fixture
 def coop(farms, tiny_encoder, tmp_path, monkeypatch):
     photos = [*farms, made.farm(tmp_path / "west", ["rust", "healthy"], 12)]
-    return Cooperative(tmp_path, photos, tiny_encoder).in_place_of_the_link(monkeypatch)
+    return Cooperative(tmp_path, photos, tiny_encoder).in_place_of_the_transport(monkeypatch)
 
 
 def same_diagnoses(model, folders, coop):

@@ -37,10 +37,10 @@ def test_noise_for_an_epsilon_gives_that_epsilon_back(command):
     assert closed_form_delta(4, in_sum) == pytest.approx(1e-5)
 
 
-@pytest.mark.parametrize("schedule", ["constant", "decaying"])
+@pytest.mark.parametrize("shape", ["constant", "decaying"])
 @pytest.mark.parametrize(("method", "unit"), [("oneshot", "photo"), ("fedavg", "photo"), ("fedavg", "farm")])
-def test_all_the_rounds_of_a_run_together_cost_its_epsilon(method, unit, schedule):
-    privacy = PrivacyConfig(masked=True, quorum=3, noise=Noise(epsilon=2, unit=unit, schedule=schedule))
+def test_all_the_rounds_of_a_run_together_cost_its_epsilon(method, unit, shape):
+    privacy = PrivacyConfig(masked=True, quorum=3, noise=Noise(epsilon=2, unit=unit, schedule=shape))
     schedule = build_schedule(
         Plan(method=method, classes=3, features=8, rounds=5), privacy, find_encoder("untrained:none")
     )
@@ -54,7 +54,7 @@ def test_all_the_rounds_of_a_run_together_cost_its_epsilon(method, unit, schedul
     first, *_, last = (
         m for m, each in zip(schedule.multipliers, schedule.rounds, strict=True) if each.kind == repeated
     )
-    assert first / last == pytest.approx(1 if schedule == "constant" else (1.2 - 0.6 / 25) / 0.6)
+    assert first / last == pytest.approx(1 if shape == "constant" else (1.2 - 0.6 / 25) / 0.6)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ from itertools import combinations
 from leafcoop.auditing.inventory import LEAST_SIDE, Inventory
 from leafcoop.auditing.results import Background, Suspect
 from leafcoop.data.labels import likely_same
-from leafcoop.data.lists import counted
-from leafcoop.errors import Problem
+from leafcoop.errors import Problem, counted
 
 LEAST_PHOTOGRAPHS = 10
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from leafcoop.sums import Array
+from leafcoop.sums import Array, normalised
 
 _DIMENSIONS = 256
 _EXACT_UP_TO = 8192
@@ -36,8 +36,7 @@ def _project(features: Array, random: np.random.Generator) -> Array:
     if features.shape[1] > _DIMENSIONS:
         basis = np.linalg.qr(random.normal(size=(features.shape[1], _DIMENSIONS)))[0]
         features = features @ basis.astype(np.float32)
-    points = features - features.mean(axis=0)
-    return np.asarray(points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9))
+    return normalised(features - features.mean(axis=0), 1e-9)
 
 
 def _leaves(points: Array, rows: Array, random: np.random.Generator) -> Iterator[Array]:

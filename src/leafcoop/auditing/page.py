@@ -1,7 +1,6 @@
 """The audit's page. It shows the first few of each finding, so its size does not grow with the collection."""
 
 import base64
-import io
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from leafcoop.auditing.checks import LEAST_PHOTOGRAPHS
 from leafcoop.auditing.inventory import LEAST_SIDE, Inventory
 from leafcoop.auditing.results import Audit
 from leafcoop.auditing.thumbnails import reopen
+from leafcoop.data.pictures import encode
 from leafcoop.errors import Problem
 from leafcoop.report.page import environment
 
@@ -48,9 +48,7 @@ def render(audit: Audit, inventory: Inventory, labels: str | None) -> str:
         photo = inventory.photos[row]
         picture, _ = reopen(photo.path, _SIDE)  # pixels only: decoding drops GPS and all other metadata
         picture.thumbnail((_SIDE, _SIDE))
-        file = io.BytesIO()
-        picture.save(file, "JPEG", quality=70)
-        source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+        source = "data:image/jpeg;base64," + base64.b64encode(encode(picture, "JPEG", quality=70)).decode()
         return _Figure(inventory.paths[row], photo.path.name, *place(row), source)
 
     def sample_copies(paths: list[str]) -> list[_Figure]:

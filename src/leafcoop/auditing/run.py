@@ -18,7 +18,7 @@ from leafcoop.auditing.page import render
 from leafcoop.auditing.results import Audit, FarmAudit
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.folders import Farm, Photo, as_paths, distinct_farms, find_photos, read_farm
-from leafcoop.data.labels import Labels, read_labels
+from leafcoop.data.labels import read_labels
 from leafcoop.data.lists import split_named
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem, printable
@@ -40,7 +40,7 @@ def audit(
     With `out`, write there `audit.html`, `audit.json` and, in `cleaned`, a CSV list for each farm.
     """
     paths = as_paths(folders)
-    spellings = Labels() if labels is None else read_labels(Path(labels))
+    spellings = read_labels(labels)
     farms = _read_farms(paths)
     if out is not None:
         _check_destination(Path(out), paths)

@@ -42,9 +42,8 @@ def join(
         for _, same in groupby(uploads, lambda upload: upload.arrays):
             first, *others = same
             arrays = ", ".join(f"{name} {'×'.join(map(str, shape))}" for name, shape in first.arrays.items())
-            rows.append(
-                [f"{first.round} to {others[-1].round}" if others else first.round, f"{first.size:,}", arrays]
-            )
+            name = f"{first.round} to {others[-1].round}" if others else first.round
+            rows.append([name, f"{first.size:,}", arrays])
         table(["round", "bytes each", "arrays"], rows)
     say("\nIts policy:")
     for setting, value in preview.policy.model_dump(mode="json", exclude={"format"}).items():
@@ -67,11 +66,7 @@ def status(
     say(f"{found.farm}, {'enrolled at' if found.enrolled else 'invited to'} {found.hub}: {state}.")
     say(f"Latest: {found.news or 'nothing yet'}")
     unit, budget = found.policy.unit, found.policy.budget
-    spent = (
-        f"no guarantee for each {unit}"
-        if found.epsilon is None
-        else f"ε = {found.epsilon:.3g} for each {unit}"
-    )
+    spent = ("no guarantee" if found.epsilon is None else f"ε = {found.epsilon:.3g}") + f" for each {unit}"
     say(f"Sent {found.bytes_sent:,} bytes in {found.releases} releases: {spent}. Budget: {budget or 'none'}.")
     if found.model:
         say(f"Shared model: {found.model}\nPersonal model: {found.personal}")

@@ -36,10 +36,10 @@ def setting(name: str) -> Any:
     else:
         choices = "|".join(get_args(_bare(field.annotation))) if kind is str else ""
         shown = extra["metavar"] or choices or {int: "N", float: "X"}.get(kind, "NAME")
-    told = (
-        "" if field.is_required() or default is False or default in (None, ()) else f"  [default: {default}]"
+    is_plain = field.is_required() or default is False or default in (None, ())
+    return option(
+        shown, str(field.description) + ("" if is_plain else f"  [default: {default}]"), extra["group"]
     )
-    return option(shown, f"{field.description}{told}", extra["group"])
 
 
 def _bare(annotation: Any) -> Any:

@@ -74,15 +74,8 @@ def train(
     **settings: Any,
 ) -> None:
     """Train with the farms, or resume an unfinished run."""
-    result = leafcoop.Hub(folder).train(
-        out=out,
-        farms=farms,
-        only=only or (),
-        deadline=deadline,
-        restart=restart,
-        tell=printing.log,
-        **settings,
-    )
+    settings |= {"farms": farms, "only": only or (), "deadline": deadline, "restart": restart}
+    result = leafcoop.Hub(folder).train(out=out, tell=printing.log, **settings)
     if not printing.as_json(result.findings, json, result.problems):
         printing.training(result)
 

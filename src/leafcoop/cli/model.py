@@ -48,9 +48,8 @@ def diagnose(
         result = opened.diagnose(photos, out=out or opened.diagnoser.default_out(heat_maps), **asked)
     else:
         saved = leafcoop.load(model, encoder=encoder)
-        result = saved.diagnose(
-            photos, out=out or diagnoser_class(saved.card.task).default_out(heat_maps), farm=farm, **asked
-        )
+        out = out or diagnoser_class(saved.card.task).default_out(heat_maps)
+        result = saved.diagnose(photos, out=out, farm=farm, **asked)
     if not printing.as_json(list(result), json, result.problems):
         printing.diagnoses(result)
     if result.table:

@@ -12,8 +12,7 @@ from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import Examples, assign_folds, weigh
 from leafcoop.data.folders import Farm, Photo
 from leafcoop.data.labels import Labels
-from leafcoop.data.lists import counted
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.errors import LeafcoopError, Problem, counted, naming, printable
 from leafcoop.sums import Array
 from leafcoop.tasks import Task, task_of
 
@@ -92,10 +91,7 @@ def load_for_training(
         "in_two_splits", "Left out, as copies of held-out photos", list(everyone.paths[leaks])
     )
     unlisted = sorted({photos[row].label for row in np.flatnonzero(~held_out & (everyone.labels < 0))})
-    if unlisted:
-        problems.append(
-            Problem("unknown_labels", f"Left out, as the labels file lacks them: {', '.join(unlisted)}.")
-        )
+    problems += naming("unknown_labels", "Left out, as the labels file lacks them", unlisted)
     result = subset(dataset, ~held_out & ~leaks, problems)
     if private:
         result = replace(result, rows={name: result.rows.get(name, slice(0, 0)) for name in splits})

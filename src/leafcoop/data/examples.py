@@ -40,15 +40,8 @@ class Examples:
     @classmethod
     def none(cls, features: int) -> "Examples":
         numbers = np.zeros(0, np.int64)
-        return cls(
-            np.zeros(0, object),
-            np.zeros((0, features), np.float32),
-            numbers,
-            numbers,
-            numbers,
-            np.zeros(0),
-            numbers,
-        )
+        paths, rows = np.zeros(0, object), np.zeros((0, features), np.float32)
+        return cls(paths, rows, numbers, numbers, numbers, np.zeros(0), numbers)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -64,7 +57,7 @@ class Examples:
         """How many photographs show each class."""
         if self.masks:
             return np.asarray(self.weights @ (self.features > 0))
-        return np.bincount(self.labels, self.weights, classes)
+        return np.bincount(self.labels, self.weights, classes).astype(float)
 
     def reweighted(self) -> "Examples":
         """Weighed as if nobody else held any of these photographs."""

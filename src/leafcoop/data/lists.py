@@ -17,7 +17,7 @@ from typing import Literal
 
 from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.pictures import SUFFIXES
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
 MAX_LIST_BYTES = 100_000_000
 
@@ -82,13 +82,6 @@ def is_hidden(name: str) -> bool:
     """Whether a file or folder is one that a system or a tool leaves behind."""
     system = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found")
     return name.startswith((".", "~$")) or name.lower() in (*system, "thumbs.db", "desktop.ini", "icon\r")
-
-
-def counted(kind: str, what: str, paths: Sequence[str | Path]) -> list[Problem]:
-    """One problem for all `paths`, or none. Its message counts them and names the first few."""
-    names = tuple(map(printable, paths))
-    more = f" and {len(names) - 3} more" if names[3:] else ""
-    return [Problem(kind, f"{what} ({len(names)}): {', '.join(names[:3])}{more}", names)] if names else []
 
 
 def read_list(path: str | Path) -> tuple[list[Row], list[Problem]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pillow_heif
@@ -209,3 +209,9 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
 def squash(picture: Image.Image, size: int) -> Image.Image:
     # The gap lets Pillow shrink a large picture by box averages first, with no visible difference.
     return picture.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
+
+
+def encode(picture: Image.Image, kind: str, **options: Any) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, kind, **options)
+    return file.getvalue()

@@ -41,9 +41,8 @@ class PixelStore:
             self._file.write(made.tobytes())
         offset, shape, kind = self._places[key]
         self._file.seek(offset)
-        return np.frombuffer(bytearray(self._file.read(math.prod(shape) * kind.itemsize)), kind).reshape(
-            shape
-        )
+        data = bytearray(self._file.read(math.prod(shape) * kind.itemsize))
+        return np.frombuffer(data, kind).reshape(shape)
 
     def of(self, paths: Iterable[Path], size: int) -> Array:
         """Photo, row, column, RGB byte."""
@@ -84,6 +83,5 @@ class MaskStore:
         self._squashed.put(path, labels)
 
     def _squash(self, path: Path, side: int) -> Array:
-        return np.asarray(
-            Image.fromarray(self.whole(path).labels).resize((side, side), Image.Resampling.NEAREST)
-        )
+        mask = Image.fromarray(self.whole(path).labels)
+        return np.asarray(mask.resize((side, side), Image.Resampling.NEAREST))

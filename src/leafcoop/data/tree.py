@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import counted, is_hidden
+from leafcoop.data.lists import is_hidden
 from leafcoop.data.pictures import SUFFIXES
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "photos", "pictures", "jpegimages"})
 

@@ -1,7 +1,6 @@
 """Laying out three synthetic farms, training on them, and diagnosing new pictures."""
 
 import hashlib
-import io
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from leafcoop import api
 from leafcoop.atomic import write_atomically
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.lists import is_hidden
+from leafcoop.data.pictures import encode
 from leafcoop.demo.leaves import CLASSES, draw_chessboard, draw_leaf
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.diagnosis import Diagnoses
@@ -106,9 +106,7 @@ def _drawn_files() -> Iterator[tuple[str, bytes]]:
 
 
 def _jpeg(picture: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=90)
-    return buffer.getvalue()
+    return encode(picture, "JPEG", quality=90)
 
 
 def _earlier_files(folder: Path) -> dict[str, str]:

@@ -23,16 +23,12 @@ def class_sums(examples: Examples, rows: Array, classes: int) -> Array:
     return sums
 
 
-def class_counts(examples: Examples, classes: int) -> Array:
-    return np.bincount(examples.labels, examples.weights, classes).astype(float)
-
-
 def mean_rows(sums: Array, counts: Array) -> Array:
     return sums / np.where(counts > 0, counts, np.nan)[:, None]
 
 
 def class_means(examples: Examples, classes: int) -> Array:
-    return mean_rows(class_sums(examples, examples.features, classes), class_counts(examples, classes))
+    return mean_rows(class_sums(examples, examples.features, classes), examples.by_class(classes))
 
 
 def distances_to(means: Array, examples: Examples) -> Array:
@@ -44,7 +40,7 @@ def distances_to(means: Array, examples: Examples) -> Array:
 def distance(training: Examples, test: Examples, classes: int) -> Array:
     """L: the mean distance from the training photographs of class i to the mean of test class j."""
     each = distances_to(class_means(test, classes), training)
-    return mean_rows(class_sums(training, each, classes), class_counts(training, classes))
+    return mean_rows(class_sums(training, each, classes), training.by_class(classes))
 
 
 def held(matrix: Array) -> tuple[Array, Array]:

@@ -12,13 +12,13 @@ import numpy as np
 
 from leafcoop.config import Recipe
 from leafcoop.data.examples import Examples
-from leafcoop.domain_gap.distance import class_counts, class_sums, distances_to, mean_rows
+from leafcoop.domain_gap.distance import class_sums, distances_to, mean_rows
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.plan import Plan
 from leafcoop.federation.round import Round
 from leafcoop.federation.schedule import RoundSchedule, with_noise
 from leafcoop.privacy.config import PrivacyConfig
-from leafcoop.sums import Array, Arrays
+from leafcoop.sums import Array, Arrays, normalised
 from leafcoop.tasks import task_named
 
 GAP = "gap"
@@ -79,7 +79,7 @@ def _training_and_test(examples: Examples, classes: int) -> tuple[Examples, Exam
 def _sum_features(classes: int, examples: Examples, received: Arrays) -> Arrays:
     """Rounded so that fixed point changes no bit, and the test site can work out what the hub must send."""
     _, test = _training_and_test(examples, classes)
-    sums = {"sums": class_sums(test, test.features, classes), "counts": class_counts(test, classes)}
+    sums = {"sums": class_sums(test, test.features, classes), "counts": test.by_class(classes)}
     return {name: np.rint(array * _FIXED_POINT_SCALE) / _FIXED_POINT_SCALE for name, array in sums.items()}
 
 
@@ -94,7 +94,7 @@ def _sum_distances(examples: Examples, received: Arrays) -> Arrays:
     if len(test) and not np.array_equal(means, _means({}, _sum_features(classes, examples, {}))["means"]):
         raise LeafcoopError("The hub asks for distances to points that are not this farm's class means.")
     sums = class_sums(training, distances_to(means, training), classes)
-    return {"sums": sums, "counts": class_counts(training, classes)}
+    return {"sums": sums, "counts": training.by_class(classes)}
 
 
 def _distance(state: Arrays, total: Arrays) -> Arrays:
@@ -104,11 +104,8 @@ def _distance(state: Arrays, total: Arrays) -> Arrays:
 
 def _clipped_sums(examples: Examples, rows: Array, limit: float, classes: int) -> Arrays:
     """Each file adds a vector no longer than its weight: its row, clipped to `limit`, and its count."""
-    rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), limit)
-    return {
-        "sums": _VALUE_SCALE * class_sums(examples, rows, classes),
-        "counts": _COUNT_SCALE * class_counts(examples, classes),
-    }
+    sums = class_sums(examples, normalised(rows, limit), classes)
+    return {"sums": _VALUE_SCALE * sums, "counts": _COUNT_SCALE * examples.by_class(classes)}
 
 
 def _unscaled(total: Arrays, deviation: float) -> tuple[Array, Array]:

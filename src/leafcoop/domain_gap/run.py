@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leafcoop.atomic import PARTIAL_PREFIX, write_atomically
+from leafcoop.atomic import check_writable, write_atomically
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.dataset import Dataset, held_out_split, load_for_scoring, subset, unsplit, without_ignored
 from leafcoop.data.examples import Examples
@@ -50,12 +50,12 @@ def gap(
     farms, problems = _read_farms([Path(place) for place in places], Path(test))
     model = None if classifier is None else classifier_of(storage.load(Path(classifier)), "--classifier")
     encoder_model = storage.load(Path(encoder)) if Path(encoder, storage.CARD).is_file() else None
-    spellings = Labels() if labels is None else read_labels(Path(labels))
+    spellings = read_labels(labels)
     spellings = model.card.labels.merged(spellings) if model else spellings
     farms = [without_ignored(farm, spellings) for farm in farms]
     found = {farm.name: {photo.label for photo in farm.photos} for farm in farms}
     spellings = spellings.covering(name for names in found.values() for name in names)
-    resolved = {farm: {spellings.resolve(name) or name for name in names} for farm, names in found.items()}
+    resolved = {farm: spellings.resolved(names) for farm, names in found.items()}
     classes = [name for name in spellings.names if any(name in names for names in resolved.values())]
     check_class_count(Labels(classes=dict.fromkeys(classes, ())))
     if model:
@@ -67,7 +67,7 @@ def gap(
     ours, theirs = training_and_test(dataset, site)
     problems += dataset.problems + likely_same(resolved)
     distances = equations.distance(ours, theirs, count)
-    counts = equations.class_counts(ours, count), equations.class_counts(theirs, count)
+    counts = ours.by_class(count), theirs.by_class(count)
     shared = theirs[np.isin(theirs.photographs, ours.photographs)]
     problems += _warnings(classes, counts, shared, theirs)
     chosen = alpha or equations.choose_alpha(equations.distance(ours, ours, count))
@@ -103,8 +103,7 @@ def check_flags(alpha: float | None, out: Place | None) -> None:
     if out is not None:
         if Path(out).is_file():
             raise LeafcoopError(f"--out {out} is a file. Name a folder, which will get {PAGE}.")
-        write_atomically(probe := Path(out, f"{PARTIAL_PREFIX}probe"), b"")
-        probe.unlink()
+        check_writable(Path(out))
 
 
 def save(findings: Gap, out: Place | None) -> Gap:

@@ -6,7 +6,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -15,12 +14,11 @@ import numpy as np
 
 from leafcoop.data.copies import FINGERPRINT_VERSION, fingerprint
 from leafcoop.data.examples import Examples
-from leafcoop.data.lists import counted
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.encoders.cache import Cache, Entry, open_cache
 from leafcoop.encoders.runtime import EncoderRuntime, runtime_for
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, by_cause
 from leafcoop.progress import track
 from leafcoop.sums import Array
 
@@ -28,7 +26,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 _WORKERS = min(8, os.cpu_count() or 1)
-_SURVEY_SIZE = 224
+_FINGERPRINT_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -44,25 +42,26 @@ class Embedded:
 
 
 def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
-    with open_cache(_recipe(runtime_for(encoder))) as cache:
+    runtime, faults = runtime_for(encoder), dict[bytes, str]()
+    with open_cache(_recipe(runtime)) as cache:
         digests = [_digest(path) for path in track(paths, "Reading photos", len(paths))]
-        distinct = {d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}
-        missing = [(digest, path) for digest, path in distinct.items() if cache.get(digest) is None]
-        faults = _fill(cache, missing, encoder)
+        missing = [each for each in _distinct(digests, paths) if cache.get(each[0]) is None]
+        stream = _decoded(missing, encoder.preprocessing.size, "Embedding photos", faults)
+        for first in stream:
+            batch = [first, *islice(stream, runtime.batch_size - 1)]
+            # Always a full batch: kernels, and so the last bits of a photo's features, vary with its size.
+            pixels = np.zeros((runtime.batch_size, *first[1].shape), np.uint8)
+            pixels[: len(batch)] = [picture for _, picture, _ in batch]
+            features = runtime(pixels)[: len(batch)]
+            cache.put((key, Entry(row, mark)) for (key, _, mark), row in zip(batch, features, strict=True))
         return _collect(cache, paths, digests, faults)
 
 
 def fingerprint_files(paths: Sequence[Path]) -> Embedded:
     """Like `embed`, with no encoder and so no features."""
-    digests = [_digest(path) for path in paths]
-    distinct = {d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}
-    entries, faults = {}, {}
-    prepared = _ahead(partial(_prepare, size=_SURVEY_SIZE), distinct.items())
-    for item in track(prepared, "Reading photos", len(distinct)):
-        if len(item) == 2:
-            faults[item[0]] = item[1]
-        else:
-            entries[item[0]] = Entry(np.zeros(0, np.float32), item[2])
+    digests, faults = [_digest(path) for path in paths], dict[bytes, str]()
+    decoded = _decoded(_distinct(digests, paths), _FINGERPRINT_SIZE, "Reading photos", faults)
+    entries = {key: Entry(np.zeros(0, np.float32), mark) for key, _, mark in decoded}
     return _collect(entries, paths, digests, faults)
 
 
@@ -89,39 +88,27 @@ def _digest(path: Path) -> bytes | str:
         return str(error)
 
 
-def _prepare(item: tuple[bytes, Path], size: int) -> tuple[bytes, Array, bytes] | tuple[bytes, str]:
-    digest, path = item
-    try:
-        data = read_bytes(path)
-        if hashlib.sha256(data).digest() != digest:
-            return digest, "it changed while it was being read"
-        picture = squash(decode(data, at_least=size), size)
-    except UnreadablePhoto as error:
-        return digest, str(error)
-    return digest, np.asarray(picture), fingerprint(picture)
+def _distinct(digests: list[bytes | str], paths: Sequence[Path]) -> list[tuple[bytes, Path]]:
+    return [*{d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}.items()]
 
 
-def _fill(cache: Cache, missing: list[tuple[bytes, Path]], encoder: Encoder) -> dict[bytes, str]:
-    """Embed `missing` into the cache, and return why some could not be."""
-    faults: dict[bytes, str] = {}
+def _decoded(
+    files: list[tuple[bytes, Path]], size: int, doing: str, faults: dict[bytes, str]
+) -> Iterator[tuple[bytes, Array, bytes]]:
+    """Each file's digest, pixels and fingerprint. `faults` gains why some could not be decoded."""
 
-    def pictures() -> Iterator[tuple[bytes, Array, bytes]]:
-        prepared = _ahead(partial(_prepare, size=encoder.preprocessing.size), missing)
-        for item in track(prepared, "Embedding photos", len(missing)):
-            if len(item) == 2:
-                faults[item[0]] = item[1]
-            else:
-                yield item
+    def prepare(file: tuple[bytes, Path]) -> tuple[bytes, Array, bytes] | None:
+        digest, path = file
+        try:
+            if hashlib.sha256(data := read_bytes(path)).digest() != digest:
+                raise UnreadablePhoto("it changed while it was being read")
+            picture = squash(decode(data, at_least=size), size)
+        except UnreadablePhoto as error:
+            faults[digest] = str(error)
+            return None
+        return digest, np.asarray(picture), fingerprint(picture)
 
-    stream, runtime = pictures(), runtime_for(encoder)
-    for first in stream:
-        batch = [first, *islice(stream, runtime.batch_size - 1)]
-        # Always a full batch: kernels, and so the last bits of a photo's features, vary with its size.
-        pixels = np.zeros((runtime.batch_size, *first[1].shape), np.uint8)
-        pixels[: len(batch)] = [picture for _, picture, _ in batch]
-        features = runtime(pixels)[: len(batch)]
-        cache.put((key, Entry(row, mark)) for (key, _, mark), row in zip(batch, features, strict=True))
-    return faults
+    return filter(None, track(_ahead(prepare, files), doing, len(files)))
 
 
 def _ahead(work: Callable[[A], B], items: Iterable[A], depth: int = 64) -> Iterator[B]:
@@ -150,7 +137,6 @@ def _collect(
     for path, cause in zip(paths, digests, strict=True):
         if isinstance(cause, str):
             skipped[cause].append(path)
-    problems = [p for cause in skipped for p in counted("unreadable", f"Skipped, {cause}", skipped[cause])]
     readable = {index: digest for index, digest in enumerate(digests) if isinstance(digest, bytes)}
     features = np.empty((0, 0), np.float32)
     fingerprints = []
@@ -161,7 +147,7 @@ def _collect(
             features = np.empty((len(readable), len(entry.features)), np.float32)
         features[row] = entry.features
         fingerprints.append(entry.fingerprint)
-    return Embedded(list(readable), list(readable.values()), fingerprints, features, problems)
+    return Embedded(list(readable), list(readable.values()), fingerprints, features, by_cause(skipped))
 
 
 def embedded_by(encoder: Encoder, examples: Examples) -> Examples:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
 from leafcoop.encoders.runtime import is_module
 from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, first_line
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
 from leafcoop.sums import Array, Arrays, strip_prefix
 
@@ -45,10 +45,9 @@ class Network(nn.Module):
             with torch.no_grad():
                 self(torch.zeros((1, encoder.preprocessing.size, encoder.preprocessing.size, 3)))
         except Exception as error:  # each kind of network fails in its own way on what it was not made for
-            cause = str(error).strip().partition("\n")[0]
             raise LeafcoopError(
                 f"The encoder {encoder.name} does not run as a vision model without code of its own, at "
-                f"{encoder.preprocessing.size} pixels ({cause}). Choose another by --encoder."
+                f"{encoder.preprocessing.size} pixels ({first_line(error)}). Choose another by --encoder."
             ) from error
 
     def forward(self, pixels: Tensor) -> Tensor:

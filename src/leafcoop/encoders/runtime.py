@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leafcoop.errors import LeafcoopError
-from leafcoop.sums import Array
+from leafcoop.sums import Array, normalised
 
 if TYPE_CHECKING:
     from leafcoop.encoders.spec import Encoder
@@ -84,17 +84,13 @@ class _GivenRuntime(EncoderRuntime):
         if self.encoder.unshade:
             raise LeafcoopError(f"Removing shade takes a PyTorch module, and {self.encoder.name} is none.")
         features = np.asarray(self.encoder.given(pixels), np.float32)
-        if (
-            features.ndim != 2
-            or len(features) != len(pixels)
-            or features.shape[1] < 2
-            or not np.isfinite(features).all()
-        ):
+        is_table = features.ndim == 2 and len(features) == len(pixels) and features.shape[1] >= 2
+        if not (is_table and np.isfinite(features).all()):
             raise LeafcoopError(
                 f"The encoder {self.encoder.name} must give a row of two or more finite numbers for each "
                 f"photo. For {len(pixels)} photos it gave an array of shape {features.shape}."
             )
-        return np.asarray(features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12))
+        return normalised(features, 1e-12)
 
 
 def runtime_for(encoder: "Encoder") -> EncoderRuntime:
@@ -112,9 +108,7 @@ def probe(encoder: "Encoder") -> Array:
     No digest can cover a function's code and all that it reads, so these tell one encoder from another.
     """
     size = encoder.preprocessing.size
-    waves = (
-        np.sin(np.outer(np.arange(1, 13), np.arange(size)) * 9 / size).reshape(4, 3, size).transpose(0, 2, 1)
-    )
+    waves = np.sin(np.outer(np.arange(1, 13), np.arange(size)) * 9 / size).reshape(4, 3, size).mT
     colours = np.array([[60, 170, 50], [180, 80, 40], [150, 160, 190], [50, 45, 110]])[:, None, None]
     pixels = (colours + 40 * waves[:, :, None] * waves[::-1, None]).astype(np.uint8, order="C")
     features = runtime_for(encoder)(pixels)

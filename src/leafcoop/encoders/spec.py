@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.encoders.runtime import is_module, probe
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, first_line
 from leafcoop.sums import Arrays
 
 UNTRAINED, PYTHON = "untrained:", "python:"
@@ -102,9 +102,8 @@ class Encoder(BaseModel):
     @property
     def identity(self) -> str:
         """Equal for two encoders exactly when they give the same features."""
-        return hashlib.sha256(
-            self.model_dump_json(exclude={"name", "revision"}, exclude_none=True).encode()
-        ).hexdigest()
+        fields = self.model_dump_json(exclude={"name", "revision"}, exclude_none=True)
+        return hashlib.sha256(fields.encode()).hexdigest()
 
     def folder(self) -> Path | None:
         """Where its files are, if it has any. They are fetched if need be."""
@@ -207,10 +206,9 @@ def _fetch(repository: str, revision: str | None) -> Path:
             return Path(weights).parent
         return Path(snapshot_download(repository, revision=revision, allow_patterns=_FILES))
     except Exception as error:  # the hub client passes on its HTTP library's errors, which share no base
-        cause = str(error).strip().partition("\n")[0]
         raise LeafcoopError(
-            f"Cannot fetch the encoder {repository} ({cause}). Check its name and the connection, "
-            "or give a folder that holds it by --encoder."
+            f"Cannot fetch the encoder {repository} ({first_line(error)}). Check its name and the "
+            "connection, or give a folder that holds it by --encoder."
         ) from error
 
 

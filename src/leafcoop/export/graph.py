@@ -13,7 +13,7 @@ from PIL import Image
 
 from leafcoop.data import quality
 from leafcoop.data.pictures import squash
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, first_line
 from leafcoop.export.contract import KEY, Contract, Hints
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.card import SavedModel
@@ -52,7 +52,7 @@ def graph_of(model: SavedModel, farm: str | None, contract: Contract) -> onnx.Mo
     try:
         [graph] = (_traced(each, probe, kind.outputs) for each in track([module], "Tracing", 1))
     except Exception as error:  # tracing passes on whatever a network's code raises
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise LeafcoopError(
             f"The encoder {card.encoder.name} cannot be exported ({cause}). {cure}"
         ) from error

@@ -141,9 +141,8 @@ def _answer(model: ExportedModel, body: bytes, is_json: bool, limits: Limits) ->
         photos = Plant.model_validate_json(body).photos
     except ValidationError as error:
         raise HTTPException(422, f"{error.errors()[0]['msg']}. {_HOW}") from None
-    return model.diagnoser.combined(_diagnose_each(model, photos, limits)).model_copy(
-        update={"path": "plant"}
-    )
+    answer = model.diagnoser.combined(_diagnose_each(model, photos, limits))
+    return answer.model_copy(update={"path": "plant"})
 
 
 def _diagnose_each(model: ExportedModel, photos: Sequence[bytes], limits: Limits) -> list[Diagnosis]:

@@ -9,7 +9,7 @@ import onnxruntime
 
 from leafcoop.config import Place
 from leafcoop.data.folders import as_paths
-from leafcoop.errors import LeafcoopError, printable
+from leafcoop.errors import LeafcoopError, check_format, first_line, printable
 from leafcoop.export.contract import FORMAT, KEY, Contract
 from leafcoop.model.diagnose import diagnose
 from leafcoop.model.diagnosis import Diagnoses, Request, Seen
@@ -81,8 +81,9 @@ def _session(source: Path | bytes, name: str) -> onnxruntime.InferenceSession:
             source = source.read_bytes()  # slower, but ONNX Runtime takes only paths that are Unicode
         return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no base
-        cause = str(error).strip().partition("\n")[0]
-        raise LeafcoopError(f"{name} does not open as an ONNX model ({cause}). {_CURE}") from error
+        raise LeafcoopError(
+            f"{name} does not open as an ONNX model ({first_line(error)}). {_CURE}"
+        ) from error
 
 
 def _contract(session: onnxruntime.InferenceSession, name: str) -> Contract:
@@ -91,8 +92,7 @@ def _contract(session: onnxruntime.InferenceSession, name: str) -> Contract:
         raise LeafcoopError(f"{name} was not made by leafcoop. {_CURE}")
     try:
         document = json.loads(text)
-        if document["format"] > FORMAT:
-            raise LeafcoopError(f"{name} has format {document['format']}. Upgrade leafcoop to open it.")
+        check_format(name, document["format"], FORMAT)
         contract = Contract.model_validate(document)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise LeafcoopError(f"The description inside {name} is damaged. {_CURE}") from error

@@ -58,12 +58,7 @@ def read_request(schedule: RoundSchedule, request: bytes) -> tuple[Release, Arra
 
 def identity_of(schedule: RoundSchedule, offer: bytes, request: bytes) -> bytes:
     """Farms that were told different things cannot be in one sum. `offer` is whatever else they were told."""
-    parts = (
-        schedule.plan.model_dump_json().encode(),
-        schedule.privacy.model_dump_json().encode(),
-        offer,
-        request,
-    )
+    parts = *(each.model_dump_json().encode() for each in (schedule.plan, schedule.privacy)), offer, request
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
@@ -132,10 +127,8 @@ def _plain(
 
 
 def _steps(schedule: RoundSchedule, release: Release, reply: bytes) -> Array:
-    length, compressor = (
-        length_of(schedule.rounds[release.round].shapes),
-        compressor_for(schedule, release.round),
-    )
+    length = length_of(schedule.rounds[release.round].shapes)
+    compressor = compressor_for(schedule, release.round)
     packed, loose = (compressor.size, length - compressor.length) if compressor else (0, length)
     if len(reply) != (size := packed + loose * (4 if schedule.sends_floats else 8)):
         raise Refused(f"{len(reply)} bytes came, not {size}.")

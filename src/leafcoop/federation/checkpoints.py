@@ -13,7 +13,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from leafcoop.atomic import write_atomically
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.sums import Array, Arrays
 
 FORMAT = 1
@@ -38,10 +38,7 @@ class Checkpoints:
         try:
             files = {finished: self._read(finished)}
             index = json.loads(files[finished][_INDEX].tobytes())
-            if index["format"] > FORMAT:
-                raise LeafcoopError(
-                    f"{self.folder} has format {index['format']}. Upgrade leafcoop to resume it."
-                )
+            check_format(self.folder, index["format"], FORMAT)
             files |= {number: self._read(number) for number in set(index["arrays"].values()) - {finished}}
             self._kept = {name: (files[number][name], number) for name, number in index["arrays"].items()}
         except (OSError, SafetensorError, KeyError, ValueError, TypeError) as error:

@@ -68,11 +68,7 @@ def _adaptive(inner: Round) -> Round:
         length = _length(upload)
         # A farm with no photos must send zeros: it is the neighbour that the guarantee compares with.
         side = np.sign(length - norm) if length else 0
-        return {
-            **_times(upload, rest / max(length, norm)),
-            _VOTE: np.array([vote * side]),
-            **memory,
-        }
+        return {**_times(upload, rest / max(length, norm)), _VOTE: np.array([vote * side]), **memory}
 
     def hub_step(state: Arrays, total: Arrays) -> Arrays:
         norm = state[CLIP]

@@ -20,20 +20,20 @@ class Aggregator(Protocol):
         """Have the farms take the farm step of round `number`, and return the sum of their uploads."""
 
     def handed_over(self) -> Mapping[str, Examples]:
-        """Fetch the photos that each farm hands over, for the two methods that take them."""
+        """Fetch the photos that each farm hands over, for a method that takes them."""
 
 
-def steps(schedule: RoundSchedule, transport: Aggregator, start: Checkpoint) -> Iterator[Checkpoint]:
+def steps(schedule: RoundSchedule, aggregator: Aggregator, start: Checkpoint) -> Iterator[Checkpoint]:
     """A checkpoint after each of the rounds that remain."""
     state, remaining = start.state, range(start.finished, len(schedule.rounds))
-    pool = cache(lambda: joined(list(transport.handed_over().values())))
+    pool = cache(lambda: joined(list(aggregator.handed_over().values())))
     for number in track(remaining, "Training", len(remaining)):
         current = schedule.rounds[number]
         sent = {name: state[name] for name in current.reads}
         if current.at_hub:
             total, known = current.farm_step(pool(), sent), {HANDED_OVER: np.array([len(pool())])}
         else:
-            summed = transport.collect(number, sent)
+            summed = aggregator.collect(number, sent)
             total, known = summed.total, {FARMS: np.array([len(summed.farms)])}
         state = {**state, **known}
         state = {**state, **current.hub_step(state, total)}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -62,12 +63,9 @@ class Outcome:
             photos, photographs = len(everyone), everyone.photograph_count
         names = _validated(self.schedule)
         points = zip(names, self.state[CURVE].tolist(), strict=True) if names else ()
-        findings = Findings(
-            method=card.method,
-            task=card.task,
-            encoder=card.encoder.name,
+        findings = new_findings(
+            card,
             classes=self.model.classes,
-            privacy=card.privacy,
             photos=None if photos is None else round(photos),
             photographs=None if photographs is None else round(photographs),
             photos_handed_over=int(self.state.get(HANDED_OVER, [0])[0]),
@@ -79,8 +77,13 @@ class Outcome:
         return context.task.add_scores(findings, self)
 
 
-def describe_farm(farm: FarmData, classes: Sequence[str]) -> FarmFindings:
-    """With no scores."""
+def new_findings(card: Card, **fields: Any) -> Findings:
+    return Findings(
+        method=card.method, task=card.task, encoder=card.encoder.name, privacy=card.privacy, **fields
+    )
+
+
+def describe_farm(farm: FarmData, classes: Sequence[str], **scores: Any) -> FarmFindings:
     own = farm.examples
     _, here = np.unique(own.photographs, return_counts=True)
     _, anywhere = np.unique(farm.copies.photographs, return_counts=True)
@@ -91,6 +94,7 @@ def describe_farm(farm: FarmData, classes: Sequence[str]) -> FarmFindings:
         classes=tuple(classes[at] for at in np.flatnonzero(own.by_class(len(classes))).tolist()),
         classes_gained=(),
         bytes_sent=farm.bytes_sent,
+        **scores,
     )
 
 

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from leafcoop.data.dataset import Dataset, load_for_training, training_labels, w
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels, likely_same
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, naming
 from leafcoop.federation.plan import MAX_FEATURES, encoder_for, plan_for, privacy_for
 from leafcoop.federation.results import new_card
 from leafcoop.federation.simulation import Simulation
@@ -53,9 +55,7 @@ def train(
         )
     farms = [without_ignored(farm, labels) for farm in farms]
     found = training_labels(farms)
-    covering = task.complete_labels(
-        farms, labels.covering(name for names in found.values() for name in names)
-    )
+    covering = task.complete_labels(farms, labels.covering(chain(*found.values())))
     if not config.noise:
         labels = covering
     elif len(labels.names) < 2 or task is not task_for(labels):
@@ -66,21 +66,16 @@ def train(
             "would give away a class that has one photo. For example:\n" + "\n".join([table, *lines])
         )
     check_class_count(labels)
-    dataset = load_for_training(
-        farms, labels, labels.names, encoder, config.seed, blind=blind, private=bool(config.noise)
-    )
-    similar = likely_same(
-        {farm: {labels.resolve(name) or name for name in names} for farm, names in found.items()}
-    )
-    dataset = replace(dataset, problems=dataset.problems + similar)
+    load = partial(load_for_training, farms, labels, labels.names, seed=config.seed, blind=blind)
+    dataset = load(encoder, private=bool(config.noise))
+    dataset.problems.extend(likely_same({farm: labels.resolved(names) for farm, names in found.items()}))
     if trials:
         from leafcoop.training.search import search
 
         encoder, config = search(dataset, labels, encoder, config, trials, train=train_dataset)
-        dataset = load_for_training(farms, labels, labels.names, encoder, config.seed, blind=blind)
-    return train_dataset(
-        config.method.prepare(dataset, farms, config.recipe), labels, encoder, config, checkpoints
-    )
+        dataset = load(encoder)
+    dataset = config.method.prepare(dataset, farms, config.recipe)
+    return train_dataset(dataset, labels, encoder, config, checkpoints)
 
 
 def train_dataset(
@@ -93,26 +88,19 @@ def train_dataset(
     compare: bool = True,
 ) -> Trained:
     """Without `compare`, farms are scored by the trained model only."""
-    everyone, count = dataset.everyone, len(dataset.rows)
+    count = len(dataset.rows)
     problems = dataset.problems + _check_classes(dataset, labels.names, bool(config.noise))
     privacy, method = privacy_for(config, count, one_computer=True), config.method
-    card = new_card(
-        method, dataset.task.name, labels, encoder, config.seed, model_statement(method, privacy, count)
-    )
-    if privacy.noise:
-        problems += announce(
-            noise_warnings(
-                privacy.noise, len(card.classes), count, privacy.honest(count), everyone.photograph_count
-            )
-        )
+    statement = model_statement(method, privacy, count)
+    card = new_card(method, dataset.task.name, labels, encoder, config.seed, statement)
+    if noise := privacy.noise:
+        photographs, honest = dataset.everyone.photograph_count, privacy.honest(count)
+        problems += announce(noise_warnings(noise, len(card.classes), count, honest, photographs))
     recipe = method.for_farms(config.recipe, {name: len(own) for name, own in dataset.farms.items()})
     config = config.model_copy(update={"recipe": recipe})
     model, findings = method.simulate(Simulation(dataset, card, config, checkpoints, compare))
-    return Trained(
-        model,
-        findings if privacy.noise else findings.model_copy(update={"problems": tuple(problems)}),
-        problems,
-    )
+    findings = findings if noise else findings.model_copy(update={"problems": tuple(problems)})
+    return Trained(model, findings, problems)
 
 
 def check_class_count(labels: Labels) -> None:
@@ -133,15 +121,13 @@ def _check_classes(dataset: Dataset, classes: Sequence[str], private: bool) -> l
     counts = examples.by_class(len(classes))
     if np.count_nonzero(counts) < 2 and not private:
         raise LeafcoopError(dataset.task.only_one_class.format(classes[int(counts.argmax())]))
-    messages = {
-        "class_without_photos": ("Classes with no photo, which cannot be learnt", counts == 0),
-        "thin_class": (
-            f"Classes with fewer than {_THIN} photographs, too few to score or calibrate well",
-            (counts > 0) & (counts < _THIN - 1e-6),
-        ),
-    }
+    names = np.array(classes, object)
+    few = f"Classes with fewer than {_THIN} photographs, too few to score or calibrate well"
     return [
-        Problem(kind, f"{what}: {', '.join(classes[at] for at in np.flatnonzero(which).tolist())}.")
-        for kind, (what, which) in messages.items()
-        if which.any()
+        *naming(
+            "class_without_photos",
+            "Classes with no photo, which cannot be learnt",
+            names[counts == 0].tolist(),
+        ),
+        *naming("thin_class", few, names[(counts > 0) & (counts < _THIN - 1e-6)].tolist()),
     ]

@@ -90,9 +90,8 @@ def build_schedule(
         if sum(sizes) > MAX_TRAINED:
             raise LeafcoopError(f"That would train {sum(sizes):,} values, and the limit is {MAX_TRAINED:,}.")
         plan = plan.model_copy(update={"sizes": tuple(sizes)})
-    return TrainingSchedule(
-        plan, privacy, *with_noise(context.method.rounds(context), privacy.noise), context
-    )
+    rounds, multipliers = with_noise(context.method.rounds(context), privacy.noise)
+    return TrainingSchedule(plan, privacy, rounds, multipliers, context)
 
 
 def with_noise(rounds: Sequence[Round], noise: Noise | None) -> tuple[Sequence[Round], Sequence[float]]:

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -17,7 +18,7 @@ from leafcoop.federation.checkpoints import Checkpoint, Checkpoints
 from leafcoop.federation.client import FarmClient
 from leafcoop.federation.loop import steps
 from leafcoop.federation.plan import plan_for, privacy_for
-from leafcoop.federation.results import FarmData, Outcome
+from leafcoop.federation.results import FarmData, Outcome, describe_farm, new_findings
 from leafcoop.federation.round import HANDED_OVER
 from leafcoop.federation.schedule import RoundSchedule, build_schedule
 from leafcoop.model.card import Card, SavedModel
@@ -93,14 +94,24 @@ class Simulation:
             photos = sum(path.stat().st_size for path in (handed[name].paths if handed else ()))
             farms[name] = self.farm_data(own, memory, aggregator.bytes_sent[name] + photos)
         outcome = replace(outcome, farms=farms, everyone=everyone, compare=self.compare)
-        findings = outcome.findings(blind=dataset.blind)
-        return outcome.model, findings.model_copy(
-            update={"photos_handed_over": sum(map(len, handed.values()))}
-        )
+        update = {"photos_handed_over": sum(map(len, handed.values()))}
+        return outcome.model, outcome.findings(blind=dataset.blind).model_copy(update=update)
 
     def farm_data(self, own: Examples, memory: Arrays, bytes_sent: int = 0) -> FarmData:
         everyone = self.dataset.everyone
         return FarmData(own, everyone[np.isin(everyone.photographs, own.photographs)], memory, bytes_sent)
+
+    def findings_alone(
+        self, model: SavedModel, farms: Sequence[Mapping[str, Any]], **overall: Any
+    ) -> Findings:
+        """Of a model with a diagnoser for each farm, from each one's scores."""
+        everyone, card = self.dataset.everyone, model.card
+        described = {
+            name: describe_farm(self.farm_data(own.reweighted(), {}), card.classes, **scores)
+            for (name, own), scores in zip(self.dataset.farms.items(), farms, strict=True)
+        }
+        overall |= {"photos": len(everyone), "photographs": everyone.photograph_count, "farms": described}
+        return new_findings(card, classes=model.classes, in_rounds=self.config.in_rounds, **overall)
 
     def federate(self, holders: Mapping[str, Examples]) -> tuple[Outcome, InProcessAggregator]:
         config, card = self.config, self.card
@@ -116,9 +127,8 @@ class Simulation:
         aggregator, checkpoints = InProcessAggregator(schedule, holders), None
         if self.checkpoints and schedule.context.uses_sgd:
             # A checkpoint is taken up only by a run of the same flags on the same photos.
-            key = hashlib.sha256(
-                "".join(e.model_dump_json() for e in (schedule.plan, privacy, card)).encode()
-            )
+            agreed = "".join(each.model_dump_json() for each in (schedule.plan, privacy, card))
+            key = hashlib.sha256(agreed.encode())
             for name, own in holders.items():
                 arrays = own.features, own.labels, own.weights, own.folds
                 key.update(b"".join([name.encode(), *(array.tobytes() for array in arrays)]))

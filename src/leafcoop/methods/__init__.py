@@ -130,11 +130,8 @@ class Method(ABC):
             raise LeafcoopError(f"--method {self.name} {why}, so it refuses --epsilon and --masking.")
         if noise and self.hands_over_photos:
             raise LeafcoopError(f"--method {self.name} hands over photos, so it refuses --epsilon.")
-        if (
-            noise
-            and noise.unit == "photo"
-            and ("photo" not in self.privacy_units or recipe != type(recipe)())
-        ):
+        by_photo = "photo" in self.privacy_units and recipe == type(recipe)()
+        if noise and noise.unit == "photo" and not by_photo:
             able = " or ".join(name for name, each in built_in().items() if "photo" in each.privacy_units)
             raise LeafcoopError(
                 f"--unit photo bounds each photograph's gradient, which takes {able}, with no flag but "
@@ -152,11 +149,8 @@ class Method(ABC):
 def built_in() -> dict[str, type[Method]]:
     modules = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
     classes = [each for module in modules for each in vars(module).values() if _is_method(each)]
-    return {
-        each.name: each
-        for each in sorted(classes, key=lambda each: (each.baseline, each.name))
-        if each.__name__[0] != "_"
-    }
+    classes.sort(key=lambda each: (each.baseline, each.name))
+    return {each.name: each for each in classes if each.__name__[0] != "_"}
 
 
 def owners_of(setting: str) -> list[str]:

@@ -77,19 +77,12 @@ class FedAvg(Method):
         if not context.plan.privacy_unit:
             shapes |= {"photographs": (1,), "progress": (3,)}
         shapes |= self.extra_shapes(context)
-        reads, step = (
-            {**context.reads, **self.extra_reads(context)},
+        reads = {**context.reads, **self.extra_reads(context)}
+        train, aggregate = (
             partial(self._train, context, number, rate, shapes),
-        )
-        return Round(
-            f"{name} {number}",
-            reads,
-            step,
-            shapes,
             partial(self.aggregate, context),
-            "update",
-            sample=recipe.sample,
         )
+        return Round(f"{name} {number}", reads, train, shapes, aggregate, "update", sample=recipe.sample)
 
     def aggregate(self, context: Context, state: Arrays, total: Arrays) -> Arrays:
         """The hub step. Buffers, such as BatchNorm's statistics, are not gradients and are just averaged."""

@@ -1,7 +1,7 @@
 """LF-FedAvg and PT-FedAvg: the hub first trains on photos that farms hand over, and FedAvg follows.
 
 In LF-FedAvg the large farms hand over all their training photos, and each farm then trains on all its own.
-In PT-FedAvg every farm hands over a share, and then trains on the rest. This first phase is outside the law.
+In PT-FedAvg every farm hands over a share, and then trains on the rest. That first phase is no sum.
 """
 
 from collections.abc import Mapping
@@ -38,8 +38,8 @@ class LFFedAvg(_PoolFirst):
 
     def for_farms(self, recipe: Recipe, sizes: Mapping[str, int | None]) -> Recipe:
         """Unless they are named, the large farms are the larger half by files."""
-        if strangers := set(recipe.large_farms) - sizes.keys():
-            raise LeafcoopError(f"--large-farms {min(strangers)}: the farms are {', '.join(sizes)}.")
+        if unknown := set(recipe.large_farms) - sizes.keys():
+            raise LeafcoopError(f"--large-farms {min(unknown)}: the farms are {', '.join(sizes)}.")
         if recipe.large_farms:
             return recipe
         if not any(sizes.values()):

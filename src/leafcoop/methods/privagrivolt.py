@@ -55,11 +55,8 @@ class PrivAgriVolt(FedAvg):
 
     def extra_reads(self, context: Context) -> Shapes:
         plan = context.plan
-        return (
-            {PROTOTYPES: (plan.classes, context.hidden_units or plan.features)}
-            if plan.recipe.contrast
-            else {}
-        )
+        shape = plan.classes, context.hidden_units or plan.features
+        return {PROTOTYPES: shape} if plan.recipe.contrast else {}
 
     def extra_shapes(self, context: Context) -> Shapes:
         if not (shape := self.extra_reads(context).get(PROTOTYPES)):
@@ -161,13 +158,11 @@ class _Objective:
         if recipe.contrast:
             embeddings, labels, weights = _rows(batch, output.representation.float())
             weights = weights if self._background is None else weights * (labels != self._background)
-            loss = loss + recipe.contrast * contrast(
-                embeddings, labels, weights, self._prototypes, recipe.temperature
-            )
+            pull = contrast(embeddings, labels, weights, self._prototypes, recipe.temperature)
+            loss = loss + recipe.contrast * pull
             # Only directions are compared, and unit vectors stay within the range of fixed point.
-            sums, counts = class_sums(
-                torch.nn.functional.normalize(embeddings.detach()), labels, weights, len(self.sums)
-            )
+            directions = torch.nn.functional.normalize(embeddings.detach())
+            sums, counts = class_sums(directions, labels, weights, len(self.sums))
             self.sums += sums.cpu().numpy()
             self.counts += counts.cpu().numpy()
         return loss

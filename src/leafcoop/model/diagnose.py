@@ -1,6 +1,5 @@
 """Diagnosing files and folders, and writing masks, overlays, heat maps and a table. Nothing is replaced."""
 
-import io
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,9 +10,9 @@ from PIL import Image
 
 from leafcoop.atomic import check_writable, write_atomically
 from leafcoop.data.folders import find_photos
-from leafcoop.data.lists import as_csv, counted, inert
-from leafcoop.data.pictures import UnreadablePhoto, read_bytes
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.data.lists import as_csv, inert
+from leafcoop.data.pictures import UnreadablePhoto, encode, read_bytes
+from leafcoop.errors import LeafcoopError, Problem, by_cause, printable
 from leafcoop.model.diagnosis import Diagnoser, Diagnoses, Diagnosis, Request
 from leafcoop.progress import track
 
@@ -60,7 +59,7 @@ def pictures_of(
             yield path, diagnoser.decode(read_bytes(path, diagnoser.max_bytes))
         except UnreadablePhoto as error:
             skipped[str(error)].append(path)
-    problems += [p for cause in skipped for p in counted("unreadable", f"Skipped, {cause}", skipped[cause])]
+    problems += by_cause(skipped)
 
 
 class OutputFolder:
@@ -74,10 +73,10 @@ class OutputFolder:
         while len(os.fsencode(stem)) > _STEM_BYTES:
             stem = stem[:-1]
         for kind, picture in pictures.items():
-            file, ending = io.BytesIO(), _ENDINGS[kind]
             # With subsampling, small lesions would lose their colour.
-            picture.save(file, "PNG" if ending.endswith(".png") else "JPEG", quality=90, subsampling=0)
-            files[ending] = file.getvalue()
+            files[_ENDINGS[kind]] = encode(
+                picture, "PNG" if kind == "mask" else "JPEG", quality=90, subsampling=0
+            )
         return dict(zip(pictures, map(printable, self._write(stem, files)), strict=True))
 
     def table(self, diagnoses: Sequence[Diagnosis], diagnoser: Diagnoser) -> Path:

@@ -13,7 +13,7 @@ from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks import Lines
 
 _MEGAPIXEL = 1e6
-"""Pixels are tallied in millions: a secure sum's range is too small for a farm's count of single ones."""
+"""Pixels are counted in millions: a secure sum's range is too small for a farm's count of single ones."""
 _STRIP_PIXELS = 1 << 20
 
 _LEAF = {"leaf", "leaves", "foliage", "hoja", "folha", "feuille", "blatt"}
@@ -90,7 +90,7 @@ def _strips(picture: Array) -> Iterator[slice]:
 
 
 def mask_scores(counts: Arrays, classes: Sequence[str]) -> MaskScores:
-    """The scores of a sum of tallies. Negative counts, which only noise makes, are taken as 0."""
+    """The scores of a sum of `pixel_confusion`s. Negative counts, which only noise makes, are taken as 0."""
     confusion = np.maximum(counts["confusion"], 0)
     iou, background = _iou(confusion), background_of(classes)
     layered = _iou(np.maximum(counts["layered_confusion"], 0))

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from leafcoop.data.examples import Examples
-from leafcoop.errors import Problem
+from leafcoop.errors import Problem, naming
 from leafcoop.model.diagnosis import Predictions
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks import Lines
@@ -199,3 +199,7 @@ class Evaluation(Scores, frozen=True):
 def with_intervals(scores: Scores | ClassScores, names: Iterable[str]) -> list[str]:
     bounds = [(getattr(scores, name), *scores.intervals[name]) for name in names]
     return [f"{value:.1%} ({100 * low:.0f}-{100 * high:.0f})" for value, low, high in bounds]
+
+
+def not_scored(unknown: Sequence[str]) -> list[Problem]:
+    return naming("unknown_labels", "Not scored, as the model does not know them", unknown)

@@ -11,9 +11,9 @@ import safetensors.numpy
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 
-from leafcoop.atomic import PARTIAL_PREFIX, write_atomically
+from leafcoop.atomic import check_writable, write_atomically
 from leafcoop.data.lists import is_hidden
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.sums import add_prefix, strip_prefix
 from leafcoop.tasks import task_named
@@ -36,14 +36,11 @@ def check_destination(folder: Path) -> None:
         if folder.exists() and not folder.is_dir():
             raise LeafcoopError(f"--out {folder} is a file. Name a new folder.")
         names = [path.name for path in folder.iterdir()] if folder.exists() else []
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     except OSError as error:
         raise LeafcoopError(f"--out {folder}: {error.strerror}. Name another folder.") from error
     if not any(re.fullmatch(_ARRAYS, name) for name in names) and not all(map(is_hidden, names)):
         raise LeafcoopError(f"--out {folder} holds files and is not a leafcoop model. Name a new folder.")
-    probe = nearest / f"{PARTIAL_PREFIX}probe"
-    write_atomically(probe, b"")
-    probe.unlink(missing_ok=True)
+    check_writable(folder)
 
 
 def save(model: SavedModel, folder: Path) -> None:
@@ -77,10 +74,8 @@ def _read(folder: Path) -> SavedModel:
     if (folder / CARD).stat().st_size > _MAX_CARD_BYTES:
         raise ValueError(f"{CARD} is over {_MAX_CARD_BYTES:,} bytes")
     document = json.loads((folder / CARD).read_bytes())
-    if isinstance(document, dict) and isinstance(document.get("format"), int) and document["format"] > FORMAT:
-        raise LeafcoopError(
-            f"The model {folder} has format {document['format']}. Upgrade leafcoop to open it."
-        )
+    if isinstance(document, dict) and isinstance(document.get("format"), int):
+        check_format(f"The model {folder}", document["format"], FORMAT)
     file = _File.model_validate(document)
     data = (folder / file.arrays).read_bytes()
     if _arrays_name(data) != file.arrays:

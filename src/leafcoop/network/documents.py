@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from leafcoop.atomic import write_atomically
 from leafcoop.data.labels import read_text
 from leafcoop.data.lists import is_hidden
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, check_format
 
 FORMAT = 1
 _MAX_BYTES = 10_000_000
@@ -35,8 +35,7 @@ class Document(Frozen):
             raise LeafcoopError(f"{path} does not exist. {cure}")
         text = read_text(path, _MAX_BYTES, cure)
         try:
-            if (version := json.loads(text)["format"]) > FORMAT:
-                raise LeafcoopError(f"{path} has format {version}. Upgrade leafcoop to open it.")
+            check_format(path, json.loads(text)["format"], FORMAT)
             return cls.model_validate_json(text)
         except ValidationError as error:
             cause = first_fault(error)

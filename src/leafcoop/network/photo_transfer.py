@@ -1,4 +1,4 @@
-"""Photos on their way to the hub, for the two methods that hand them over. No name or metadata goes along."""
+"""Photos on their way to the hub, for a method that hands them over. No name or metadata goes along."""
 
 from pathlib import Path
 

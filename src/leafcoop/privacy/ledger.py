@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from leafcoop.config import Unit
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of, exceeds
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
@@ -187,8 +187,7 @@ class Ledger:
                 connection.execute("PRAGMA synchronous = EXTRA")
                 connection.execute("BEGIN IMMEDIATE")
                 version = connection.execute("PRAGMA user_version").fetchone()[0]
-                if version > FORMAT:
-                    raise LeafcoopError(f"The ledger {self.path} has format {version}. Upgrade leafcoop.")
+                check_format(f"The ledger {self.path}", version, FORMAT)
                 if version < 1:
                     raise sqlite3.DatabaseError("it is empty")
                 yield connection

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from PIL import ExifTags, Image
 
-from leafcoop.data.lists import counted
 from leafcoop.data.pictures import read_bytes
 from leafcoop.data.site import Camera, Rows, Site, read_site
+from leafcoop.errors import by_cause
 from leafcoop.sums import Array
 
 if TYPE_CHECKING:
@@ -186,11 +186,11 @@ def with_sites(dataset: "Dataset", farms: Sequence["Farm"]) -> "Dataset":
     for farm in farms:
         if site := read_site(farm.folder):
             sites |= dict.fromkeys((photo.path for photo in farm.photos), site)
-    lacking = defaultdict(list)
+    lacking: dict[str, list[Path]] = defaultdict(list)
     for path in dataset.everyone.paths:
         if cause := conditions_of(path, sites.get(path), 8).fallback:
             lacking[cause].append(path)
-    problems = list(dataset.problems)
-    for cause, paths in lacking.items():
-        problems += counted("no_shade_prior", f"Shade is found by the detector alone ({cause})", paths)
+    problems = dataset.problems + by_cause(
+        lacking, "no_shade_prior", "Shade is found by the detector alone ({})"
+    )
     return replace(dataset, everyone=replace(dataset.everyone, sites=sites), problems=problems)

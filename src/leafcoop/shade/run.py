@@ -14,10 +14,9 @@ from pydantic import BaseModel
 
 from leafcoop.config import DEFAULT_STYLE, Place
 from leafcoop.data.folders import as_paths
-from leafcoop.data.lists import counted
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.data.site import Site, find_site_file, read_site_file
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.errors import LeafcoopError, Problem, by_cause, counted, printable
 from leafcoop.progress import track
 from leafcoop.shade import output_folder
 from leafcoop.shade.geometry import Conditions, Fallback, conditions_from, resized, time_and_aspect
@@ -172,9 +171,7 @@ class _Run:
         self, done: list[ShadedPhoto] | list[EstimatedPhoto], instead: str, usual: str = ""
     ) -> Shading:
         """Each fallback but the `usual` one becomes a problem that says what was done `instead`."""
-        problems: list[Problem] = []
-        for cause, skipped in self._skipped.items():
-            problems += counted("unreadable", f"Skipped, {cause}", skipped)
+        problems = by_cause(self._skipped)
         if not done:
             raise LeafcoopError("\n".join(["No photo could be read.", *(each.message for each in problems)]))
         for fallback, cause in _CAUSES.items():

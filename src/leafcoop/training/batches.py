@@ -16,7 +16,6 @@ from leafcoop.shade.geometry import CODE_SIZE, conditions_of
 from leafcoop.shade.removal import ShadeHints
 from leafcoop.sums import Array
 
-_STYLES = {"ground": renderer.GROUND, "aerial": renderer.AERIAL, "varied": renderer.VARIED}
 _WITHOUT_SITE = 0.5
 """The share of training photos whose geometry is withheld, since a saved model must do without it."""
 
@@ -77,11 +76,8 @@ class Pictures:
         if not (training and (known := pictures.known) and known.prior is not None):
             return pictures
         withheld = torch.from_numpy(random.random(len(self.pixels)) < _WITHOUT_SITE)
-        code, prior = (
-            known.code * ~withheld[:, None],
-            known.prior.masked_fill(withheld[:, None, None], math.nan),
-        )
-        return replace(pictures, known=ShadeHints(code, prior, known.mask))
+        prior = known.prior.masked_fill(withheld[:, None, None], math.nan)
+        return replace(pictures, known=ShadeHints(known.code * ~withheld[:, None], prior, known.mask))
 
     def augmented(self, random: np.random.Generator) -> "Pictures":
         """Each photo turned, perhaps mirrored, cropped to 70-100% of its side, and relit by up to 20%."""
@@ -109,7 +105,10 @@ class Pictures:
         assert recipe.render
         # Its own generator for each photo, so that the kind of mask does not change the shade.
         clear, randoms = self.pixels.float().round().byte().numpy(), random.spawn(len(self.pixels))
-        shaded = [renderer.render(*each, _STYLES[recipe.render]) for each in zip(clear, randoms, strict=True)]
+        shaded = [
+            renderer.render(*each, renderer.STYLES[recipe.render])
+            for each in zip(clear, randoms, strict=True)
+        ]
         if recipe.shade_masks == "perturbed":
             pairs = zip(shaded, randoms, strict=True)
             shaded = [each._replace(mask=renderer.perturbed(each.mask, own)) for each, own in pairs]

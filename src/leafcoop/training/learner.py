@@ -50,12 +50,9 @@ class Learner(nn.Module, ABC):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(plan.seed)
             self._build()
-            removes_shade = recipe.train != "head" and (self.shade_aware or encoder.unshade)
-            self.light = (
-                ShadeRemoval(bool(encoder.unshade), self.shade_aware and recipe.normaliser)
-                if removes_shade
-                else None
-            )
+            self.light = None
+            if recipe.train != "head" and (self.shade_aware or encoder.unshade):
+                self.light = ShadeRemoval(bool(encoder.unshade), self.shade_aware and recipe.normaliser)
         self.to(self.device.name)
 
         tensors = {
@@ -72,9 +69,8 @@ class Learner(nn.Module, ABC):
         self._vectors: dict[str, dict[str, Tensor]] = {"parameters": {}, "buffers": {}, "norms": {}}
         for name, tensor in self._trained.items():
             local = needs.local_batch_norm and isinstance(owners[name], _BatchNorm)
-            self._vectors["norms" if local else "parameters" if tensor.requires_grad else "buffers"][name] = (
-                tensor
-            )
+            kind = "norms" if local else "parameters" if tensor.requires_grad else "buffers"
+            self._vectors[kind][name] = tensor
         if needs.local_batch_norm and not self._vectors["norms"]:
             raise LeafcoopError(
                 f"--method {context.method.name} needs BatchNorm, and what is trained has none. Add --hidden."
@@ -121,11 +117,8 @@ class Learner(nn.Module, ABC):
     @torch.no_grad()
     def load(self, arrays: Arrays) -> None:
         for kind, tensors in self._vectors.items():
-            parts = (
-                torch.tensor(arrays[kind]).split([tensor.numel() for tensor in tensors.values()])
-                if tensors
-                else ()
-            )
+            sizes = [tensor.numel() for tensor in tensors.values()]
+            parts = torch.tensor(arrays[kind]).split(sizes) if sizes else ()
             for (name, tensor), part in zip(tensors.items(), parts, strict=True):
                 tensor.copy_((part if tensor.is_floating_point() else part.round()).view(tensor.shape))
                 if name.endswith("running_var"):

@@ -1,8 +1,8 @@
 """A Bayesian search for the learning rate and ADSNN-BO's settings, scored on the farms' validation photos."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
@@ -16,7 +16,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.progress import show_progress, track
 
 if TYPE_CHECKING:
-    from leafcoop.report.findings import Findings
+    from leafcoop.federation.run import Trained
 
 _ADSNN = "untrained:adsnn-bo"
 _SETTINGS: dict[str, BaseDistribution] = {
@@ -28,26 +28,21 @@ _SETTINGS: dict[str, BaseDistribution] = {
 _MOST_ROUNDS = 20
 
 
-class _Outcome(Protocol):
-    @property
-    def findings(self) -> "Findings": ...
-
-
-class _Train(Protocol):
-    def __call__(
-        self, dataset: Dataset, labels: Labels, encoder: Encoder, config: TrainConfig, /, *, compare: bool
-    ) -> _Outcome: ...
-
-
 def search(
-    dataset: Dataset, labels: Labels, encoder: Encoder, config: TrainConfig, trials: int, *, train: _Train
+    dataset: Dataset,
+    labels: Labels,
+    encoder: Encoder,
+    config: TrainConfig,
+    trials: int,
+    *,
+    train: Callable[..., "Trained"],
 ) -> tuple[Encoder, TrainConfig]:
     """The best of `trials` short runs, proposed by a tree-structured Parzen estimator (Bergstra et al. 2011).
 
     A trial has a third of the rounds, 20 at most, and is scored on fold 0. So later scores on that fold are
     a little optimistic. The first trial is of the defaults. A rate or a setting that was given stays as it
     is, and the network's settings are searched only where it is trained whole from scratch: otherwise the
-    gathered features belong to the settings that it has.
+    dataset's features belong to the settings that it has.
     """
     space = _space(encoder, config)
     if trials < 1:

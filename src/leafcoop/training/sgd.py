@@ -32,10 +32,8 @@ def batches(examples: Examples, recipe: Recipe, random: np.random.Generator) -> 
         rows, weights = one_of_each(examples, random)
         if recipe.balanced:
             chances = weights / np.bincount(examples.labels[rows], weights)[examples.labels[rows]]
-            order, weights = (
-                random.choice(len(rows), len(rows), p=chances / chances.sum()),
-                np.ones_like(weights),
-            )
+            order = random.choice(len(rows), len(rows), p=chances / chances.sum())
+            weights = np.ones_like(weights)
         else:
             order = random.permutation(len(rows))
         # A last batch of one photo joins the one before, as BatchNorm needs two.

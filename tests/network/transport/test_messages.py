@@ -19,7 +19,7 @@ pytestmark = linux_only
 
 TRAIN = """
 import pathlib, sys
-from leafcoop.network.hub_folder import HubFolder
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.transport import connect
 with connect(HubFolder.open(pathlib.Path(sys.argv[1]))) as client:
     list(client.ask({sys.argv[2]: b"stale", sys.argv[3]: b"stale"}, 1000, 100))

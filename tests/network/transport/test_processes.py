@@ -31,7 +31,7 @@ pytestmark = linux_only
 
 SERVE = """
 import pathlib, sys, time
-from leafcoop.network.hub_folder import HubFolder
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.transport import run_hub
 with run_hub(HubFolder.open(pathlib.Path(sys.argv[1]))) as restart_if_dead:
     print("serving", flush=True)
@@ -43,7 +43,7 @@ with run_hub(HubFolder.open(pathlib.Path(sys.argv[1]))) as restart_if_dead:
 
 JOIN = """
 import pathlib, sys, threading, time
-from leafcoop.network.farm_home import FarmHome
+from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.transport import run_farm
 def answer(message):
     if message == b"hang":

@@ -110,6 +110,10 @@ class Labels(BaseModel, frozen=True, extra="forbid"):
         """The class that `name` is a spelling of, if any."""
         return self._classes.get(name_key(name))
 
+    def resolved(self, names: Iterable[str]) -> set[str]:
+        """Their classes. A name that has none stands for itself."""
+        return {self.resolve(name) or name for name in names}
+
     def ignores(self, name: str) -> bool:
         """Whether photos under `name` are left out. Ask before `resolve`: see `merged`."""
         return name_key(name) in self._ignored

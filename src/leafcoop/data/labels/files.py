@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from leafcoop.config import Place
 from leafcoop.data.labels.classes import Labels, MaskValue, class_by_key, mask_values
 from leafcoop.data.labels.names import name_key
 from leafcoop.data.pictures import UnreadablePhoto, read_bytes
@@ -30,9 +31,11 @@ def read_text(path: Path, limit: int, how_to_save: str = _HOW_TO_SAVE) -> str:
     return text
 
 
-def read_labels(path: str | Path) -> Labels:
+def read_labels(path: Place | None) -> Labels:
     """Read a labels file: an `ignore` list, `[labels]` of class = [spellings], `[masks]` of class = value."""
-    text = read_text(Path(path), MAX_LABELS_BYTES)
+    if path is None:
+        return Labels()
+    text = read_text(path := Path(path), MAX_LABELS_BYTES)
     try:
         return _labels_from(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -12,11 +12,11 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from leafcoop.data.labels import name_key, read_text
-from leafcoop.data.lists import SPLITS, Split, counted, file_key, split_named
+from leafcoop.data.lists import SPLITS, Split, file_key, split_named
 from leafcoop.data.masks.legends import legend_from_names
 from leafcoop.data.masks.source import Masked, MaskSource, UnreadableMask
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
-from leafcoop.errors import LeafcoopError, printable
+from leafcoop.errors import LeafcoopError, counted, printable
 from leafcoop.sums import Array
 
 MAX_COCO_BYTES = 500_000_000

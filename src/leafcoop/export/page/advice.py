@@ -11,8 +11,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from leafcoop.data.labels import name_key, read_text
-from leafcoop.data.lists import counted, csv_lines
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.data.lists import csv_lines
+from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
 MAX_ADVICE_BYTES = 1_000_000
 

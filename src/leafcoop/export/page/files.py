@@ -1,7 +1,6 @@
 """Putting the page's files beside a model, and telling later whether they are still intact."""
 
 import hashlib
-import io
 import json
 import math
 from importlib.resources import files
@@ -12,6 +11,7 @@ from PIL import Image, ImageDraw
 from pydantic import BaseModel, ValidationError
 
 from leafcoop.atomic import write_atomically
+from leafcoop.data.pictures import encode
 from leafcoop.export.contract import FILE
 from leafcoop.export.page.advice import Advice, read_advice
 from leafcoop.export.page.engine import engine_files, integrity
@@ -124,6 +124,4 @@ def _draw_icon(side: int) -> bytes:
     pen.polygon([at(*point) for point in edge] + [at(along, -out) for along, out in edge[::-1]], "white")
     pen.line([at(-0.12, 0), at(0.05, 0)], "white", large // 36)
     pen.polygon([at(0.08, 0.009), at(0.8, 0), at(0.08, -0.009)], _GREEN)
-    file = io.BytesIO()
-    picture.reduce(4).save(file, "PNG")
-    return file.getvalue()
+    return encode(picture.reduce(4), "PNG")

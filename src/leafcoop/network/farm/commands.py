@@ -165,7 +165,7 @@ def _check_folders(
 ) -> tuple[Invitation, Labels, int, list[Problem]]:
     """Check the folders against the hub's classes before the invitation is spent."""
     invited = Invitation.read(Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
-    spellings = Labels() if labels is None else read_labels(Path(labels))
+    spellings = read_labels(labels)
     known = invited.labels.merged(spellings)
     farm = without_ignored(read_farm(Path(photos)), known)
     if (task := task_for(invited.labels)) is not task_of([farm]):

@@ -13,7 +13,6 @@ from leafcoop.data.dataset import NoPhotos, load_for_scoring, unsplit, without_i
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
-from leafcoop.domain_gap.distance import class_counts
 from leafcoop.domain_gap.federated import LEAST_PHOTOGRAPHS, MEANS_OF, at_test_site, gap_schedule
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import Problem
@@ -127,7 +126,7 @@ def as_test_site(
             raise
         return Examples.none(offer.plan.features), [Problem("empty_farm", str(error))]
     examples, position = dataset.everyone, {name: at for at, name in enumerate(offer.labels.names)}
-    enough = noised | (class_counts(examples, len(own.names)) > LEAST_PHOTOGRAPHS - 1e-6)
+    enough = noised | (examples.by_class(len(own.names)) > LEAST_PHOTOGRAPHS - 1e-6)
     places = [
         position.get(labels.resolve(name) or "", -1) if yes and not labels.ignores(name) else -1
         for name, yes in zip(own.names, enough, strict=True)

@@ -12,7 +12,7 @@ from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER
 from leafcoop.data.labels import name_key, read_text
 from leafcoop.domain_gap.federated import GAP
 from leafcoop.encoders.spec import Encoder, find_encoder
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.methods import built_in
 from leafcoop.network.documents import first_fault
@@ -127,8 +127,7 @@ def read_policy(path: Path) -> Policy:
         raise LeafcoopError(
             f"{path}: {first_fault(error)}. Its settings are {', '.join(fields.values())}."
         ) from None
-    if policy.format > 1:
-        raise LeafcoopError(f"{path} has format {policy.format}. Upgrade leafcoop to read it.")
+    check_format(path, policy.format, 1)
     return policy
 
 

@@ -149,7 +149,7 @@ def _table_5(study: AgrivoltStudy) -> Table:
         paper = PAPER_TABLE_5.get((cost.part, cost.size), ("-",) * 4)
         figures = (f"{a:.{digits}f} ({b})" for a, b, digits in zip(ours, paper, (2, 2, 0, 2), strict=True))
         rows.append([cost.part, str(cost.size), *figures])
-    header = ["Part", "PixelStore", "Million parameters", "GMAC", "Milliseconds", "MB each way"]
+    header = ["Part", "Pixels", "Million parameters", "GMAC", "Milliseconds", "MB each way"]
     return Table("Table 5. Overhead", "Times are for one thread, on different machines.", header, rows)
 
 

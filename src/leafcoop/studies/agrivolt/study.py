@@ -119,16 +119,13 @@ class _Setup:
         holders = {f"farm{at}": everyone[self.farms == at] for at in range(FARMS) if at != held_out}
         if config.method.baseline:
             holders = {"the pool": everyone[self.farms != held_out]}
-        plan = plan_for(
-            config, len(self.classes), self.task.feature_count(self.encoder, config.recipe), self.task.name
-        )
+        features = self.task.feature_count(self.encoder, config.recipe)
+        plan = plan_for(config, len(self.classes), features, self.task.name)
         schedule = build_schedule(plan, privacy_for(config, len(holders), one_computer=True), self.encoder)
         # The rounds after the last update only calibrate and score at the member farms.
         last = max(at for at, each in enumerate(schedule.rounds) if each.kind == "update")
-        finished = next(
-            islice(steps(schedule, InProcessAggregator(schedule, holders), Checkpoint()), last, None)
-        )
-        schedule.context.learner.load(finished.state)
+        checkpoints = steps(schedule, InProcessAggregator(schedule, holders), Checkpoint())
+        schedule.context.learner.load(next(islice(checkpoints, last, None)).state)
         test = everyone[self.farms == held_out]
         return Measured(
             benchmark=experiment.benchmark,

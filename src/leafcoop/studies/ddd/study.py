@@ -151,14 +151,12 @@ class _Setup:
     def classifier(self) -> _Confusions:
         trained, (_, test) = self._train(ALL), training_and_test(self.dataset, FIELD)
         storage.save(trained.model, self.out / "classifier")
-        logits = (
-            classifier_of(trained.model).head().logits(embedded_by(trained.model.card.encoder, test).features)
-        )
+        features = embedded_by(trained.model.card.encoder, test).features
+        logits = classifier_of(trained.model).head().logits(features)
         by_crop, positions = {}, np.arange(len(self.labels.names))
         for crop, own in self.crops.items():
-            by_crop[crop] = as_matrix(
-                distance.confusion(test, logits, np.isin(positions, own))[np.ix_(own, own)]
-            )
+            confusion = distance.confusion(test, logits, np.isin(positions, own))
+            by_crop[crop] = as_matrix(confusion[np.ix_(own, own)])
         return _Confusions(by_crop=by_crop, validation_accuracy=_accuracy(trained))
 
     def frozen(self, encoder: Encoder) -> _Distances:
@@ -187,9 +185,8 @@ class _Setup:
         own, kept = self.crops[crop], np.zeros(len(self.dataset.everyone), bool)
         kept[self.dataset.rows[LABORATORY]] = True
         part = subset(self.dataset, kept & np.isin(self.dataset.everyone.labels, own))
-        part = replace(
-            part, everyone=replace(part.everyone, labels=np.searchsorted(own, part.everyone.labels))
-        )
+        renumbered = replace(part.everyone, labels=np.searchsorted(own, part.everyone.labels))
+        part = replace(part, everyone=renumbered)
         classes = {name: self.labels.classes[name] for name in self.classes(crop)}
         labels = Labels(classes=classes, ignore=self.labels.ignore)
         checkpoints = self.out / ".checkpoints"

@@ -78,11 +78,7 @@ class _Setup:
         if len(held) < 3 or min(own.photograph_count for own in held.values()) < FOLDS:
             raise LeafcoopError(f"The study needs at least 3 farms, and {FOLDS} photographs at each.")
         self.large_farms = tuple(sorted(sorted(held, key=lambda name: -len(held[name]))[:2]))
-        self.inputs = {
-            "photos": digest_of(self.dataset),
-            "classes": classes,
-            "encoder": self.frozen.identity,
-        }
+        self.inputs = {"photos": digest_of(self.dataset), "classes": classes, "encoder": self.frozen.identity}
 
     def cell(self, experiment: Experiment) -> Cell[Measured]:
         inputs = {**self.inputs, "effort": self.plan.settings(experiment.model)}
@@ -134,9 +130,8 @@ class _Setup:
     def _oneshot(self, dataset: Dataset) -> dict[str, Scores]:
         """It chooses its settings on every fold that it is given, so it is not given the test fold."""
         rest, config = subset(dataset, dataset.everyone.folds != 0), TrainConfig(masking=False)
-        head = classifier_of(
-            train_dataset(rest, self.labels, self.frozen, config, compare=False).model
-        ).head()
+        trained = train_dataset(rest, self.labels, self.frozen, config, compare=False)
+        head = classifier_of(trained.model).head()
         farms = {ALL: dataset.everyone, **dataset.farms}
         return {
             name: score(confusion_counts(test, head.predict(test.features)), self.labels.names)

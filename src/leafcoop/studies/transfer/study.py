@@ -74,7 +74,7 @@ def study_transfer(
     only: str | None = None,
     minutes: float | None = None,
 ) -> TransferStudy:
-    """Run the study, and write tables.md and results.json in `out`. See docs/new-site.md.
+    """Run the study, and write tables.md and results.json in `out`. See docs/transfer-study.md.
 
     `only` is `rice` or `plantdoc`. Sites that `out` already holds are not measured again, and none is begun
     after `minutes`.
@@ -190,21 +190,18 @@ def _measure(case: _Case, classes: int, draws: int) -> _Measured:
     def with_both(labelled: Array) -> list[float]:
         return accuracies(adapter.head(labelled, np.setdiff1d(everything, labelled)), labelled)
 
-    found: dict[tuple[str, int], list[list[float]]] = {}
+    found: dict[tuple[str, int], list[list[float]]] = defaultdict(list)
     budget = min(2 * len(present), len(scored) // 2)
     for draw in range(draws):
         order = np.random.default_rng(draw).permutation(scored)
-        found.setdefault(("at_random", 0), []).append(with_both(order[:budget]))
+        found["at_random", 0].append(with_both(order[:budget]))
         for count in SHOTS:
             rows = [order[site.labels[order] == label] for label in present]
             labelled = np.concatenate([each[: min(count, max(len(each) - 1, 1))] for each in rows])
-            heads = {
-                "alone": alone(site[labelled], classes, UNCALIBRATED).head,
-                "labelled": adapter.head(labelled, none),
-            }
-            for kind, head in heads.items():
-                found.setdefault((kind, count), []).append(accuracies(head, labelled))
-            found.setdefault(("both", count), []).append(with_both(labelled))
+            own = alone(site[labelled], classes, UNCALIBRATED).head
+            found["alone", count].append(accuracies(own, labelled))
+            found["labelled", count].append(accuracies(adapter.head(labelled, none), labelled))
+            found["both", count].append(with_both(labelled))
     suggested = with_both(scored[select_for_labelling(site.features[scored], site.features[:0], budget)])
     unlabelled, names = adapter.head(none, everything), [str(at) for at in range(classes)]
     results = [

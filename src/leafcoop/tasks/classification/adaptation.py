@@ -18,10 +18,10 @@ from leafcoop.data.lists import split_named
 from leafcoop.data.tree import IMAGE_FOLDERS
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.errors import LeafcoopError, Problem, naming, printable
 from leafcoop.model.card import SavedModel
 from leafcoop.model.scores import Scores, confusion_counts, score
-from leafcoop.sums import Array
+from leafcoop.sums import Array, normalised
 from leafcoop.tasks.classification.domain_shift import adapt_head
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def adapt(
         start = card.settings.applied(shared.gaussians().head(card.settings.shrinkage))
     found = training_labels([farm])[farm.name]
     labels = labels.covering(found)
-    held = {labels.resolve(name) or name for name in found}
+    held = labels.resolved(found)
     new = [name for name in labels.names if name in held and name not in card.classes]
     classes = (*card.classes, *new)
     loose = embed_unlabelled(site, card.encoder)
@@ -91,8 +91,7 @@ def adapt(
         causes = [problem.message for problem in problems] or ["The labels file ignores all of them."]
         raise LeafcoopError("\n".join([f"No photo in {farm.name} can be used.", *causes]))
     problems += likely_same({"the model": card.classes, farm.name: held})
-    if new:
-        problems.append(Problem("new_class", f"Learnt from this farm's photos alone: {', '.join(new)}."))
+    problems += naming("new_class", "Learnt from this farm's photos alone", new)
     shared = replace(
         shared,
         counts=np.pad(shared.counts, [(0, 0), (0, len(new))]),
@@ -100,11 +99,8 @@ def adapt(
     )
     adapted = adapt_head(start, shared, card.settings, own, loose.features)
     if adapted.kept:
-        problems.append(
-            Problem(
-                "unchanged", f"The diagnoses stay the shared model's: {adapted.kept}. Label a few photos."
-            )
-        )
+        message = f"The diagnoses stay the shared model's: {adapted.kept}. Label a few photos."
+        problems.append(Problem("unchanged", message))
     widened = replace(
         model, card=card.model_copy(update={"classes": classes, "labels": labels}), statistics=shared
     )
@@ -156,14 +152,9 @@ def _with_classes_only(farm: Farm, known: Labels, no_classes: Sequence[Path]) ->
         and (name_key(name) in (*_NO_CLASS, name_key(farm.name)) or _is_date(name))
     }
     problems = [problem for problem in farm.problems if problem.kind not in _NOW_USED]
-    if places:
-        problems.append(
-            Problem(
-                "not_a_class",
-                f"Read as unlabelled photos: {', '.join(sorted(places))}. If that is a class, list it in a "
-                "file given by --labels.",
-            )
-        )
+    if listed := ", ".join(sorted(places)):
+        cure = "If that is a class, list it in a file given by --labels."
+        problems.append(Problem("not_a_class", f"Read as unlabelled photos: {listed}. {cure}"))
     photos = [photo for photo in farm.photos if photo.label not in places]
     if no_classes:
         photos = [p for p in photos if not any(map(p.path.resolve().is_relative_to, no_classes))]
@@ -195,8 +186,7 @@ def select_for_labelling(loose: Array, labelled: Array, count: int) -> list[int]
         return []
     rows = np.arange(0, len(loose), -(-len(loose) // _MOST_CONSIDERED))
     both = np.concatenate([loose[rows], labelled])
-    both = both - both.mean(axis=0)
-    both /= np.maximum(np.linalg.norm(both, axis=1, keepdims=True), 1e-9)
+    both = normalised(both - both.mean(axis=0), 1e-9)
     likeness = both @ both[: len(rows)].T
     covered = likeness[len(rows) :].max(axis=0, initial=0)
     chosen: list[int] = []

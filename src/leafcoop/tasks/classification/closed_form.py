@@ -27,12 +27,12 @@ from leafcoop.tasks.classification.head import HEAD, SETTINGS, Head
 from leafcoop.tasks.classification.lda import Statistics, statistics_in
 
 _FOLD_HEADS = ("weights", "bias", "centres")
-_BOUNDED_STEPS = 16
+_PRIVATE_STEPS = 16
 
 
 def rounds(plan: Plan) -> list[Round]:
     if plan.privacy_unit:
-        steps = private_head.gradient_steps(plan, plan.rounds or _BOUNDED_STEPS, private_head.LEARNING_SHARE)
+        steps = private_head.gradient_steps(plan, plan.rounds or _PRIVATE_STEPS, private_head.LEARNING_SHARE)
         return [*private_head.centring(plan), *steps, private_head.calibration(plan)]
     return [*solving(plan), scoring(plan)]
 

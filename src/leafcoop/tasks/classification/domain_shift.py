@@ -82,9 +82,9 @@ def _without_labels(start: Head, shared: Gaussians, settings: Settings, site: Ar
     predictions = start.predict(site)
     if len(site) < FEWEST_UNLABELLED:
         return Adapted(start, None, f"there are fewer than {FEWEST_UNLABELLED} photographs")
-    if not (ood_score := np.interp(predictions.unfamiliar.mean(), _UNFAMILIAR, (0, 1))):
+    if not (novelty := np.interp(predictions.unfamiliar.mean(), _UNFAMILIAR, (0, 1))):
         return Adapted(start, None, "the photos look like the member farms'")
-    if not (strength := float(ood_score * _variety(predictions, shared.counts))):
+    if not (strength := float(novelty * _variety(predictions, shared.counts))):
         return Adapted(start, None, "the photos seem to show only a few of the classes")
     shift = strength * (site.mean(axis=0) - shared.means[shared.counts > 0].mean(axis=0))
     shrinkage = settings.shrinkage + strength * max(_SHARED_SHRINKAGE - settings.shrinkage, 0)

@@ -11,13 +11,13 @@ from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import UNTRAINED
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError
 from leafcoop.federation.plan import VALIDATION_FOLD
 from leafcoop.federation.results import FarmData, Outcome
 from leafcoop.federation.round import CONFUSION, FARMS, SIZE
 from leafcoop.federation.schedule import TrainingSchedule
 from leafcoop.model.diagnosis import Predictions
-from leafcoop.model.scores import Evaluation, Scores, confusion_counts, score, wilson
+from leafcoop.model.scores import Evaluation, Scores, confusion_counts, not_scored, score, wilson
 from leafcoop.progress import track
 from leafcoop.report.findings import Estimate, Findings
 from leafcoop.sums import Arrays, strip_prefix
@@ -51,20 +51,15 @@ def evaluate(model: "ClassModel", farms: Sequence[Farm], labels: Labels, farm: s
     scorable = [name if name in known else None for name in classes]
     dataset = load_for_scoring(farms, labels, scorable, model.card.encoder)
     predictions = {name: heads[name].predict(own.features) for name, own in dataset.farms.items()}
-    if unknown:
-        dataset.problems.append(
-            Problem("unknown_labels", f"Not scored, as the model does not know them: {', '.join(unknown)}.")
-        )
+
+    def scored(examples: Examples, *parts: Predictions) -> Scores:
+        return score(confusion_counts(examples, Predictions.joined(parts)), classes)
+
     return Evaluation(
-        **dict(
-            score(confusion_counts(dataset.everyone, Predictions.joined(list(predictions.values()))), classes)
-        ),
+        **dict(scored(dataset.everyone, *predictions.values())),
         unknown_labels=unknown,
-        farms={
-            name: score(confusion_counts(own.reweighted(), predictions[name]), classes)
-            for name, own in dataset.farms.items()
-        },
-        problems=tuple(dataset.problems),
+        farms={name: scored(own.reweighted(), predictions[name]) for name, own in dataset.farms.items()},
+        problems=(*dataset.problems, *not_scored(unknown)),
     )
 
 
@@ -148,8 +143,5 @@ def _estimate(state: Arrays, schedule: TrainingSchedule, invited: int) -> Estima
 def scores_of(
     examples: Examples, predictions: Mapping[str, Predictions], classes: Sequence[str]
 ) -> dict[str, Scores]:
-    return {
-        kind: score(confusion_counts(examples, each), classes)
-        for kind, each in predictions.items()
-        if len(examples)
-    }
+    kinds = predictions if len(examples) else {}
+    return {kind: score(confusion_counts(examples, each), classes) for kind, each in kinds.items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leafcoop.model.diagnosis import Predictions
-from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, softmax_of, strip_prefix
 
 # Names in the hub's state. Checkpoints store them.
 HEAD = "head"
@@ -82,8 +82,5 @@ class Head:
     def predict(self, features: Array) -> Predictions:
         if not self.known.any():  # as when a fold holds every photograph
             return Predictions(np.zeros((len(features), len(self.bias))), np.ones(len(features), bool))
-        logits = self.logits(features) / self.temperature
-        # Not SciPy's softmax: its import would slow an exported model's start.
-        shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities = shares / shares.sum(axis=1, keepdims=True)
+        probabilities = softmax_of(self.logits(features) / self.temperature, 1)
         return Predictions(probabilities, self.distances(features) > self.ood_threshold)

@@ -30,7 +30,7 @@ class HeadModule(nn.Module):
     def __init__(self, head: Head) -> None:
         super().__init__()
         known, self._hidden = head.known, head.hidden is not None
-        self._reach = max(head.ood_threshold, _TINY)
+        self._threshold = max(head.ood_threshold, _TINY)
 
         def tempered(rows: Array) -> Array:
             """What all classes share changes no probability, and would cost float32 its digits."""
@@ -55,7 +55,7 @@ class HeadModule(nn.Module):
             logits = logits + functional.linear(units, self.hidden_output)
             slopes = slopes + (self.hidden_output * (units > 0)) @ self.hidden_weights
         shares = logits.softmax(dim=1)
-        ood_score = (features - self.centres).square().sum(dim=1)[None].amin(dim=1) / self._reach
+        ood_score = (features - self.centres).square().sum(dim=1)[None].amin(dim=1) / self._threshold
         best, second = functional.pad(shares, (0, 1)).topk(2, dim=1).values.unbind(dim=1)
         unsure = (ood_score > 1) | (best < LEAST_CONFIDENCE) | (best - second < LEAST_LEAD)
         return shares, ood_score, unsure, slopes
@@ -68,7 +68,7 @@ class Classifier(nn.Module):
         self.eval()
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The outputs that `field.contract` describes."""
+        """The outputs that `export.contract` describes."""
         features, patches = self.network.read(pixels.float())
         shares, ood_score, unsure, slopes = self.head(features)
         return shares, ood_score, unsure, _evidence(slopes, self._local(patches, features.shape[1]))

@@ -15,7 +15,7 @@ from leafcoop.data.examples import Examples
 from leafcoop.federation.plan import Plan
 from leafcoop.federation.round import STATISTICS, Round
 from leafcoop.model.card import Settings
-from leafcoop.sums import Array, Arrays, Shapes, add_prefix
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix, normalised
 from leafcoop.tasks.classification.calibration import settings_array
 from leafcoop.tasks.classification.head import ESTIMATE, HEAD, SETTINGS, Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
@@ -54,16 +54,9 @@ def gradient_steps(plan: Plan, count: int, share: float) -> list[Round]:
     taper = np.linspace(1, 0.25, count)
     lengths = _PATH_LENGTH * math.sqrt(math.prod(head_shape(plan))) * taper / np.linalg.norm(taper)
     shapes = {"gradient": head_shape(plan)}
+    reads, each = head_reads(plan), share / count
     return [
-        Round(
-            f"step {n}",
-            head_reads(plan),
-            _gradient,
-            shapes,
-            partial(_step, length),
-            "gradient",
-            share / count,
-        )
+        Round(f"step {n}", reads, _gradient, shapes, partial(_step, length), "gradient", each)
         for n, length in enumerate(lengths, 1)
     ]
 
@@ -85,17 +78,12 @@ def head_reads(plan: Plan) -> Shapes:
 
 def directions(examples: Examples, received: Arrays) -> Array:
     """From the centre to each photo, of length 1."""
-    return _shortened(_offsets(examples, received), 1e-6)
+    return normalised(_offsets(examples, received), 1e-6)
 
 
 def _offsets(examples: Examples, received: Arrays) -> Array:
     half = received["weights"].shape[1]
     return np.asarray(examples.features[:, :half].astype(np.float64) - received["centre"][:half])
-
-
-def _shortened(rows: Array, limit: float) -> Array:
-    """Each row clipped to the length `limit`, and then divided by it."""
-    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), limit))
 
 
 def _logits(points: Array, weights: Array) -> Array:
@@ -104,28 +92,25 @@ def _logits(points: Array, weights: Array) -> Array:
 
 
 def _residuals(points: Array, labels: Array, weights: Array) -> Array:
-    return _shortened(
+    return normalised(
         np.eye(len(weights))[labels] - softmax(_logits(points, weights), axis=1), _RESIDUAL_CLIP
     )
 
 
 def _sum_features(examples: Examples, received: Arrays) -> Arrays:
-    return {
-        "sum": math.sqrt(1 - _COUNT_SCALE**2)
-        * examples.weights
-        @ _shortened(examples.features.astype(float), 1),
-        "count": np.array([_COUNT_SCALE * examples.weights.sum()]),
-    }
+    total = math.sqrt(1 - _COUNT_SCALE**2) * examples.weights @ normalised(examples.features.astype(float), 1)
+    return {"sum": total, "count": np.array([_COUNT_SCALE * examples.weights.sum()])}
 
 
 def _centre(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
     count = max(total["count"][0] / _COUNT_SCALE, 1)
-    centre = _shortened(total["sum"][None] / math.sqrt(1 - _COUNT_SCALE**2) / count, 1)[0]
+    centre = normalised(total["sum"][None] / math.sqrt(1 - _COUNT_SCALE**2) / count, 1)[0]
+    zeros = np.zeros(head_shape(plan), np.float32)
     return {
         "centre": centre.astype(np.float32),
-        "weights": np.zeros(head_shape(plan), np.float32),
+        "weights": zeros,
         "pull": np.zeros(1),
-        "pulled_weights": np.zeros(head_shape(plan), np.float32),
+        "pulled_weights": zeros,
     }
 
 
@@ -149,11 +134,8 @@ def _step(length: float, state: Arrays, total: Arrays) -> Arrays:
     rate = length / max(float(np.linalg.norm(total["gradient"])), 1e-9)
     pull = state["pull"] + rate
     pulled = state["pulled_weights"] + (state["weights"] - state["pulled_weights"]) * rate / pull
-    return {
-        "weights": (state["weights"] + rate * total["gradient"]).astype(np.float32),
-        "pull": pull,
-        "pulled_weights": pulled.astype(np.float32),
-    }
+    weights = (state["weights"] + rate * total["gradient"]).astype(np.float32)
+    return {"weights": weights, "pull": pull, "pulled_weights": pulled.astype(np.float32)}
 
 
 def _check(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
@@ -200,13 +182,8 @@ def _finish(state: Arrays, total: Arrays) -> Arrays:
     ood_threshold = spread + _OOD_DEVIATIONS * deviation
     weights = np.zeros((len(state["weights"]), len(centre)), np.float32)
     weights[:, : state["weights"].shape[1]] = state["weights"] / math.sqrt(spread)
-    head = Head(
-        weights,
-        -weights @ centre,
-        np.tile(centre, (len(weights), 1)),
-        float(temperature),
-        float(ood_threshold),
-    )
+    centres = np.tile(centre, (len(weights), 1))
+    head = Head(weights, -weights @ centre, centres, float(temperature), float(ood_threshold))
     statistics, settings = _as_prior(head, spread)
     return {
         **add_prefix(HEAD, head.arrays()),
@@ -223,6 +200,5 @@ def _as_prior(head: Head, spread: float) -> tuple[Statistics, Settings]:
     variance = (1 - _BETWEEN_CLASSES) * spread / weights.shape[1]
     counts = np.full(len(weights), 10.0)
     gaussians = Gaussians(counts, head.centres + stretch * weights, variance * np.eye(weights.shape[1]))
-    return Statistics.from_gaussians(gaussians), Settings(
-        0.5, head.temperature * stretch / variance, head.ood_threshold
-    )
+    settings = Settings(0.5, head.temperature * stretch / variance, head.ood_threshold)
+    return Statistics.from_gaussians(gaussians), settings

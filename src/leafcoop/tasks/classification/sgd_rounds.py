@@ -52,7 +52,7 @@ def around(context: Context, updates: Sequence[Round], initial: Callable[[], Arr
         start = with_budget_share(closed_form.rounds(plan.model_copy(update={"rounds": steps})), share)
         return [
             *with_later_step(start, begin),
-            *with_later_step(with_budget_share(middle, 1 - share), partial(_end_bounded, context)),
+            *with_later_step(with_budget_share(middle, 1 - share), partial(_end_private, context)),
         ]
     shapes = Statistics.shapes(plan.classes, plan.features)
     if plan.recipe.start == "oneshot":
@@ -66,16 +66,11 @@ def around(context: Context, updates: Sequence[Round], initial: Callable[[], Arr
             Round("tuned statistics", context.reads, partial(_sum_up, context), shapes, _keep_statistics)
         )
     reads, scores = held_out_reads(context), {**confusion_shapes(plan.classes), SIZE: (2,)}
+    validate = partial(_validate, context)
     return [
         *with_later_step(start, begin),
         *with_later_step(middle, partial(_end, context)),
-        Round(
-            "calibration",
-            reads,
-            partial(_validate, context),
-            calibration_shapes(1),
-            partial(_calibrate, context),
-        ),
+        Round("calibration", reads, validate, calibration_shapes(1), partial(_calibrate, context)),
         Round("scores", reads, partial(_score, context), scores, _keep_scores),
     ]
 
@@ -125,11 +120,8 @@ def _begin(context: Context, initial: Callable[[], Arrays], state: Arrays) -> Ar
     if plan.recipe.start == "oneshot":
         head = strip_prefix(HEAD, state)
         full = {name: head[name] / head["temperature"] for name in base}
-        base = (
-            full
-            if plan.privacy_unit
-            else {name: state[name][VALIDATION_FOLD] / head["temperature"] for name in base}
-        )
+        held_out = head if plan.privacy_unit else {name: state[name][VALIDATION_FOLD] for name in base}
+        base = {name: held_out[name] / head["temperature"] for name in base}
     middle = np.zeros(plan.features)
     if plan.recipe.start == "oneshot" or plan.recipe.train == "head":
         statistics = statistics_in(state)
@@ -150,7 +142,7 @@ def _end(context: Context, state: Arrays) -> Arrays:
     return heads
 
 
-def _end_bounded(context: Context, state: Arrays) -> Arrays:
+def _end_private(context: Context, state: Arrays) -> Arrays:
     """The start's estimate of accuracy no longer holds, nor its centre once the encoder has moved."""
     start = Head.from_arrays(strip_prefix(HEAD, state))
     head = _loaded(context, state).head(state["full.weights"], state["full.bias"], start.centres)

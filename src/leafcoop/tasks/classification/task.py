@@ -14,7 +14,6 @@ from leafcoop.encoders.embedding import Embedded, count_features, embed
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.plan import MAX_CLASSES, Context, Plan
-from leafcoop.federation.results import describe_farm
 from leafcoop.federation.round import CONFUSION, SIZE, STATISTICS, Round
 from leafcoop.federation.simulation import Simulation
 from leafcoop.model.diagnosis import Predictions
@@ -63,10 +62,8 @@ class Classification(Task):
         return count_features(encoder)
 
     def photo_shapes(self, plan: Plan, size: int) -> Shapes:
-        return {
-            "features": (plan.features,),
-            **({} if plan.recipe.train == "head" else {"pixels": (size, size, 3)}),
-        }
+        pixels = {} if plan.recipe.train == "head" else {"pixels": (size, size, 3)}
+        return {"features": (plan.features,), **pixels}
 
     def hidden_units(self, needed: bool) -> int:
         return 128 if needed else 0
@@ -91,10 +88,8 @@ class Classification(Task):
         if plan.privacy_unit:
             return {**shapes, ESTIMATE: (2,)}
         shapes |= add_prefix(CONFUSION, confusion_shapes(plan.classes))
-        return {
-            **shapes,
-            **({**add_prefix(HELD_OUT, head), SIZE: (2,)} if sgd else closed_form.fold_shapes(plan)),
-        }
+        held_out = {**add_prefix(HELD_OUT, head), SIZE: (2,)} if sgd else closed_form.fold_shapes(plan)
+        return {**shapes, **held_out}
 
     def train_alone(self, simulation: Simulation) -> tuple[ClassModel, Findings]:
         dataset, card, in_rounds = simulation.dataset, simulation.card, simulation.config.in_rounds
@@ -102,41 +97,24 @@ class Classification(Task):
             raise LeafcoopError(
                 "A model holds one network, so --method alone trains one on one farm at a time."
             )
-        everyone, heads, farms, scored, predictions = dataset.everyone, [], {}, [], []
+        heads, farms, scored, predictions = [], [], [], []
         for name, held in track(dataset.farms.items(), "Training", 0 if in_rounds else len(dataset.rows)):
-            own = held.reweighted()
             if in_rounds:
-                outcome = replace(simulation.federate({name: own})[0], compare=False)
-                card, head = (
-                    outcome.model.card.model_copy(update={"settings": None}),
-                    classifier_of(outcome.model).head(),
-                )
-                held, predicted = (
-                    evaluation.scored_rows(outcome, held),
-                    evaluation.held_out_predictions(outcome, own)["shared"],
-                )
+                outcome = replace(simulation.federate({name: held.reweighted()})[0], compare=False)
+                card, head = outcome.model.card, classifier_of(outcome.model).head()
+                predicted = evaluation.held_out_predictions(outcome, held.reweighted())["shared"]
+                held = evaluation.scored_rows(outcome, held)
             else:
-                trained = personal.alone(own, len(card.classes), UNCALIBRATED)
+                trained = personal.alone(held.reweighted(), len(card.classes), UNCALIBRATED)
                 head, predicted = trained.head, trained.held_out
             heads.append(head)
             scored.append(held)
             predictions.append(predicted)
-            scores = evaluation.scores_of(held.reweighted(), {"alone": predicted}, card.classes)
-            farms[name] = describe_farm(simulation.farm_data(own, {}), card.classes).model_copy(update=scores)
-        overall = evaluation.scores_of(
-            joined(scored), {"alone": Predictions.joined(predictions)}, card.classes
-        )
-        return ClassModel(card.model_copy(update={"farms": tuple(farms)}), tuple(heads), None), Findings(
-            method=card.method,
-            encoder=card.encoder.name,
-            classes=tuple(card.classes[at] for at in np.unique(everyone.labels)),
-            privacy=card.privacy,
-            photos=len(everyone),
-            photographs=everyone.photograph_count,
-            in_rounds=in_rounds,
-            alone=overall.get("alone"),
-            farms=farms,
-        )
+            farms.append(evaluation.scores_of(held.reweighted(), {"alone": predicted}, card.classes))
+        card = card.model_copy(update={"farms": tuple(dataset.rows), "settings": None})
+        model, together = ClassModel(card, tuple(heads), None), {"alone": Predictions.joined(predictions)}
+        overall = evaluation.scores_of(joined(scored), together, card.classes)
+        return model, simulation.findings_alone(model, farms, **overall)
 
     def summary(self, findings: Findings) -> Lines:
         def row(name: str, of: Findings | FarmFindings) -> list[str]:
@@ -147,11 +125,8 @@ class Classification(Task):
 
         yield "Accuracy on held-out photographs of the member farms; expect less at a new farm.\n"
         farms = [[*row(name, farm), percent(farm.left_out)] for name, farm in findings.farms.items()]
-        yield [
-            ["farm", "files", "alone", "shared", "personal", "left out"],
-            *farms,
-            [*row("all", findings), ""],
-        ]
+        header = ["farm", "files", "alone", "shared", "personal", "left out"]
+        yield [header, *farms, [*row("all", findings), ""]]
 
 
 TASK = Classification()

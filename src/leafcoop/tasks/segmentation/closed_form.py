@@ -36,7 +36,7 @@ WHOLE = -1
 """Among the hub's heads, the one from all folds. Each of the others leaves its own fold out."""
 
 _PLACES = 2048
-_BOUNDED_UNITS = 48
+_PRIVATE_UNITS = 48
 """Noise grows with the side of the moments, so a private head reads fewer random features."""
 _COARSE_RIDGE, _FINE_RIDGE, _NOISE_RIDGE = 1e-2, 3e-4, 0.5
 _CONSTANT = 0.3
@@ -57,7 +57,7 @@ class _Seen(NamedTuple):
 
 def shapes_of(plan: Plan) -> Shapes:
     """Of one head."""
-    return head_shapes(plan.classes, plan.features, _BOUNDED_UNITS if plan.privacy_unit else UNITS)
+    return head_shapes(plan.classes, plan.features, _PRIVATE_UNITS if plan.privacy_unit else UNITS)
 
 
 def state_shapes(plan: Plan) -> Shapes:
@@ -86,24 +86,16 @@ def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
         regression("pixels", "fine", ("coarse", "projection"), _pixel_rows, 0.75),
     ]
     if plan.privacy_unit and plan.rounds:
-        step = Round(
-            "",
-            reads,
-            partial(_gradient, encoder),
-            {"gradient": reads["fine"][1:]},
-            partial(_descend, plan),
-            "gradient",
-        )
+        gradient, descend = partial(_gradient, encoder), partial(_descend, plan)
+        step = Round("", reads, gradient, {"gradient": reads["fine"][1:]}, descend, "gradient")
         steps = [replace(step, name=f"step {number}") for number in range(1, plan.rounds + 1)]
         return [*with_budget_share(rounds, 0.6), *with_budget_share(steps, 0.4)]
     if plan.privacy_unit:
         return rounds
     overlaps = (len(_LOGIT_OFFSETS), plan.classes)
     shapes = {"both": overlaps, "either": overlaps, "brier": (len(_LOGIT_OFFSETS), len(_GAINS))}
-    return [
-        *rounds,
-        Round("validation", {**reads, "rarity": (plan.classes,)}, partial(_try, encoder), shapes, _choose),
-    ]
+    validation = {**reads, "rarity": (plan.classes,)}
+    return [*rounds, Round("validation", validation, partial(_validate, encoder), shapes, _choose)]
 
 
 _Rows = Callable[[_Seen, Arrays, int], tuple[Tensor, Tensor]]
@@ -152,10 +144,8 @@ def _sum_up(
     for seen in _each(examples, encoder, "Summing photos"):
         features, targets = rows(seen, received, plan.classes)
         features = torch.nn.functional.pad(features, (0, 1), value=_CONSTANT)
-        own = {
-            "moments": pack_symmetric((features.T @ features).numpy()),
-            "cross": (features.T @ targets).numpy(),
-        }
+        moments, cross = (features.T @ features).numpy(), (features.T @ targets).numpy()
+        own = {"moments": pack_symmetric(moments), "cross": cross}
         divisor = float(max(len(features), 1))
         if plan.privacy_unit:
             own, divisor = _of_length_one(own), 1
@@ -224,7 +214,7 @@ def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
     return {"fine": fine.astype(np.float32), "rarity": rarity}
 
 
-def _try(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:
+def _validate(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:
     """On held-out photos: overlaps for each logit adjustment, and Brier scores for each gain."""
     classes = len(received["rarity"])
     total = {name: np.zeros((len(_LOGIT_OFFSETS), classes)) for name in ("both", "either")}
@@ -295,10 +285,9 @@ def sample(mask: Array, count: int, random: np.random.Generator) -> tuple[Array,
 
 def count_patch_features(encoder: Encoder) -> int:
     size = encoder.preprocessing.size
+    network, blank = frozen_network(encoder.plain()), torch.zeros(1, size, size, 3)
     with torch.no_grad():
-        _, features, side, _ = patches_of(
-            frozen_network(encoder.plain()), torch.zeros(1, size, size, 3), size
-        ).shape
+        _, features, side, _ = patches_of(network, blank, size).shape
     if side == 1 and encoder.given is not None:
         raise LeafcoopError(f"Segmenting takes a feature map, and {encoder.name} gives one vector a photo.")
     return features

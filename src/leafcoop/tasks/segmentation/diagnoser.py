@@ -13,7 +13,7 @@ from leafcoop.data.pictures import decode
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.diagnosis import UNFAMILIAR, Diagnoser, Diagnosis, Request, Seen, hinted, shrunk_to
 from leafcoop.model.mask_scores import leaf_and_stress, severity
-from leafcoop.sums import Array, Arrays
+from leafcoop.sums import Array, Arrays, softmax_of
 from leafcoop.tasks.segmentation.tiling import TiledPredictor
 
 if TYPE_CHECKING:
@@ -48,8 +48,7 @@ class MaskDiagnoser(Diagnoser):
 
     @staticmethod
     def probabilities(outputs: Arrays) -> Array:
-        shares = np.exp(outputs["logits"] - outputs["logits"].max(axis=0))
-        return np.asarray(shares / shares.sum(axis=0))
+        return softmax_of(outputs["logits"], 0)
 
     @staticmethod
     def disagreement(first: Arrays, second: Arrays) -> Array:

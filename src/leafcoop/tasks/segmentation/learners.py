@@ -76,9 +76,8 @@ class TileLearner(Learner):
         labelled = pictures.masks != IGNORED
         shares = torch.from_numpy(weights) / labelled.sum(dim=(1, 2)).clamp(min=1)
         targets = pictures.masks.long() * labelled
-        return Batch(pictures.pixels, targets, labelled * shares[:, None, None], pictures.known).to(
-            self.device.name
-        )
+        batch = Batch(pictures.pixels, targets, labelled * shares[:, None, None], pictures.known)
+        return batch.to(self.device.name)
 
     def forward(self, batch: Batch) -> Output:
         pixels, shade = self._without_shade(batch)

@@ -15,10 +15,11 @@ from leafcoop.data.labels import Labels
 from leafcoop.data.masks import mask_colours, mask_labels
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
 from leafcoop.encoders.devices import EXACT
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError
 from leafcoop.federation.plan import Context
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.model.mask_scores import MaskEvaluation, mask_scores, pixel_confusion, pixel_confusion_shapes
+from leafcoop.model.scores import not_scored
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, check_shapes, strip_prefix, total
 from leafcoop.tasks.segmentation.diagnoser import MaskDiagnoser
@@ -65,22 +66,19 @@ class MaskModel(SavedModel):
         classes = self.card.classes
         labels = mask_labels(farms, self.card.labels.merged(labels))
         chosen = {each.name: self.position(farm or each.name) for each in farms}
-        dataset, shapes = (
-            load_for_scoring(farms, labels, classes, self.card.encoder),
-            pixel_confusion_shapes(len(classes)),
-        )
+        dataset = load_for_scoring(farms, labels, classes, self.card.encoder)
+        shapes = pixel_confusion_shapes(len(classes))
         predictor = lru_cache(1)(self._predictor)  # farms mostly share one
         confusions = {
             name: total(_confusions(own, predictor(chosen[name])), shapes)
             for name, own in dataset.farms.items()
         }
         unknown = tuple(name for name in labels.names if name not in classes)
-        message = f"Not scored, as the model does not know them: {', '.join(unknown)}."
         return MaskEvaluation(
             **dict(mask_scores(total(confusions.values(), shapes), classes)),
             unknown_labels=unknown,
             farms={name: mask_scores(each, classes) for name, each in confusions.items()},
-            problems=(*dataset.problems, *([Problem("unknown_labels", message)] if unknown else [])),
+            problems=(*dataset.problems, *not_scored(unknown)),
         )
 
     def adapt(

@@ -7,7 +7,7 @@ from torch.nn import functional
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
 from leafcoop.encoders.pytorch import Network, frozen_network, load_some
 from leafcoop.encoders.spec import UNTRAINED, Encoder, is_timm
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, first_line
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
 from leafcoop.sums import Array, Arrays, strip_prefix
 from leafcoop.tasks.segmentation.pixel_head import PixelHead
@@ -92,10 +92,9 @@ class DeepLab(nn.Module):
                 decoder_atrous_rates=(rate, 2 * rate, 3 * rate),
             )
         except Exception as error:  # each kind of network fails in its own way on what it was not made for
-            cause = str(error).strip().partition("\n")[0]
             raise LeafcoopError(
                 f"With masks, --train blocks and --train all train DeepLabV3+, and {encoder.name} cannot be "
-                f"its encoder ({cause}). Give --encoder a convolutional timm model, such as resnet50."
+                f"its encoder ({first_line(error)}). Give --encoder a timm ConvNet, such as resnet50."
             ) from error
         self.body, self.decoder, self.output = model.encoder, model.decoder, model.segmentation_head[0]
         self.eval().to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]

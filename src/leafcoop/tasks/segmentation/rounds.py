@@ -62,9 +62,7 @@ def segmenter_in(state: Arrays, context: Context) -> Arrays:
 def around(context: Context, updates: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
     """A start before a method's updates, and scores after them."""
     plan, solved = context.plan, context.plan.recipe.start == "oneshot"
-    start = (
-        closed_form.solving(plan.model_copy(update={"rounds": None}), context.encoder) if solved else [START]
-    )
+    start = closed_form.solving(context.with_rounds(None).plan, context.encoder) if solved else [START]
     start = with_later_step(start, lambda state: {**initial(), **_bases(plan, state)})
     if plan.privacy_unit:
         share = 0.5 if solved else 0.001
@@ -105,9 +103,8 @@ def _by_learner(context: Context, received: Arrays) -> _Predict:
             return learner.get_submodule("head")(pixels, patches), patches
         pixels = torch.from_numpy(examples.pixels.of([path], side_for(learner.encoder.preprocessing.size)))
         pixels = pixels.to(learner.device.name)
-        logits, _, patches = learner.get_submodule("network")(
-            learner.light(pixels)[0] if learner.light else pixels
-        )
+        pixels = learner.light(pixels)[0] if learner.light else pixels
+        logits, _, patches = learner.get_submodule("network")(pixels)
         return logits, patches
 
     return predict

@@ -9,20 +9,19 @@ from PIL import Image
 from leafcoop.config import DEEPLAB_ENCODER, Recipe
 from leafcoop.data.folders import Photo
 from leafcoop.data.labels import Labels
-from leafcoop.data.lists import counted
 from leafcoop.data.masks import MAX_MASK_CLASSES, UnreadableMask, mask_labels, read_mask
 from leafcoop.data.stores import MaskStore
 from leafcoop.encoders.embedding import Embedded, fingerprint_files
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, by_cause
 from leafcoop.federation.plan import Plan
-from leafcoop.federation.results import Outcome, describe_farm
+from leafcoop.federation.results import Outcome
 from leafcoop.federation.round import CONFUSION
 from leafcoop.federation.simulation import Simulation
 from leafcoop.model.mask_scores import MaskScores, iou_table, mask_scores, pixel_confusion_shapes
 from leafcoop.progress import track
 from leafcoop.report.findings import Findings
-from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix, total
+from leafcoop.sums import Array, Arrays, Shapes, strip_prefix, total
 from leafcoop.tasks import Lines, Task
 from leafcoop.tasks.segmentation import rounds
 from leafcoop.tasks.segmentation.closed_form import count_patch_features
@@ -74,12 +73,8 @@ class Segmentation(Task):
 
     def default_recipe(self, recipe: Recipe) -> Mapping[str, object]:
         """Each photo is thousands of examples."""
-        return {
-            "batch": 8,
-            "momentum": 0.9,
-            "lr": 0.02,
-            **({} if recipe.train == "head" else {"start": "scratch"}),
-        }
+        start = {} if recipe.train == "head" else {"start": "scratch"}
+        return {"batch": 8, "momentum": 0.9, "lr": 0.02, **start}
 
     def check(self, plan: Plan) -> None:
         super().check(plan)
@@ -100,37 +95,26 @@ class Segmentation(Task):
     def add_scores(self, findings: Findings, outcome: Outcome) -> Findings:
         """A farm's own are from the confusion counts that it remembered in the last round."""
         classes, farms = outcome.card.classes, {}
-        overall = _scores_in(outcome.state, classes)
+        overall = _scores(strip_prefix(CONFUSION, outcome.state), classes)
         for name, found in findings.farms.items():
-            gained = tuple(
-                each for each in (overall.confusion if overall else ()) if each not in found.classes
-            )
-            update = {"masks": _scores_in(outcome.farms[name].memory, classes), "classes_gained": gained}
-            farms[name] = found.model_copy(update=update)
+            own = _scores(strip_prefix(CONFUSION, outcome.farms[name].memory), classes)
+            gained = tuple(c for c in (overall.confusion if overall else ()) if c not in found.classes)
+            farms[name] = found.model_copy(update={"masks": own, "classes_gained": gained})
         return findings.model_copy(update={"masks": overall, "farms": farms})
 
     def train_alone(self, simulation: Simulation) -> tuple[MaskModel, Findings]:
-        everyone, classes = simulation.dataset.everyone, simulation.card.classes
-        segmenters, farms, counts = [], {}, []
+        classes, segmenters, counts = simulation.card.classes, [], []
         for name, own in simulation.dataset.farms.items():
             outcome, _ = simulation.federate({name: own.reweighted()})
             segmenters.append(rounds.segmenter_in(outcome.state, outcome.schedule.context))
             counts.append(strip_prefix(CONFUSION, outcome.state))
-            found = describe_farm(simulation.farm_data(own, {}), classes)
-            farms[name] = found.model_copy(update={"masks": _scores_in(outcome.state, classes)})
-        overall = add_prefix(CONFUSION, total(counts, pixel_confusion_shapes(len(classes))))
-        update = {
-            "photos": len(everyone),
-            "photographs": everyone.photograph_count,
-            "curve": (),
-            "farms": farms,
-        }
-        findings = outcome.findings(blind=False).model_copy(
-            update={**update, "masks": _scores_in(overall, classes)}
+        card = outcome.model.card.model_copy(update={"farms": tuple(simulation.dataset.rows)})
+        model, overall = (
+            MaskModel(card, tuple(segmenters)),
+            total(counts, pixel_confusion_shapes(len(classes))),
         )
-        return MaskModel(
-            outcome.model.card.model_copy(update={"farms": tuple(farms)}), tuple(segmenters)
-        ), findings
+        farms = [{"masks": _scores(each, classes)} for each in counts]
+        return model, simulation.findings_alone(model, farms, masks=_scores(overall, classes))
 
     def summary(self, findings: Findings) -> Lines:
         yield "IoU on held-out photographs of the member farms; expect less at a new farm.\n"
@@ -158,17 +142,14 @@ def _class_shares(photos: Sequence[Photo], masks: MaskStore) -> Embedded:
             shares[row] = areas / areas.sum()
         else:
             faults["every pixel is ignored"].append(photos[index].path)
-    skipped = [p for why in faults for p in counted("bad_mask", f"Skipped for its mask ({why})", faults[why])]
     return Embedded(
         [seen.readable[row] for row in shares],
         [seen.digests[row] for row in shares],
         [seen.fingerprints[row] for row in shares],
         np.array(list(shares.values()), np.float32).reshape(-1, count),
-        seen.problems + skipped,
+        seen.problems + by_cause(faults, "bad_mask", "Skipped for its mask ({})"),
     )
 
 
-def _scores_in(arrays: Arrays, classes: Sequence[str]) -> MaskScores | None:
-    """Of the hub's state, or of a farm's memory. None where no photo was scored."""
-    counts = strip_prefix(CONFUSION, arrays)
+def _scores(counts: Arrays, classes: Sequence[str]) -> MaskScores | None:
     return mask_scores(counts, classes) if counts and counts["photos"][0] > 0.5 else None

@@ -77,9 +77,9 @@ class TiledPredictor:
     def _tiled(self, picture: Image.Image) -> PredictedMask:
         height = self.canvas(picture.size)[1]
         scale, labels = height / picture.height, np.empty(picture.size[::-1], np.uint8)
-        confusions, ood_score, held, reached, done = [], [], None, 0, 0
+        totals, ood_score, held, reached, done = [], [], None, 0, 0
         for rows, scores in self._bands(picture):
-            confusions.append(_class_totals(rows))
+            totals.append(_class_totals(rows))
             ood_score += scores
             reached += rows.shape[1]
             # The last rows wait for the next band, since enlarging them reads their neighbours.
@@ -88,7 +88,7 @@ class TiledPredictor:
             first = reached - held.shape[1]
             _enlarge(held, done * scale - first, end * scale - first, labels[done:end])
             done = end
-        sums, counts = np.sum(confusions, axis=0)
+        sums, counts = np.sum(totals, axis=0)
         return PredictedMask(labels, sums / np.maximum(counts, 1), bool(np.median(ood_score) > 1), True)
 
     def _bands(self, picture: Image.Image) -> Iterator[tuple[Array, list[float]]]:
@@ -142,12 +142,8 @@ def _enlarge(logits: Array, top: float, bottom: float, labels: Array) -> None:
     rows, scale = max(_STRIP_PIXELS // labels.shape[1], 1), (bottom - top) / max(len(labels), 1)
     for start in range(0, len(labels), rows):
         strip = labels[start : start + rows]
-        box = (
-            0,
-            top + start * scale,
-            logits.shape[2],
-            min(top + (start + len(strip)) * scale, logits.shape[1]),
-        )
+        end = min(top + (start + len(strip)) * scale, logits.shape[1])
+        box = (0, top + start * scale, logits.shape[2], end)
         best = np.full(strip.shape, -np.inf, np.float32)
         strip[:] = 0
         for at, plane in enumerate(planes):
@@ -163,6 +159,5 @@ def _class_totals(logits: Array) -> tuple[Array, Array]:
     won = np.zeros(best.shape, np.uint8)
     for at in reversed(range(len(logits))):
         np.putmask(won, logits[at] == best, at)
-    return np.bincount(won.ravel(), np.ravel(chances), len(logits)), np.bincount(
-        won.ravel(), None, len(logits)
-    )
+    winners = won.ravel()
+    return np.bincount(winners, np.ravel(chances), len(logits)), np.bincount(winners, None, len(logits))
