@@ -57,6 +57,11 @@ def command_lines(page):
 
 
 @each_page
+def test_code_blocks_are_closed(page):
+    assert "```" not in prose(page)
+
+
+@each_page
 def test_links_and_anchors_resolve(page):
     broken = [
         f"{path}#{anchor}"

@@ -85,6 +85,7 @@ class GroupedHelp(TyperCommand):
         for parameter in self.get_params(ctx):
             flag, text = parameter.get_help_record(ctx) or ("", "")
             group = getattr(parameter, "rich_help_panel", None) or (MAIN if flag[0] == "-" else "Arguments")
+            text = text.replace("\\[", "[")  # Typer escapes it for Rich, which is not used
             owners = ", ".join(owners_of(parameter.name or ""))
             sections[group].append((flag, f"{owners}: {text}" if owners else text))
         for title, rows in sections.items():
