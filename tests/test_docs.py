@@ -111,4 +111,5 @@ def test_the_reference_names_every_command():
 def test_the_manual_names_every_flag():
     named = {flag for page in PAGES for flag in re.findall(r"--[a-z][a-z0-9-]*", read(page))}
     named |= {flag.replace("--no-", "--") for flag in named}
-    assert not {flag for flags in COMMANDS.values() for flag in flags if flag.startswith("--")} - named
+    missing = {flag for flags in COMMANDS.values() for flag in flags if flag.startswith("--")} - named
+    assert not missing, f"The manual does not name {sorted(missing)}."

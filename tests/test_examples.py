@@ -1,7 +1,19 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+import made
+import numpy as np
+
+import leafcoop
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.plan import Plan
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.simulation import InProcessAggregator
+from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.training import sgd
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -25,3 +37,29 @@ def test_the_custom_encoders_learn_the_drawn_leaves(tmp_path):
     printed = printed_by("custom_encoder.py", cwd=tmp_path)
     found = re.findall(r"python:(\w+): accuracy (\d+)%, rust.jpg is synthetic rust", printed)
     assert [name for name, accuracy in found if int(accuracy) > 80] == ["colour_histogram", "Sequential"]
+
+
+def test_scaffold_runs_by_itself(tiny_encoder, tmp_path):
+    assert re.search(
+        r"scaffold: accuracy (100|9\d)%", printed_by("farm_state.py", tiny_encoder, cwd=tmp_path)
+    )
+
+
+def test_scaffolds_farms_keep_their_controls_and_drift_less_than_fedavgs():
+    everyone = made.examples(150, spread=2)
+    farms = {f"farm{label}": everyone[everyone.labels == label] for label in range(3)}
+
+    def run(method):
+        recipe = leafcoop.Recipe(start="scratch", local_steps=40, lr=0.05)
+        plan = Plan(method=method.spec, classes=3, features=12, rounds=8, recipe=recipe)
+        privacy, encoder = PrivacyConfig(masked=True, quorum=3), find_encoder("untrained:unused")
+        federation = InProcessAggregator(build_schedule(plan, privacy, encoder, method), farms)
+        state = federation.run()
+        learner = federation.schedule.context.learner
+        learner.load(state)
+        return state, federation.clients.values(), sgd.evaluate(learner, everyone[everyone.folds > 0])[0]
+
+    state, clients, loss = run(runpy.run_path(EXAMPLES / "farm_state.py")["Scaffold"]())
+    own = [client.memory.before(99)["control"] for client in clients]
+    assert np.allclose(np.mean(own, axis=0), state["control"], atol=1e-5)
+    assert loss < 0.9 * run(leafcoop.FedAvg())[2]

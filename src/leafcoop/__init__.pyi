@@ -25,6 +25,7 @@ from .federation.plan import Context as Context
 from .federation.round import Round as Round
 from .methods import Method as Method
 from .methods.fedavg import FedAvg as FedAvg
+from .methods.fedavg import LocalUpdate as LocalUpdate
 from .model.diagnosis import Diagnosis as Diagnosis
 from .model.mask_scores import MaskEvaluation as MaskEvaluation
 from .model.mask_scores import MaskScores as MaskScores

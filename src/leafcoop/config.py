@@ -43,7 +43,7 @@ MIN_COHORT = 3
 PAPER_BETA = 2.0
 
 # The groups of `train --help`, in its order.
-GROUPS = MAIN, RUN, PRIVACY, SGD, OWN = (
+GROUPS = MAIN, RUN, PRIVACY, SGD, BY_METHOD = (
     "Options",
     "Encoder and folds",
     "Privacy",
@@ -86,7 +86,7 @@ class Noise(_Settings):
     unit: Unit = setting("photo", "What ε protects.", PRIVACY)
     schedule: Literal["constant", "decaying"] = setting("constant", "The noise over the rounds.", PRIVACY)
     clip: float | None = setting(
-        None, "The norm of a farm's update. Else adaptive.", PRIVACY, ge=1e-4, le=1e3
+        None, "Clip updates to this norm. By default it adapts.", PRIVACY, ge=1e-4, le=1e3
     )
 
 
@@ -99,7 +99,7 @@ class Recipe(_Settings):
     blocks: int = setting(2, "How many of the encoder's last blocks.", ge=1, le=100)
     hidden: int | None = setting(None, "Units in the head's hidden layer.", ge=0, le=4096)
     start: Literal["oneshot", "scratch"] = setting("oneshot", "Where training starts.")
-    lr: float | None = setting(None, "SGD's learning rate. Else --start decides it.", gt=0, le=100)
+    lr: float | None = setting(None, "SGD's learning rate. Its default follows --start.", gt=0, le=100)
     batch: int = setting(32, "Photos in a step.", ge=2, le=100_000)
     local_epochs: int = setting(1, "A farm's epochs in a round.", ge=1, le=100)
     local_steps: int | None = setting(
@@ -111,19 +111,21 @@ class Recipe(_Settings):
     erase: bool = setting(False, "Grey out a rectangle in half of the photos.")
     balanced: bool = setting(False, "Draw a farm's classes equally often.")
     sample: float = setting(1, "The share of farms in each round.", gt=0, le=1)
-    q: float = setting(2, "How much more a farm with a high loss counts.", OWN, ge=0, le=10)
-    mu: float = setting(0.01, "The weight of the proximal term.", OWN, ge=0, le=1000)
-    moon_weight: float = setting(1, "The weight of the model-contrastive loss.", OWN, ge=0, le=1000)
-    share: float = setting(0.1, "The share of its photos that each farm hands over.", OWN, gt=0, lt=1)
-    large_farms: tuple[str, ...] = setting((), "Who hands over; repeat it. Else the larger half.", OWN)
-    pool_rounds: int | None = setting(None, "Epochs at the hub. Else half the rounds.", OWN, ge=1, le=10_000)
+    q: float = setting(2, "How much more a farm with a high loss counts.", BY_METHOD, ge=0, le=10)
+    mu: float = setting(0.01, "The weight of the proximal term.", BY_METHOD, ge=0, le=1000)
+    moon_weight: float = setting(1, "The weight of the model-contrastive loss.", BY_METHOD, ge=0, le=1000)
+    share: float = setting(0.1, "The share of its photos that each farm hands over.", BY_METHOD, gt=0, lt=1)
+    large_farms: tuple[str, ...] = setting((), "Who hands over. By default, the larger half.", BY_METHOD)
+    pool_rounds: int | None = setting(
+        None, "Epochs at the hub, if not half of --rounds.", BY_METHOD, ge=1, le=10_000
+    )
     render: ShadeStyle | None = setting(None, "Draw the shade of panels on the training photos.")
-    normaliser: bool = setting(True, "Train a shade normaliser before the encoder.", OWN)
-    consistency: float = setting(0.5, "The weight of the shadow-consistency loss.", OWN, ge=0, le=1000)
-    shade_masks: Literal["hybrid", "true", "perturbed"] = setting("hybrid", "Which shade masks.", OWN)
-    contrast: float = setting(0.2, "The weight of the prototype loss.", OWN, ge=0, le=1000)
-    temperature: float = setting(0.2, "The temperature of the prototype loss.", OWN, ge=0.01, le=100)
-    prototype_rate: float = setting(0.3, "How far prototypes move in a round.", OWN, gt=0, le=1)
+    normaliser: bool = setting(True, "Train a shade normaliser before the encoder.", BY_METHOD)
+    consistency: float = setting(0.5, "The weight of the shadow-consistency loss.", BY_METHOD, ge=0, le=1000)
+    shade_masks: Literal["hybrid", "true", "perturbed"] = setting("hybrid", "Which shade masks.", BY_METHOD)
+    contrast: float = setting(0.2, "The weight of the prototype loss.", BY_METHOD, ge=0, le=1000)
+    temperature: float = setting(0.2, "The temperature of the prototype loss.", BY_METHOD, ge=0.01, le=100)
+    prototype_rate: float = setting(0.3, "How far prototypes move in a round.", BY_METHOD, gt=0, le=1)
     compress: Literal["8bit", "topk"] | None = setting(None, "Smaller uploads; needs --no-masking.")
     keep: float = setting(0.05, "The share of an update that topk sends.", gt=0, le=1)
 
@@ -183,7 +185,7 @@ class TrainConfig(_Settings):
     method: _Method = setting("oneshot", "One of the methods below.", MAIN, "NAME", validate_default=True)
     rounds: int | None = setting(
         None,
-        f"Updates, {DEFAULT_ROUNDS} unless given. With --epsilon, oneshot's gradient steps.",
+        f"Rounds of SGD, {DEFAULT_ROUNDS} by default. For oneshot with --epsilon, its gradient steps.",
         ge=1,
         le=MAX_ROUNDS,
     )
@@ -193,7 +195,7 @@ class TrainConfig(_Settings):
     shade: bool = setting(False, "Make a model that removes the shade of solar panels from photos.", MAIN)
     quality: Literal["fast", "best"] = setting("fast", "best takes longer on each photo.", MAIN)
     noise: Noise | None = None
-    masking: bool | None = setting(None, f"Secure aggregation. Else on from {MIN_COHORT} farms.", PRIVACY)
+    masking: bool | None = setting(None, f"Secure aggregation: on from {MIN_COHORT} farms up.", PRIVACY)
     quorum: int | None = setting(None, "The fewest farms that a sum may have.", PRIVACY, ge=1)
     colluders: int = setting(0, "How many farms may be in league with the hub.", PRIVACY, ge=0)
     encoder: Any = setting(None, "A Hugging Face or timm model, a folder, or untrained:NAME.", RUN, "NAME")
@@ -229,7 +231,8 @@ def takes_settings(function: F) -> F:
 def make_config(**settings: Any) -> TrainConfig:
     """From the `KEYWORDS`. None stands for a setting's default."""
     if unknown := settings.keys() - KEYWORDS.keys():
-        raise TypeError(f"train() got an unexpected keyword argument '{min(unknown)}'")
+        cure = ". Give it in `recipe`" if min(unknown) in Recipe.model_fields else ""
+        raise TypeError(f"train() got an unexpected keyword argument '{min(unknown)}'{cure}")
     given = {name: value for name, value in settings.items() if value is not None}
     method = find_method(given.pop("method", KEYWORDS["method"].default))
     noise = {name: given.pop(name) for name in Noise.model_fields if name in given}

@@ -42,8 +42,8 @@ def naming(kind: str, what: str, names: Collection[str]) -> list[Problem]:
     return [Problem(kind, f"{what}: {', '.join(names)}.")] if names else []
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0]
+def first_line(text: object) -> str:
+    return str(text).strip().partition("\n")[0]
 
 
 def check_format(stored: object, version: int, latest: int) -> None:

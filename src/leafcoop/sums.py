@@ -1,6 +1,6 @@
 """The one law: everything a farm sends is a set of named arrays, and the hub needs only their sum.
 
-A farm step `f` obeys it when `f(A) + f(B) == f(A ∪ B)` for any two sets of photographs.
+Where also `f(A) + f(B) == f(A ∪ B)` for a farm step `f`, as in `oneshot`, the result equals pooled training.
 """
 
 from collections.abc import Iterable, Mapping

@@ -8,6 +8,7 @@ import pytest
 
 import leafcoop
 from leafcoop import LeafcoopError
+from leafcoop.config import Noise
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.plan import Plan
@@ -19,10 +20,10 @@ from leafcoop.privacy.config import PrivacyConfig
 @dataclass
 class Momentum(leafcoop.FedAvg):
     beta: float = 0.5
-    dies_at: object = None
+    _dies_at: int | None = None
 
     def server_step(self, state, change):
-        if self.dies_at == [len(state["curve"])]:
+        if self._dies_at == len(state["curve"]):
             raise KeyboardInterrupt
         velocity = self.beta * state.get("velocity", 0) + change
         return {"parameters": state["parameters"] + velocity, "velocity": velocity}
@@ -57,7 +58,7 @@ def test_the_hubs_own_state_is_carried_between_rounds_and_through_a_kill(tmp_pat
     assert np.array_equal(final_state(Momentum(beta=0))["parameters"], plain)
     assert np.linalg.norm(pushed) > 1.3 * np.linalg.norm(plain)
     with pytest.raises(KeyboardInterrupt):
-        final_state(Momentum(dies_at=[2]), Checkpoints(tmp_path))
+        final_state(Momentum(_dies_at=2), Checkpoints(tmp_path))
     assert np.array_equal(final_state(Momentum(), Checkpoints(tmp_path))["parameters"], pushed)
 
 
@@ -102,3 +103,76 @@ def test_without_declaring_it_a_method_gets_no_photos(farms, tiny_encoder):
 def test_what_is_no_method_is_refused(method, cause):
     with pytest.raises(LeafcoopError, match=cause):
         leafcoop.train([], method=method)
+
+
+def private_rounds(method, unit="farm", one_computer=False):
+    plan = Plan(method=method.spec, classes=3, features=12, rounds=2)
+    noise = Noise(epsilon=4, unit=unit)
+    privacy = PrivacyConfig(masked=True, quorum=3, noise=noise, one_computer=one_computer)
+    return build_schedule(plan, privacy, find_encoder("untrained:unused"), method).rounds
+
+
+def uploading(step):
+    class Own(leafcoop.Method):
+        def rounds(self, context):
+            return [leafcoop.Round("own", {}, step, {"value": (2,)}, lambda *_: {}, "sums", 1)]
+
+    return Own()
+
+
+def test_under_noise_a_farm_with_no_photos_sends_zeros_whatever_the_method_does():
+    (only,) = private_rounds(uploading(lambda examples, _: {"value": np.array([len(examples) - 0.5, 0]) * 9}))
+    assert only.farm_step(made.examples(3), {})["value"].tolist() == [1, 0]
+    assert only.farm_step(made.examples(3)[:0], {})["value"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("value", [[np.nan, np.inf], [1.0, 2.0, 3.0]])
+def test_under_noise_a_faulty_upload_tells_the_hub_nothing(value):
+    (only,) = private_rounds(uploading(lambda *_: {"value": np.array(value)}))
+    assert only.farm_step(made.examples(3), {})["value"].tolist() == [0, 0]
+
+
+def test_on_one_computer_a_failing_step_stops_the_run_and_gives_no_model_of_noise():
+    (only,) = private_rounds(uploading(lambda *_: 1 / 0), one_computer=True)
+    with pytest.raises(ZeroDivisionError):
+        only.farm_step(made.examples(3), {})
+
+
+def test_under_noise_a_method_is_not_told_the_farms_sizes(farms, tiny_encoder, tmp_path):
+    class Peeking(leafcoop.FedAvg):
+        def for_farms(self, recipe, sizes):
+            raise LookupError({*sizes.values()})
+
+    (labels := tmp_path / "labels.toml").write_text("[labels]\nrust = []\nhealthy = []\nmildew = []\n")
+    with pytest.raises(LookupError, match=r"\{None\}"):
+        leafcoop.train(farms, labels=labels, encoder=tiny_encoder, method=Peeking(), epsilon=4, unit="farm")
+
+
+def test_a_subclass_that_claims_the_unit_photo_is_refused_and_not_passed_over():
+    claiming = type("Claiming", (Momentum,), {"privacy_units": ("photo", "farm")})
+    with pytest.raises(LeafcoopError, match="'update 1' has no bound for one photo"):
+        private_rounds(claiming(), "photo")
+
+
+def test_rounds_need_names_of_their_own():
+    class Repeating(leafcoop.FedAvg):
+        def updates(self, context):
+            return [replace(each, name="update") for each in super().updates(context)]
+
+    with pytest.raises(LeafcoopError, match="Two rounds have one name"):
+        private_rounds(Repeating())
+
+
+def test_every_setting_is_in_the_spec_or_is_refused():
+    assert Momentum(np.float32(0.25)).spec == "momentum,beta=0.25"
+    with pytest.raises(LeafcoopError, match="beta must be one number"):
+        leafcoop.train([], method=Momentum((0.9, 0.99)))
+
+
+def test_an_upload_that_was_not_declared_is_not_dropped_in_silence():
+    class Forgetful(leafcoop.FedAvg):
+        def extra_upload(self, context, update):
+            return {"more": update.change}
+
+    with pytest.raises(LeafcoopError, match="'more', which its extra_shapes lacks"):
+        final_state(Forgetful())

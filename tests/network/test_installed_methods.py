@@ -38,7 +38,8 @@ def site(tmp_path_factory):
     (folder / "third-1.dist-info").mkdir()
     (folder / "third-1.dist-info/METADATA").write_text("Name: third\nVersion: 1\n")
     points = (
-        "[leafcoop.methods]\npoolonly = third:PoolOnly\noneshot = third:PoolOnly\nfed_avg = missing:Class\n"
+        "[leafcoop.methods]\npoolonly = third:PoolOnly\noneshot = third:PoolOnly\nfed_avg = third:PoolOnly\n"
+        "gap = third:PoolOnly\nbroken = missing:Class\n"
     )
     (folder / "third-1.dist-info/entry_points.txt").write_text(points)
     return folder
@@ -82,12 +83,24 @@ def test_a_third_method_that_takes_photos_needs_each_farms_consent(coop):
     assert "farms handed photos to the hub" in result.model.card.privacy.trust[0]
 
 
+def cause_of_refusing(coop, method):
+    offer = Run.latest(coop.folder / "hub").record.offer
+    renamed = offer.model_copy(update={"plan": offer.plan.model_copy(update={"method": method})})
+    reply = coop.agents["west"].answer(pack(Question(kind="offer", offer=b""), renamed.as_bytes()))
+    return unpack(Answer, reply)[0].cause
+
+
 def test_an_installed_method_cannot_pass_for_a_built_in_one(coop):
     assert coop.train().findings.photos_handed_over == 0
-    offer = Run.latest(coop.folder / "hub").record.offer
-    renamed = offer.model_copy(update={"plan": offer.plan.model_copy(update={"method": "fed_avg"})})
-    reply = coop.agents["west"].answer(pack(Question(kind="offer", offer=b""), renamed.as_bytes()))
-    assert "policy does not allow" in unpack(Answer, reply)[0].cause
+    assert "policy does not allow" in cause_of_refusing(coop, "fed_avg")
+
+
+@pytest.mark.parametrize(("method", "private"), [("broken", "missing"), ("absent", "poolonly")])
+def test_why_a_method_does_not_load_stays_at_the_farm(method, private, coop):
+    coop.train()
+    allow(coop, f'methods = ["{method}"]')
+    assert cause_of_refusing(coop, method) == "This farm cannot load the method. The cause is shown there."
+    assert any(private in line for line in coop.said)
 
 
 @pytest.mark.parametrize(
@@ -95,8 +108,10 @@ def test_an_installed_method_cannot_pass_for_a_built_in_one(coop):
     [
         ({"method": type("Local", (leafcoop.FedAvg,), {})()}, "Install it at the hub and at each farm"),
         ({"method": "fedavgm,beta=high"}, "beta: input should be a valid number"),
-        ({"method": "fedavgm,gamma=1"}, "gamma: unexpected keyword"),
-        ({"method": "fed_avg"}, "cannot be loaded"),
+        ({"method": "fedavgm,gamma=1"}, "gamma: unexpected keyword.* fedavgm,beta=0.9"),
+        ({"method": "broken"}, "cannot be loaded"),
+        ({"method": "fed_avg"}, "There is no"),
+        ({"method": "gap"}, "There is no"),
         ({"encoder": lambda pixels: pixels}, "sends farms no code"),
     ],
 )

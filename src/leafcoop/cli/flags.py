@@ -15,7 +15,8 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from leafcoop.config import GROUPS, KEYWORDS, MAIN, Recipe
-from leafcoop.methods import built_in, installed, owners_of
+from leafcoop.errors import first_line
+from leafcoop.methods import built_in, installed, owners_of, usage
 
 _SETTINGS = {name: field for name, field in (KEYWORDS | Recipe.model_fields).items() if field.description}
 
@@ -74,7 +75,9 @@ class GroupedHelp(TyperCommand):
     """The flags that most users need, then the methods, then the other flags by group."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        methods = {name: (each.__doc__ or "").partition("\n")[0] for name, each in built_in().items()}
+        methods = {
+            name: f"{first_line(each.__doc__ or '')} {usage(each)}" for name, each in built_in().items()
+        }
         methods |= {name: f"Installed: {each.value}" for name, each in installed().items()}
         sections: dict[str, list[tuple[str, str]]] = {
             "Arguments": [],

@@ -52,7 +52,7 @@ def gap_schedule(plan: Plan, privacy: PrivacyConfig) -> RoundSchedule:
         raise LeafcoopError("`gap` needs a test site, and its noise can protect only a photograph.")
     if not task_named(plan.task).per_photo or plan.recipe != Recipe():
         raise LeafcoopError("The gap measure is for folders of classes, and trains nothing.")
-    return RoundSchedule(plan, privacy, *with_noise(_rounds(plan, plan.test_site), privacy.noise))
+    return RoundSchedule(plan, privacy, *with_noise(_rounds(plan, plan.test_site), privacy))
 
 
 def _rounds(plan: Plan, test_site: str) -> list[Round]:

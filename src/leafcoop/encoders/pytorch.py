@@ -37,7 +37,9 @@ class Network(nn.Module):
         try:
             self.body: Any = _body(encoder, folder, device)
             load_some(self.body, {name: tuned[name] for name in tuned if not name.startswith(NORMALISER)})
-            self.light = ShadeRemoval.trained(encoder.unshade is not None, strip_prefix(NORMALISER, tuned))
+            self.shade_removal = ShadeRemoval.trained(
+                encoder.unshade is not None, strip_prefix(NORMALISER, tuned)
+            )
             self.eval().to(device.name)
             for weight in self.parameters():
                 if weight.ndim == 4:
@@ -60,7 +62,9 @@ class Network(nn.Module):
     def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and the last layer's patches: photo, channel, row, column."""
         device = self._device
-        pixels = self.light(pixels.to(device.name))[0] if self.light else pixels.to(device.name)
+        pixels = (
+            self.shade_removal(pixels.to(device.name))[0] if self.shade_removal else pixels.to(device.name)
+        )
         scaled = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
         with torch.autocast(device.name, device.reduced, enabled=device.reduced is not None):
             run = self._module if self._given else self._timm if self._like_timm else self._transformers

@@ -126,7 +126,7 @@ class Encoder(BaseModel):
             same = np.allclose(ours, theirs, rtol=0, atol=_PROBE_TOLERANCE)
         if not same:
             raise LeafcoopError(
-                f"--encoder {other.name} is not the encoder of this model. It needs {self.name}."
+                f"--encoder {other.name} is not the encoder of this model, {self.name}: its features differ."
             )
         moved = self.model_copy(update={"name": other.name, "revision": other.revision})
         moved._given = other._given

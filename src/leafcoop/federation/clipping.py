@@ -4,12 +4,13 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from leafcoop.data.examples import Examples
 from leafcoop.federation.round import FARMS, OWN, Round
-from leafcoop.sums import Arrays, add_prefix, strip_prefix
+from leafcoop.sums import Arrays, add_prefix, check_shapes, strip_prefix
 
 CLIP = "clip"
 _VOTE = "clip vote"
@@ -17,7 +18,7 @@ _VOTE_SHARE = 0.1
 _ADAPTATION_RATE = 0.2
 
 
-def clipped(rounds: Sequence[Round], norm: float | None) -> list[Round]:
+def clipped(rounds: Sequence[Round], norm: float | None, one_computer: bool = False) -> list[Round]:
     """The same rounds, with no upload longer than 1.
 
     Updates are clipped to `norm`. Without one it starts at 1 and follows the farms' median, by a vote that
@@ -25,18 +26,33 @@ def clipped(rounds: Sequence[Round], norm: float | None) -> list[Round]:
     """
     first, *rest = (
         _fixed(each, 1) if each.kind != "update" else _fixed(each, norm) if norm else _adaptive(each)
-        for each in rounds
+        for each in [replace(r, farm_step=partial(_guarded, r, one_computer)) for r in rounds]
     )
     return [replace(first, hub_step=lambda *given: {CLIP: np.ones(1), **first.hub_step(*given)}), *rest]
 
 
+def _guarded(inner: Round, one_computer: bool, examples: Examples, received: Arrays) -> Arrays:
+    """Zeros from a farm with no photos, since it is the neighbour that the guarantee compares with.
+
+    Zeros too in place of a failure or a value that is no number: to stop would tell the hub, free of charge,
+    something of the photos.
+    """
+    zeros = {name: np.zeros(shape) for name, shape in inner.shapes.items()}
+    try:
+        result = inner.farm_step(examples, received) if len(examples) else zeros
+        upload = {name: np.nan_to_num(result[name], posinf=0, neginf=0) for name in zeros}
+        check_shapes(upload, inner.shapes)
+    except Exception as error:
+        if one_computer:
+            raise
+        logging.getLogger(__name__).warning("Warning: in '%s' a farm adds only noise: %r", inner.name, error)
+        return zeros
+    return {**result, **upload}
+
+
 def _step(inner: Round, examples: Examples, received: Arrays) -> tuple[Arrays, Arrays]:
     """What is sent, and what the farm only remembers."""
-    try:
-        result = inner.farm_step(examples, received)
-    except Exception as error:  # to stop would tell the hub, free of charge, something of the photos
-        logging.getLogger(__name__).warning("Warning: in '%s' a farm adds only noise: %r", inner.name, error)
-        result = {name: np.zeros(shape) for name, shape in inner.shapes.items()}
+    result = inner.farm_step(examples, received)
     return {name: result[name] for name in inner.shapes}, add_prefix(OWN, strip_prefix(OWN, result))
 
 
@@ -66,8 +82,7 @@ def _adaptive(inner: Round) -> Round:
         upload, memory = _step(inner, examples, received)
         norm = max(float(received[CLIP][0]), 1e-6)
         length = _length(upload)
-        # A farm with no photos must send zeros: it is the neighbour that the guarantee compares with.
-        side = np.sign(length - norm) if length else 0
+        side = np.sign(length - norm) if length else 0  # zeros must stay zeros
         return {**_times(upload, rest / max(length, norm)), _VOTE: np.array([vote * side]), **memory}
 
     def hub_step(state: Arrays, total: Arrays) -> Arrays:

@@ -30,7 +30,7 @@ class Round:
     kind: Literal["exact", "sums", "gradient", "update"] = "exact"
     """For `sums` and `gradient`, one photograph moves the upload by at most 1 in Euclidean norm, whatever the
     hub sent. An `update` is bounded only once it is clipped. An `exact` round is never sent with noise."""
-    share: float = 0
+    budget_share: float = 0
     """Its part of the run's privacy budget."""
     sample: float = 1
     """The share of the farms that takes part."""
@@ -51,8 +51,9 @@ def with_later_step(some: Sequence[Round], further: Callable[[Arrays], Arrays]) 
 
 def with_budget_share(some: Sequence[Round], share: float) -> list[Round]:
     """The same rounds, with `share` of the privacy budget between them."""
-    whole = sum(each.share for each in some)
-    return [replace(each, share=share * (each.share / whole if whole else 1 / len(some))) for each in some]
+    whole = sum(each.budget_share for each in some)
+    parts = [each.budget_share / whole if whole else 1 / len(some) for each in some]
+    return [replace(each, budget_share=share * part) for each, part in zip(some, parts, strict=True)]
 
 
 START = Round("start", {}, lambda *_: {"nothing": np.zeros(1)}, {"nothing": (1,)}, lambda *_: {}, "sums")

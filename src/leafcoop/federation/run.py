@@ -96,7 +96,8 @@ def train_dataset(
     if noise := privacy.noise:
         photographs, honest = dataset.everyone.photograph_count, privacy.honest(count)
         problems += announce(noise_warnings(noise, len(card.classes), count, honest, photographs))
-    recipe = method.for_farms(config.recipe, {name: len(own) for name, own in dataset.farms.items()})
+    sizes = {name: None if noise else len(own) for name, own in dataset.farms.items()}
+    recipe = method.for_farms(config.recipe, sizes)
     config = config.model_copy(update={"recipe": recipe})
     model, findings = method.simulate(Simulation(dataset, card, config, checkpoints, compare))
     findings = findings if noise else findings.model_copy(update={"problems": tuple(problems)})

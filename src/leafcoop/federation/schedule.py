@@ -90,30 +90,34 @@ def build_schedule(
         if sum(sizes) > MAX_TRAINED:
             raise LeafcoopError(f"That would train {sum(sizes):,} values, and the limit is {MAX_TRAINED:,}.")
         plan = plan.model_copy(update={"sizes": tuple(sizes)})
-    rounds, multipliers = with_noise(context.method.rounds(context), privacy.noise)
+    rounds, multipliers = with_noise(context.method.rounds(context), privacy)
     return TrainingSchedule(plan, privacy, rounds, multipliers, context)
 
 
-def with_noise(rounds: Sequence[Round], noise: Noise | None) -> tuple[Sequence[Round], Sequence[float]]:
+def with_noise(rounds: Sequence[Round], privacy: PrivacyConfig) -> tuple[Sequence[Round], Sequence[float]]:
     """The rounds, clipped if need be, and each one's noise multiplier."""
-    if noise is None:
+    if len({each.name for each in rounds}) < len(rounds):
+        raise LeafcoopError("Two rounds have one name. A farm's ledger needs each to have its own.")
+    if (noise := privacy.noise) is None:
         return rounds, ()
     bounded = ("sums", "gradient") if noise.unit == "photo" else ("sums", "gradient", "update")
     for each in rounds:
-        if each.kind not in bounded or each.share <= 0:
+        if each.kind not in bounded or each.budget_share <= 0:
             raise LeafcoopError(
                 f"The round '{each.name}' has no bound for one {noise.unit}, or no share of ε."
             )
-    rounds = clipped(rounds, noise.clip) if noise.unit == "farm" else rounds
+    rounds = clipped(rounds, noise.clip, privacy.one_computer) if noise.unit == "farm" else rounds
     return rounds, _multipliers(rounds, noise)
 
 
 def _multipliers(rounds: Sequence[Round], noise: Noise) -> list[float]:
-    multipliers = [each.share**-0.5 for each in rounds]
+    multipliers = [each.budget_share**-0.5 for each in rounds]
     if noise.schedule == "decaying" and any(each.kind != "sums" for each in rounds):
         repeated = "update" if any(each.kind == "update" for each in rounds) else "gradient"
         places = [at for at, each in enumerate(rounds) if each.kind == repeated]
-        shaped = accounting.scaled(accounting.decaying(len(places)), sum(rounds[at].share for at in places))
+        shaped = accounting.scaled(
+            accounting.decaying(len(places)), sum(rounds[at].budget_share for at in places)
+        )
         for at, multiplier in zip(places, shaped, strict=True):
             multipliers[at] = multiplier
     return accounting.scaled(multipliers, accounting.cost_allowed(noise.epsilon, noise.delta))

@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
+from inspect import signature
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from pydantic import ValidationError, validate_call
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
 ENTRY_POINTS = "leafcoop.methods"
 
 
+class MethodUnavailable(LeafcoopError):
+    """It is not installed here, or fails to load. The message may name this computer's paths and packages."""
+
+
 class Architecture(NamedTuple):
     """What a method needs of the network that it trains."""
 
@@ -46,8 +52,8 @@ class Method(ABC):
     """A way to train, as rounds in which the hub gets only the sum of the farms' uploads.
 
     The first line of a subclass's docstring is its help. Its `__init__` arguments, kept as attributes, are
-    its own settings: numbers, booleans or words, which travel in its `spec`. The hub and each farm make
-    their own instance, so it keeps nothing between rounds.
+    its own settings: numbers, booleans or words, which travel in its `spec`. It keeps nothing between rounds:
+    over a network each party has its own instance, and on one computer they share one.
     """
 
     name: ClassVar[str]
@@ -88,11 +94,11 @@ class Method(ABC):
         return simulation.run()
 
     def for_farms(self, recipe: "Recipe", sizes: Mapping[str, int | None]) -> "Recipe":
-        """With any settings that depend on the farms' numbers of files, which a hub does not know."""
+        """With any settings that depend on the farms' numbers of files: None at a hub, and under noise."""
         return recipe
 
     def prepare(self, dataset: "Dataset", farms: Sequence["Farm"], recipe: "Recipe") -> "Dataset":
-        """With whatever else it reads in the farms' folders."""
+        """With whatever else it reads in the farms' folders. No farm's rows may depend on another's."""
         return dataset
 
     def asks_photos_of(self, farm: str, plan: "Plan") -> bool:
@@ -106,12 +112,17 @@ class Method(ABC):
     @property
     def spec(self) -> str:
         """Its name and own settings, as `--method` takes them: `fedavgm,beta=0.9`."""
-        own = {k: v for k, v in vars(self).items() if isinstance(v, int | float | str) and k[0] != "_"}
-        return ",".join([self.name, *(f"{name}={value}" for name, value in own.items())])
+        return ",".join([self.name, *(f"{name}={value!s}" for name, value in self._own_settings().items())])
+
+    def _own_settings(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if value is not None and name[0] != "_"}
 
     def check(self, config: "TrainConfig") -> None:
         """Refuse settings that cannot work, or that would be ignored."""
         noise, recipe = config.noise, config.recipe
+        for name, value in self._own_settings().items():
+            if not isinstance(value, Real | str):  # its spec would not say it, nor tell two runs apart
+                raise LeafcoopError(f"{self.name}'s setting {name} must be one number, boolean or word.")
         if noise and noise.clip and not (noise.unit == "farm" and config.in_rounds):
             raise LeafcoopError(
                 "--clip is for a farm's updates, so it needs --unit farm and a round-based method."
@@ -134,8 +145,8 @@ class Method(ABC):
         if noise and noise.unit == "photo" and not by_photo:
             able = " or ".join(name for name, each in built_in().items() if "photo" in each.privacy_units)
             raise LeafcoopError(
-                f"--unit photo bounds each photograph's gradient, which takes {able}, with no flag but "
-                "--rounds. For anything else, use --unit farm."
+                f"--unit photo, the default, bounds each photograph's gradient. That takes {able}, with no "
+                "flag but --rounds. For anything else, use --unit farm."
             )
         if noise and noise.unit not in self.privacy_units:
             raise LeafcoopError(f"--method {self.name} does not support --unit {noise.unit}.")
@@ -153,6 +164,12 @@ def built_in() -> dict[str, type[Method]]:
     return {each.name: each for each in classes if each.__name__[0] != "_"}
 
 
+def usage(kind: type[Method]) -> str:
+    """How its own settings are typed, if it has any."""
+    own = [f"{n}={'X' if p.default is p.empty else p.default}" for n, p in signature(kind).parameters.items()]
+    return f"Set as {','.join([kind.name, *own])}." if own else ""
+
+
 def owners_of(setting: str) -> list[str]:
     return [name for name, each in built_in().items() if setting in each.settings]
 
@@ -161,7 +178,8 @@ def installed() -> dict[str, "EntryPoint"]:
     """Other packages' methods, not yet imported. None can take the name of a built-in one."""
     from importlib.metadata import entry_points
 
-    return {each.name: each for each in entry_points(group=ENTRY_POINTS) if each.name not in built_in()}
+    taken = {_letters(name) for name in (*built_in(), "gap")}  # a policy reads these in any spelling
+    return {each.name: each for each in entry_points(group=ENTRY_POINTS) if _letters(each.name) not in taken}
 
 
 def find_method(spec: "str | Method") -> Method:
@@ -172,32 +190,42 @@ def find_method(spec: "str | Method") -> Method:
         raise LeafcoopError(f"`method` is a name or an instance of leafcoop.Method, and not {spec!r}.")
     name, *parts = spec.split(",")
     kind = built_in().get(name.lower()) or _load(name.lower())
-    if not parts:
-        return kind()
     if kind.__init__ is object.__init__:
-        raise LeafcoopError(f"--method {spec}: {name} takes nothing after its name. Its settings are flags.")
+        if parts:
+            raise LeafcoopError(
+                f"--method {spec}: {name} takes nothing after its name. Its settings are flags."
+            )
+        return kind()
     method = kind.__new__(kind)
     try:
         validate_call(kind.__init__)(method, **dict(part.partition("=")[::2] for part in parts))
     except ValidationError as error:
         fault = error.errors()[0]
-        raise LeafcoopError(f"--method {spec}: {fault['loc'][0]}: {fault['msg'].lower()}.") from None
+        raise LeafcoopError(
+            f"--method {spec}: {fault['loc'][0]}: {fault['msg'].lower()}. {usage(kind)}"
+        ) from None
     return method
 
 
 def _load(name: str) -> type[Method]:
     if name not in (others := installed()):
-        raise LeafcoopError(
+        raise MethodUnavailable(
             f"There is no --method {name}. Choose one of {', '.join([*built_in(), *others])}."
         )
     try:
         kind: type[Method] = others[name].load()
     except Exception as error:  # another package's import can raise anything
-        raise LeafcoopError(f"The installed method {name} cannot be loaded: {error!r}.") from error
+        raise MethodUnavailable(f"The installed method {name} cannot be loaded: {error!r}.") from error
     if not _is_method(kind) or kind.name != name:
-        raise LeafcoopError(f"The entry point {name} must be a subclass of leafcoop.Method with that name.")
+        raise MethodUnavailable(
+            f"The entry point {name} must be a subclass of leafcoop.Method with that name."
+        )
     return kind
 
 
 def _is_method(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, Method) and not value.__abstractmethods__
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,12 +18,26 @@ if TYPE_CHECKING:
     from leafcoop.training.sgd import Penalty
 
 
+class LocalUpdate(NamedTuple):
+    """A farm's SGD in one round."""
+
+    received: Arrays
+    """From the hub, and under `own.` what the farm remembered."""
+    trained: Arrays
+    """The flat vectors "parameters", "buffers" and "norms" (local BatchNorm layers), afterwards."""
+    change: Array
+    """To the parameters."""
+    rate: float
+    steps: int
+    loss: float
+    """Before training. It is measured only for a method with a "divisor"."""
+    penalty: "Penalty | None"
+
+
 class FedAvg(Method):
     """Farms train by SGD, and the hub takes the mean of their changes, weighted by photographs."""
 
     privacy_units = ("photo", "farm")
-    remembers: ClassVar[tuple[str, ...]] = ()
-    """Which of its trained vectors a farm keeps for its next round. They come back under `OWN`."""
 
     def server_step(self, state: Arrays, change: Array) -> Arrays:
         """The entries of the hub's state that change, from the farms' mean change to `state["parameters"]`.
@@ -33,7 +47,7 @@ class FedAvg(Method):
         return {"parameters": state["parameters"] + change}
 
     def penalty(self, context: Context, examples: Examples, received: Arrays) -> "Penalty | None":
-        """A further loss for a farm's SGD. It is asked for once the received weights are loaded."""
+        """A function from a batch and its output to a further loss, once the received weights are loaded."""
         return None
 
     def local_rows(self, examples: Examples, plan: Plan) -> Array:
@@ -48,12 +62,16 @@ class FedAvg(Method):
         """Further arrays in an upload: those of `extra_upload`, and "divisor" if it has `weigh`."""
         return {}
 
-    def extra_upload(self, context: Context, penalty: "Penalty | None", change: Array) -> Arrays:
-        """From the penalty, once the farm has trained with it, and the farm's change."""
+    def extra_upload(self, context: Context, update: LocalUpdate) -> Arrays:
+        """The hub gets their plain sum: unlike the change, they are not weighted by photographs."""
         return {}
 
-    def weigh(self, plan: Plan, loss: float, change: Array, rate: float) -> tuple[float, float]:
-        """From the loss before training: the factor of a farm's change and its part of the divisor."""
+    def remember(self, update: LocalUpdate) -> Arrays:
+        """What the farm keeps, and does not send. In later rounds it is in `received`, as `own.NAME`."""
+        return {}
+
+    def weigh(self, context: Context, update: LocalUpdate) -> tuple[float, float]:
+        """The farm's aggregation weight, and its part of the weights' denominator, for each photograph."""
         return 1, 1
 
     def updates(self, context: Context) -> list[Round]:
@@ -61,13 +79,15 @@ class FedAvg(Method):
         return [self.update(context, "update", number, count) for number in range(1, count + 1)]
 
     def uses_sgd(self, unit: Unit | None) -> bool:
-        # A second local step would depend on the first, and so have no bound for one photograph.
-        return unit != "photo"
+        # A second local step would depend on the first, and so have no bound for one photograph. FedAvg
+        # then takes one clipped gradient step a round, which would pass over a subclass's hooks.
+        return unit != "photo" or type(self) is not FedAvg
 
     def rounds(self, context: Context) -> list[Round]:
         if not context.uses_sgd:
             return context.task.closed_form(context.with_rounds(context.plan.rounds or DEFAULT_ROUNDS))
-        return context.task.around(context, self.updates(context), partial(self._initial_state, context))
+        initial = partial(self._initial_state, context)
+        return context.task.with_start_and_scores(context, self.updates(context), initial)
 
     def update(self, context: Context, name: str, number: int, count: int) -> Round:
         """Round `number` of `count`, from 1."""
@@ -112,13 +132,16 @@ class FedAvg(Method):
         own = examples[self.local_rows(examples, plan)]
         learner.load({**received, "norms": strip_prefix(OWN, received).get("norms", received["norms"])})
         with sgd.repeatable(learner, plan.seed, number) as random:
-            _, right, validated = sgd.assess(learner, examples[~plan.trains_on(examples)])
-            before, _, weight = sgd.assess(learner, own) if "divisor" in shapes else (0, 0, 0)
+            _, right, validated = sgd.evaluate(learner, examples[~plan.trains_on(examples)])
+            before, _, weight = sgd.evaluate(learner, own) if "divisor" in shapes else (0, 0, 0)
             penalty = self.penalty(context, own, received)
-            loss = sgd.train(learner, own, plan.recipe, rate, penalty, random)
+            loss, steps = sgd.train(learner, own, plan.recipe, rate, penalty, random)
         trained = learner.vectors()
         change = trained["parameters"] - received["parameters"]
-        factor, divisor = self.weigh(plan, before / max(weight, 1e-9), change, rate)
+        update = LocalUpdate(received, trained, change, rate, steps, before / max(weight, 1e-9), penalty)
+        (factor, divisor), extras = self.weigh(context, update), self.extra_upload(context, update)
+        if undeclared := extras.keys() - shapes.keys():
+            raise LeafcoopError(f"{self.name} uploads '{min(undeclared)}', which its extra_shapes lacks.")
         # Under noise farms count equally, since weighting by size would give each a different sensitivity.
         size = float(bool(len(own)) if plan.privacy_unit else own.weights.sum())
         upload = {
@@ -127,13 +150,10 @@ class FedAvg(Method):
             "divisor": np.array([size * divisor], np.float32),
             "photographs": np.array([size], np.float32),
             "progress": np.array([size * loss, right, validated], np.float32),
-            **self.extra_upload(context, penalty, change),
+            **extras,
         }
         if plan.privacy_unit:
             upload["buffers"][learner.whole_numbers()] = 0  # counts of batches would use up the clipping norm
-            # To stop on a value that is no number would tell the hub something of the photos.
-            upload = {name: np.nan_to_num(array, posinf=0, neginf=0) for name, array in upload.items()}
         elif not np.isfinite(upload["change"]).all():
             raise LeafcoopError(f"Training diverged in round {number}. Lower --lr from {plan.recipe.rate:g}.")
-        remembered = add_prefix(OWN, {name: trained[name] for name in self.remembers})
-        return {name: upload[name] for name in shapes} | remembered
+        return {name: upload[name] for name in shapes} | add_prefix(OWN, self.remember(update))

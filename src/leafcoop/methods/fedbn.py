@@ -12,7 +12,7 @@ from leafcoop.data.examples import Examples
 from leafcoop.federation.plan import Context, Plan
 from leafcoop.federation.round import FARMS, OWN, Round
 from leafcoop.methods import Architecture
-from leafcoop.methods.fedavg import FedAvg
+from leafcoop.methods.fedavg import FedAvg, LocalUpdate
 from leafcoop.sums import Arrays, strip_prefix
 
 
@@ -20,7 +20,9 @@ class FedBN(FedAvg):
     """FedAvg in which each farm keeps its own BatchNorm layers."""
 
     architecture = Architecture(hidden_layer=True, local_batch_norm=True)
-    remembers = ("norms",)
+
+    def remember(self, update: LocalUpdate) -> Arrays:
+        return {"norms": update.trained["norms"]}
 
     def updates(self, context: Context) -> list[Round]:
         reads = {"norms": context.vectors["norms"]}
@@ -33,7 +35,7 @@ def _send(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
     own = strip_prefix(OWN, received).get("norms")
     change = np.zeros_like(received["norms"]) if own is None else own - received["norms"]
     if plan.privacy_unit:
-        return {"change": np.nan_to_num(change, posinf=0, neginf=0) * bool(len(examples))}
+        return {"change": change}
     size = np.float32(0 if own is None else examples.weights[plan.trains_on(examples)].sum())
     return {"change": size * change, "photographs": np.array([size])}
 

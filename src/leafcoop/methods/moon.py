@@ -6,7 +6,7 @@ from leafcoop.data.examples import Examples
 from leafcoop.federation.plan import Context
 from leafcoop.federation.round import OWN
 from leafcoop.methods import Architecture
-from leafcoop.methods.fedavg import FedAvg
+from leafcoop.methods.fedavg import FedAvg, LocalUpdate
 from leafcoop.sums import Arrays, strip_prefix
 
 if TYPE_CHECKING:
@@ -24,7 +24,9 @@ class Moon(FedAvg):
 
     settings = ("moon_weight",)
     architecture = Architecture(hidden_layer=True)
-    remembers = ("parameters", "buffers")
+
+    def remember(self, update: LocalUpdate) -> Arrays:
+        return {name: update.trained[name] for name in ("parameters", "buffers")}
 
     def penalty(self, context: Context, examples: Examples, received: Arrays) -> "Penalty | None":
         import torch

@@ -14,7 +14,7 @@ from leafcoop.config import Recipe
 from leafcoop.data.examples import Examples
 from leafcoop.federation.plan import Context
 from leafcoop.methods import Architecture
-from leafcoop.methods.fedavg import FedAvg
+from leafcoop.methods.fedavg import FedAvg, LocalUpdate
 from leafcoop.sums import Array, Arrays, Shapes
 
 if TYPE_CHECKING:
@@ -63,15 +63,17 @@ class PrivAgriVolt(FedAvg):
             return {}
         return {_SUMS: shape} if context.plan.privacy_unit else {_SUMS: shape, _COUNTS: shape[:1]}
 
-    def extra_upload(self, context: Context, penalty: "Penalty | None", change: Array) -> Arrays:
-        assert isinstance(penalty, _Objective)
-        if not context.plan.privacy_unit:
-            return {_SUMS: penalty.sums, _COUNTS: penalty.counts}
+    def extra_upload(self, context: Context, update: LocalUpdate) -> Arrays:
+        plan, objective = context.plan, update.penalty
+        assert isinstance(objective, _Objective)
+        sums = objective.sums
+        if not plan.recipe.contrast:
+            return {}
+        if not plan.privacy_unit:
+            return {_SUMS: sums, _COUNTS: objective.counts}
         # Each class's direction alone, sized to take a fixed part of whatever norm the upload is clipped to.
-        length = _PRIVATE_LENGTH * float(np.linalg.norm(change)) / math.sqrt(context.plan.classes)
-        return {
-            _SUMS: length * penalty.sums / (np.linalg.norm(penalty.sums, axis=-1, keepdims=True) + _EPSILON)
-        }
+        length = _PRIVATE_LENGTH * float(np.linalg.norm(update.change)) / math.sqrt(plan.classes)
+        return {_SUMS: length * sums / (np.linalg.norm(sums, axis=-1, keepdims=True) + _EPSILON)}
 
     def aggregate(self, context: Context, state: Arrays, total: Arrays) -> Arrays:
         plan, changed = context.plan, super().aggregate(context, state, total)

@@ -7,9 +7,9 @@ FedAvg. Both are sent divided by L, which cancels and keeps them within the rang
 
 import numpy as np
 
-from leafcoop.federation.plan import Context, Plan
-from leafcoop.methods.fedavg import FedAvg
-from leafcoop.sums import Array, Shapes
+from leafcoop.federation.plan import Context
+from leafcoop.methods.fedavg import FedAvg, LocalUpdate
+from leafcoop.sums import Shapes
 
 
 class QFedAvg(FedAvg):
@@ -20,6 +20,7 @@ class QFedAvg(FedAvg):
     def extra_shapes(self, context: Context) -> Shapes:
         return {"divisor": (1,)}
 
-    def weigh(self, plan: Plan, loss: float, change: Array, rate: float) -> tuple[float, float]:
-        q, loss = plan.recipe.q, float(np.clip(loss, 1e-10, 1e10))
-        return loss**q, q * loss ** (q - 1) * float(np.square(change, dtype=float).sum()) / rate + loss**q
+    def weigh(self, context: Context, update: LocalUpdate) -> tuple[float, float]:
+        q, loss = context.plan.recipe.q, float(np.clip(update.loss, 1e-10, 1e10))
+        squared = float(np.square(update.change, dtype=float).sum())
+        return loss**q, q * loss ** (q - 1) * squared / update.rate + loss**q

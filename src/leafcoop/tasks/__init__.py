@@ -104,7 +104,7 @@ class Task(ABC):
         """The rounds of `oneshot`."""
 
     @abstractmethod
-    def around(
+    def with_start_and_scores(
         self, context: "Context", updates: Sequence["Round"], initial: Callable[[], "Arrays"]
     ) -> list["Round"]:
         """A method's updates, with a start that adds `initial()` to the state, and calibration and scores."""

@@ -34,7 +34,7 @@ class Output(NamedTuple):
 
 
 class Learner(nn.Module, ABC):
-    light: ShadeRemoval | None
+    shade_removal: ShadeRemoval | None
 
     on_features = False
     """Whether it reads cached features, and no pixels."""
@@ -50,13 +50,17 @@ class Learner(nn.Module, ABC):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(plan.seed)
             self._build()
-            self.light = None
+            self.shade_removal = None
             if recipe.train != "head" and (self.shade_aware or encoder.unshade):
-                self.light = ShadeRemoval(bool(encoder.unshade), self.shade_aware and recipe.normaliser)
+                self.shade_removal = ShadeRemoval(
+                    bool(encoder.unshade), self.shade_aware and recipe.normaliser
+                )
         self.to(self.device.name)
 
         tensors = {
-            n: t for n, t in self.state_dict(keep_vars=True).items() if not n.startswith("light.detector")
+            n: t
+            for n, t in self.state_dict(keep_vars=True).items()
+            if not n.startswith("shade_removal.detector")
         }
         first = _start_of_last_blocks(list(tensors), recipe.blocks) if recipe.train == "blocks" else 0
         self._trained = dict(list(tensors.items())[first:])
@@ -87,7 +91,7 @@ class Learner(nn.Module, ABC):
         """Make the layers. An encoder that is trained goes first, as `network.body`."""
 
     @abstractmethod
-    def _fix(self, arrays: Arrays) -> None: ...
+    def _load_fixed(self, arrays: Arrays) -> None: ...
 
     @abstractmethod
     def batch(
@@ -123,7 +127,7 @@ class Learner(nn.Module, ABC):
                 tensor.copy_((part if tensor.is_floating_point() else part.round()).view(tensor.shape))
                 if name.endswith("running_var"):
                     tensor.clamp_(min=0)  # noise can take it below
-        self._fix(arrays)
+        self._load_fixed(arrays)
 
     def training_mode(self, batch: int) -> None:
         """Frozen layers keep their statistics, and so does BatchNorm when one photo is all there is."""
@@ -137,11 +141,11 @@ class Learner(nn.Module, ABC):
         )
 
     def normaliser_tensors(self) -> dict[str, Array]:
-        return add_prefix(NORMALISER, self.trained("light.normaliser"))
+        return add_prefix(NORMALISER, self.trained("shade_removal.normaliser"))
 
     def _without_shade(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The pixels for the network to read, and the shade's mask."""
-        return self.light(batch.inputs, batch.known) if self.light else (batch.inputs, None)
+        return self.shade_removal(batch.inputs, batch.known) if self.shade_removal else (batch.inputs, None)
 
 
 def as_array(tensor: Tensor) -> Array:

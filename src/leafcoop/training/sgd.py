@@ -51,11 +51,11 @@ def train(
     rate: float,
     penalty: Penalty | None,
     random: np.random.Generator,
-) -> float:
-    """Returns the mean loss on the way. Momentum starts afresh each round."""
+) -> tuple[float, int]:
+    """Returns the mean loss on the way, and the number of steps. Momentum starts afresh each round."""
     weights = [weight for weight in learner.parameters() if weight.requires_grad]
     optimiser = torch.optim.SGD(weights, rate, momentum=recipe.momentum, foreach=True)
-    total, seen = 0.0, 0.0
+    total, seen, steps = 0.0, 0.0, 0
     for rows, shares in batches(examples, recipe, random):
         learner.training_mode(len(rows))
         batch = learner.batch(examples, rows, shares, random, training=True)
@@ -64,12 +64,13 @@ def train(
         optimiser.zero_grad()
         (loss + penalty(batch, output) if penalty else loss).backward()
         optimiser.step()
+        steps += 1
         total, seen = total + loss.item() * shares.sum().item(), seen + shares.sum().item()
-    return total / seen if seen else 0.0
+    return total / seen if seen else 0.0, steps
 
 
 @torch.no_grad()
-def assess(learner: Learner, examples: Examples) -> tuple[float, float, float]:
+def evaluate(learner: Learner, examples: Examples) -> tuple[float, float, float]:
     """Summed over one file of each photograph: the loss, those diagnosed rightly, and their weight."""
     learner.eval()
     random = np.random.default_rng(0)

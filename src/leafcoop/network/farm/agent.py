@@ -15,6 +15,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.federation.aggregation import PLAIN, read_request
 from leafcoop.federation.client import FarmClient, NetworkContext, check_schedule
 from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.methods import MethodUnavailable
 from leafcoop.network.documents import first_fault
 from leafcoop.network.farm.gap import GapParticipation
 from leafcoop.network.farm.home import POLICY, FarmHome, Sent, log_sent
@@ -125,6 +126,9 @@ class FarmAgent:
         part = kind(self._home, offer, policy)
         try:
             schedule = part.schedule()
+        except MethodUnavailable as error:
+            self._tell(str(error))
+            raise Refused("This farm cannot load the method. The cause is shown there.") from None
         except LeafcoopError as error:
             raise Refused(f"This farm cannot run the hub's offer. {error}") from None
         policy.check_photos(schedule, name)

@@ -120,8 +120,7 @@ class Hub:
         if only and expected > len(set(only)):
             raise LeafcoopError(f"--farms {farms} is more than --only names.")
         training.check_method(config.method)
-        if callable(config.encoder):
-            raise LeafcoopError("The hub sends farms no code. Give `encoder` as a name or a folder.")
+        _check_encoder(config.encoder)
         recipe = config.method.for_farms(config.recipe, dict.fromkeys(hub.farm_records()))
         config = config.model_copy(update={"recipe": recipe})
         if expected < 1:
@@ -153,6 +152,7 @@ class Hub:
     ) -> Gap:
         """Measure the gap from the other farms to the farm `test`, which must opt in. See docs/gap.md."""
         config = make_config(epsilon=epsilon, delta=delta, colluders=colluders)
+        _check_encoder(encoder)
         run = gap.open_run(self._folder, test, only, config, find_encoder(encoder))
         gaps.check_flags(alpha, out)
         with self._exclusive_use(deadline), FarmConnections(self._folder, run, deadline, tell) as connections:
@@ -220,3 +220,8 @@ class Hub:
                         connections.set_stage("finished")
                     due = {(run.offer.run, n) for n, how in connections.faults.items() if how == "refused"}
                 tried = due
+
+
+def _check_encoder(encoder: object) -> None:
+    if callable(encoder):
+        raise LeafcoopError("The hub sends farms no code. Give `encoder` as a name or a folder.")

@@ -39,7 +39,7 @@ class PhotoLearner(Learner):
         # Features have length 1. At this scale they are as large as a network's own, which rates assume.
         self._scale = math.sqrt(plan.features)
 
-    def _fix(self, arrays: Arrays) -> None:
+    def _load_fixed(self, arrays: Arrays) -> None:
         self._fixed = {
             name: torch.tensor(arrays[name], dtype=torch.float32, device=self.device.name)
             for name in self.fixed_shapes(self.plan)

@@ -42,7 +42,9 @@ _PRIOR_SHRINKAGE, _PRIOR_TEMPERATURE = 0.25, 5.0
 """For `adapt` to fall back on, where `oneshot` chose no settings for the model's features."""
 
 
-def around(context: Context, updates: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
+def with_start_and_scores(
+    context: Context, updates: Sequence[Round], initial: Callable[[], Arrays]
+) -> list[Round]:
     plan, middle = context.plan, list(updates)
     begin = partial(_begin, context, initial)
     if plan.privacy_unit:

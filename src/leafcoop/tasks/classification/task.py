@@ -44,7 +44,7 @@ class Classification(Task):
     model_class = ClassModel
     report_template = "training.html"
 
-    around = staticmethod(sgd_rounds.around)
+    with_start_and_scores = staticmethod(sgd_rounds.with_start_and_scores)
     add_scores = staticmethod(evaluation.add_scores)
 
     def labels_table(self, labels: Labels) -> tuple[str, Mapping[str, object]]:

@@ -26,7 +26,7 @@ class PixelLearner(Learner):
     def _build(self) -> None:
         self.head = PixelHead(Refiner(self.plan.classes, self.plan.features, self.hidden_units))
 
-    def _fix(self, arrays: Arrays) -> None:
+    def _load_fixed(self, arrays: Arrays) -> None:
         self.head.fix(strip_prefix("base", arrays), self.device.name)
 
     def batch(
@@ -60,7 +60,7 @@ class TileLearner(Learner):
     def _build(self) -> None:
         self.network = DeepLab(self.encoder, self.plan.classes, self.device)
 
-    def _fix(self, arrays: Arrays) -> None:
+    def _load_fixed(self, arrays: Arrays) -> None:
         """All of it is trained, or comes with the encoder."""
 
     def batch(

@@ -22,7 +22,9 @@ class Segmenter(nn.Module):
         """Without `device`, the best one at hand."""
         super().__init__()
         self._size, self._device = encoder.preprocessing.size, device or choose_device()
-        self.light = ShadeRemoval.trained(encoder.unshade is not None, strip_prefix(NORMALISER, arrays))
+        self.shade_removal = ShadeRemoval.trained(
+            encoder.unshade is not None, strip_prefix(NORMALISER, arrays)
+        )
         self.deeplab = self.network = self.head = None
         if trained := strip_prefix("deeplab", arrays):
             self.deeplab = DeepLab(encoder, classes, self._device)
@@ -38,7 +40,7 @@ class Segmenter(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (photo, class, row, column), and each photo's OOD score: above 1, it is unfamiliar."""
         pixels = pixels.to(self._device.name)
-        pixels = self.light(pixels)[0] if self.light else pixels.float()
+        pixels = self.shade_removal(pixels)[0] if self.shade_removal else pixels.float()
         if self.deeplab:
             logits, _, patches = self.deeplab(pixels)
         else:

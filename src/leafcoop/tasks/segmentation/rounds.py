@@ -59,7 +59,9 @@ def segmenter_in(state: Arrays, context: Context) -> Arrays:
     return arrays | add_prefix("deeplab", learner.trained("network")) | learner.normaliser_tensors()
 
 
-def around(context: Context, updates: Sequence[Round], initial: Callable[[], Arrays]) -> list[Round]:
+def with_start_and_scores(
+    context: Context, updates: Sequence[Round], initial: Callable[[], Arrays]
+) -> list[Round]:
     """A start before a method's updates, and scores after them."""
     plan, solved = context.plan, context.plan.recipe.start == "oneshot"
     start = closed_form.solving(context.with_rounds(None).plan, context.encoder) if solved else [START]
@@ -103,7 +105,7 @@ def _by_learner(context: Context, received: Arrays) -> _Predict:
             return learner.get_submodule("head")(pixels, patches), patches
         pixels = torch.from_numpy(examples.pixels.of([path], side_for(learner.encoder.preprocessing.size)))
         pixels = pixels.to(learner.device.name)
-        pixels = learner.light(pixels)[0] if learner.light else pixels
+        pixels = learner.shade_removal(pixels)[0] if learner.shade_removal else pixels
         logits, _, patches = learner.get_submodule("network")(pixels)
         return logits, patches
 

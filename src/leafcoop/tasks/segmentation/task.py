@@ -43,7 +43,7 @@ class Segmentation(Task):
 
     complete_labels = staticmethod(mask_labels)
     closed_form = staticmethod(rounds.oneshot_rounds)
-    around = staticmethod(rounds.around)
+    with_start_and_scores = staticmethod(rounds.with_start_and_scores)
     result_shapes = staticmethod(rounds.result_shapes)
 
     def labels_table(self, labels: Labels) -> tuple[str, Mapping[str, object]]:
