@@ -48,7 +48,7 @@ def main(encoder=None):
     with tempfile.TemporaryDirectory() as folder:
         farms, labels = leafcoop.draw_farms(Path(folder))
         # Each farm lacks a class, so many local steps take it far from the others.
-        recipe = {"start": "scratch", "local_steps": 50}
+        recipe = {"start": "scratch", "local_steps": 50, "lr": 0.2}
         settings = {"labels": labels, "encoder": encoder, "rounds": 5, "recipe": recipe}
         for method in ("fedavg", Scaffold()):
             found = leafcoop.train(farms, method=method, **settings).findings
