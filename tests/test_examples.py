@@ -45,21 +45,22 @@ def test_scaffold_runs_by_itself(tiny_encoder, tmp_path):
     assert corrected >= max(plain, 45)
 
 
-def test_scaffolds_farms_keep_their_controls_and_drift_less_than_fedavgs():
-    everyone = made.examples(150, spread=2)
+def test_scaffolds_farms_keep_their_controls_and_reach_the_pooled_loss_where_fedavgs_drift():
+    everyone = made.examples(150, spread=1)
     farms = {f"farm{label}": everyone[everyone.labels == label] for label in range(3)}
 
-    def run(method):
+    def run(method, farms):
         recipe = leafcoop.Recipe(start="scratch", local_steps=40, lr=0.05)
         plan = Plan(method=method.spec, classes=3, features=12, rounds=8, recipe=recipe)
-        privacy, encoder = PrivacyConfig(masked=True, quorum=3), find_encoder("untrained:unused")
+        privacy, encoder = PrivacyConfig(masked=False, quorum=1), find_encoder("untrained:unused")
         federation = InProcessAggregator(build_schedule(plan, privacy, encoder, method), farms)
         state = federation.run()
         learner = federation.schedule.context.learner
         learner.load(state)
         return state, federation.clients.values(), sgd.evaluate(learner, everyone[everyone.folds > 0])[0]
 
-    state, clients, loss = run(runpy.run_path(EXAMPLES / "farm_state.py")["Scaffold"]())
+    state, clients, loss = run(runpy.run_path(EXAMPLES / "farm_state.py")["Scaffold"](), farms)
     own = [client.memory.before(99)["control"] for client in clients]
     assert np.allclose(np.mean(own, axis=0), state["control"], atol=1e-5)
-    assert loss < 0.9 * run(leafcoop.FedAvg())[2]
+    pooled, drifted = (run(leafcoop.FedAvg(), holders)[2] for holders in ({"pool": everyone}, farms))
+    assert loss < 1.02 * pooled and drifted > 1.1 * pooled

@@ -173,9 +173,15 @@ def test_this_machines_device_agrees_with_full_precision_on_the_cpu(tiny_encoder
     assert (chosen * TorchRuntime(encoder)(pixels)).sum(axis=1).min() > 0.999
 
 
-def test_another_precision_has_cache_entries_of_its_own(photos, tiny_encoder, embedded_count, monkeypatch):
+@pytest.mark.parametrize(("native", "precisions"), [(torch.bfloat16, 2), (None, 1)])
+def test_only_another_precision_has_cache_entries_of_its_own(
+    native, precisions, photos, tiny_encoder, embedded_count, monkeypatch
+):
+    monkeypatch.setattr(devices, "_native_16_bits", lambda device: native)
     encoder = find_encoder(tiny_encoder)
-    for precision, runs in [("auto", 1), ("full", 2), ("", 2), ("FULL", 2)]:
+    embed(photos, encoder)
+    monkeypatch.setenv("LEAFCOOP_DEVICE", "cpu")
+    for precision, runs in [("auto", 1), ("full", precisions), ("", precisions), ("FULL", precisions)]:
         monkeypatch.setenv("LEAFCOOP_PRECISION", precision)
         embed(photos, encoder)
         assert embedded_count() == runs * len(photos)

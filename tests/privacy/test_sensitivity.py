@@ -119,13 +119,14 @@ def test_the_adapted_norm_settles_at_the_farms_median():
     inner = replace(
         rounds_for("fedavg", unit="farm", clip=1)[-1],
         shapes={"change": (1,)},
-        farm_step=lambda length, received: {"change": np.array([length])},
+        farm_step=lambda examples, received: {"change": np.array([len(examples)])},
         hub_step=lambda state, total: total,
     )
     _, current = clipped([inner, inner], None)
     state = {CLIP: np.ones(1), "farms": np.array([5])}
+    farms = [made.examples(900)[:size] for size in (2, 5, 20, 40, 900)]
     for _ in range(300):
-        uploads = [current.farm_step(length, state) for length in (2, 5, 20, 40, 900)]
+        uploads = [current.farm_step(farm, state) for farm in farms]
         state |= current.hub_step(
             state, {name: sum(each[name] for each in uploads) for name in current.shapes}
         )

@@ -6,8 +6,10 @@ from released import using
 
 
 @pytest.fixture
-def release(name, tmp_path):
+def release(name, tmp_path, monkeypatch):
     """Work in a copy of the fixtures of the release `name`, and return its two records."""
+    # The fixtures' cache stands for that of a computer whose own choice is float32.
+    monkeypatch.setattr("leafcoop.encoders.devices._native_16_bits", lambda device: None)
     folder = shutil.copytree(using.FIXTURES / name, tmp_path.resolve() / "release")
     with using.working_in(folder):
         yield SimpleNamespace(expected=using.read("expected.json"), interface=using.read("interface.json"))

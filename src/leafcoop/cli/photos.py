@@ -12,7 +12,15 @@ from leafcoop.cli.printing import say, table
 from leafcoop.config import DEFAULT_ENCODER, DEFAULT_STYLE, ShadeStyle
 from leafcoop.errors import LeafcoopError
 
+if TYPE_CHECKING:
+    from leafcoop.domain_gap.findings import Gap
+    from leafcoop.shade.run import EstimatedPhoto
+
+Alpha = Annotated[float | None, option("A", "How sharply similarity falls with distance.  [default: chosen]")]
+Out = Annotated[Path | None, option("DIR", "Write gap.html and gap.json here.")]
+
 _MOST_OF_A_KIND = 3
+_MOST_FARMS = 12
 
 
 def audit(
@@ -51,16 +59,6 @@ def audit(
     say(f"\nThe photos side by side, and what to do next: {result.page}")
     if result.lists:
         say(f"Cleaned lists for `leafcoop train`: {', '.join(result.lists.values())}")
-
-
-if TYPE_CHECKING:
-    from leafcoop.domain_gap.findings import Gap
-    from leafcoop.shade.run import EstimatedPhoto
-
-Alpha = Annotated[float | None, option("A", "How sharply similarity falls with distance.  [default: chosen]")]
-Out = Annotated[Path | None, option("DIR", "Write gap.html and gap.json here.")]
-
-_MOST_FARMS = 12
 
 
 def gap(

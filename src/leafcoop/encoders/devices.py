@@ -23,16 +23,16 @@ class Device:
 EXACT = Device("cpu", None)
 
 
-def choose_device() -> Device:
+def choose_device(*, overridden: bool = True) -> Device:
     """CUDA, else MPS, else the CPU. LEAFCOOP_DEVICE and LEAFCOOP_PRECISION override the choice."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    name = _setting("LEAFCOOP_DEVICE", [name for name, found in present.items() if found])
-    full = _setting("LEAFCOOP_PRECISION", ["auto", "full"]) == "full"
+    name = _setting("LEAFCOOP_DEVICE", [name for name, found in present.items() if found], overridden)
+    full = _setting("LEAFCOOP_PRECISION", ["auto", "full"], overridden) == "full"
     return Device(name, None if full else _native_16_bits(name))
 
 
-def _setting(variable: str, choices: list[str]) -> str:
-    value = os.environ.get(variable, "").lower() or choices[0]
+def _setting(variable: str, choices: list[str], overridden: bool) -> str:
+    value = (overridden and os.environ.get(variable, "").lower()) or choices[0]
     if value not in choices:
         raise LeafcoopError(f"{variable}={value} is not possible here. Use {' or '.join(choices)}.")
     return value

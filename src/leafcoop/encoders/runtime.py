@@ -42,10 +42,15 @@ class TorchRuntime(EncoderRuntime):
 
     @property
     def identity(self) -> str | None:
-        """A computer's own choice of device and precision stays the same, so only overrides are named."""
-        overrides = [os.environ.get(name, "").lower() for name in _OVERRIDES]
-        named = [self.encoder.identity, *(each for each in overrides if each not in ("", "auto"))]
-        return None if self.encoder.given is not None else " ".join(named)
+        """A computer's own choice of precision stays the same, so it is named only if it is overridden."""
+        if self.encoder.given is not None:
+            return None
+        if any(map(os.environ.get, _OVERRIDES)):
+            from leafcoop.encoders.devices import choose_device
+
+            if (reduced := choose_device().reduced) != choose_device(overridden=False).reduced:
+                return f"{self.encoder.identity} {reduced or 'full'}"
+        return self.encoder.identity
 
     @property
     def batch_size(self) -> int:

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from leafcoop.export.contract import Contract
 
 UNFAMILIAR: Literal["unlike the training photos"] = "unlike the training photos"
-
-
 LEAST_CONFIDENCE = 0.4
 LEAST_LEAD = 0.1
 """Over the second class. Below either of these, a photo is too close to call."""

@@ -13,6 +13,7 @@ from leafcoop.tasks import Lines
 
 Interval = tuple[float, float]
 
+CONFIDENCE_BINS = 10
 _Z = 1.959964
 _DRAWS = 1000
 _AVERAGES = [f"{how}_{what}" for how in ("macro", "weighted") for what in ("precision", "recall", "f1")]
@@ -133,9 +134,6 @@ def _bootstrap(files: Array, squares: Array) -> Array:
         for draw in draws
     ]
     return np.asarray(np.quantile(results, [0.025, 0.975], axis=0).T)
-
-
-CONFIDENCE_BINS = 10
 
 
 def confusion_shapes(classes: int) -> Shapes:

@@ -16,6 +16,7 @@ from leafcoop.shade.geometry import CODE_SIZE, conditions_of
 from leafcoop.shade.removal import ShadeHints
 from leafcoop.sums import Array
 
+_GREY = 128
 _WITHOUT_SITE = 0.5
 """The share of training photos whose geometry is withheld, since a saved model must do without it."""
 
@@ -126,9 +127,6 @@ def _prior(examples: Examples, path: Path, side: int) -> Array:
         return np.full((side, side), np.nan, np.float32) if prior is None else prior.astype(np.float32)
 
     return examples.pixels.kept((path, side, "prior"), cast)
-
-
-_GREY = 128
 
 
 def erased(pixels: Tensor, random: np.random.Generator) -> Tensor:

@@ -42,9 +42,10 @@ with run_hub(HubFolder.open(pathlib.Path(sys.argv[1]))) as restart_if_dead:
 
 
 JOIN = """
-import pathlib, sys, threading, time
+import pathlib, signal, sys, threading, time
 from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.transport import run_farm
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs begin by ignoring it
 def answer(message):
     if message == b"hang":
         print("hanging", flush=True)

@@ -33,7 +33,7 @@ def check_method(method: Method) -> None:
     if method.baseline:
         raise LeafcoopError(f"--method {method.name} is a baseline for one computer. Use `leafcoop train`.")
     remade = find_method(method.spec) if method.name in (*built_in(), *installed()) else None
-    if type(remade) is not type(method) or vars(remade) != vars(method):
+    if remade != method:
         raise LeafcoopError(
             f"Farms cannot make the method {method.spec}. Install it at the hub and at each farm, by an "
             f"entry point in the group {ENTRY_POINTS}, with settings that are numbers, booleans or words."

@@ -113,7 +113,7 @@ class _Setup:
             choice, scores, handed_over = _Choice(encoder=self.frozen, lr=None), self._oneshot(dataset), 0
         else:
             choice = self._choose(experiment, dataset)
-            config = self._options(experiment.model, method, choice.lr)
+            config = self._config(experiment.model, method, choice.lr)
             found = train_dataset(dataset, self.labels, choice.encoder, config, compare=False).findings
             kind = "alone" if method == "alone" else "shared"
             scores = {name: getattr(each, kind) for name, each in {ALL: found, **found.farms}.items()}
@@ -152,7 +152,7 @@ class _Setup:
         scope = LARGE_ONLY if experiment.method.endswith(LARGE_ONLY) else ""
 
         def choose() -> _Choice:
-            given = self._options(model, method, settings.lr)
+            given = self._config(model, method, settings.lr)
             best, config = search(
                 for_tuning(dataset), self.labels, encoder, given, settings.trials, train=train_dataset
             )
@@ -161,7 +161,7 @@ class _Setup:
         cell = self.cell(experiment._replace(method=f"search-{method}{scope}"))
         return self.runner.result(Cell(cell.name, cell.inputs, _Choice, choose))
 
-    def _options(self, model: str, method: str, lr: float | None) -> TrainConfig:
+    def _config(self, model: str, method: str, lr: float | None) -> TrainConfig:
         recipe: dict[str, object] = {"start": "scratch", "train": "head" if model == "frozen" else "all"}
         if method.startswith("pt-fedavg"):
             method, _, percent = method.rpartition("-")

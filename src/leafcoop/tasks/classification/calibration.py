@@ -17,8 +17,6 @@ TEMPERATURES = 2.0 ** np.arange(-2, 13, 0.25)
 DISTANCES = np.geomspace(1e-5, 4, 512)
 """Upper edges of the bins of squared distance; features have length 1, so none is above 4."""
 FAMILIAR_SHARE = 0.99
-
-
 UNCALIBRATED = Settings(shrinkage=0.5, temperature=float(TEMPERATURES[-1]), reach=0.0)
 """With no photo to check against, a model is unsure of everything."""
 

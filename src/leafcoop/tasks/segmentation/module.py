@@ -13,6 +13,8 @@ from leafcoop.sums import Array, Arrays, strip_prefix
 from leafcoop.tasks.segmentation.pixel_head import PixelHead
 from leafcoop.tasks.segmentation.tiling import SUMMARY
 
+DECODER_FEATURES = 256
+
 
 class Segmenter(nn.Module):
     centre: Tensor
@@ -66,9 +68,6 @@ def summary_of(patches: Tensor) -> Tensor:
     """A unit vector of one length for every encoder, by which a photo of something else is told."""
     mean = patches.float().mean(dim=(2, 3))[:, :SUMMARY]
     return functional.normalize(functional.pad(mean, (0, SUMMARY - mean.shape[1])), dim=1)
-
-
-DECODER_FEATURES = 256
 
 
 class DeepLab(nn.Module):
