@@ -23,6 +23,8 @@ def comparisons_with(names, attribute, *, outside):
 
 def test_only_tasks_ask_which_task_it_is():
     assert [*comparisons_with({"classes", "masks"}, "task", outside=["tasks"])] == []
+    scripts = {path.name: path.read_text("utf-8") for path in PACKAGE.glob("export/page/static/*.js")}
+    assert scripts and [name for name, text in scripts.items() if "masks" in text] == []
 
 
 def test_only_methods_and_the_papers_experiments_ask_which_method_it_is():

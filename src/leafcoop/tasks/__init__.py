@@ -1,12 +1,13 @@
 """The `Task` interface: all that differs between a class for each photo and a class for each pixel.
 
-Each task has a folder with three entry points: `task.py` for loading and training, `model.py` for a trained
-model, and `diagnoser.py` for diagnosing, which an exported model uses without the slow imports.
+Each task has a folder with four entry points: `task.py` for loading and training, `model.py` for a trained
+model, `diagnoser.py`, which an exported model uses without the slow imports, and `page.js` for phones.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from leafcoop.errors import LeafcoopError
@@ -135,6 +136,10 @@ def task_named(name: TaskName) -> Task:
 def diagnoser_class(name: TaskName) -> type["Diagnoser"]:
     kind: type[Diagnoser] = import_module(f"{__name__}.{_FOLDERS[name]}.diagnoser").DIAGNOSER
     return kind
+
+
+def page_script(name: TaskName) -> bytes:
+    return Path(__file__).with_name(_FOLDERS[name]).joinpath("page.js").read_bytes()
 
 
 def task_of(farms: Sequence["Farm"]) -> Task:

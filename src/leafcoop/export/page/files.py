@@ -17,6 +17,7 @@ from leafcoop.export.page.advice import Advice, read_advice
 from leafcoop.export.page.engine import engine_files, integrity
 from leafcoop.export.runtime import load_exported
 from leafcoop.progress import announce
+from leafcoop.tasks import page_script
 
 INDEX = "index.html"
 LISTING = "files.json"
@@ -62,6 +63,7 @@ def write_page(folder: Path, advice: Path | None) -> None:
     made = {path.name: path.read_bytes() for path in (files(__package__) / "static").iterdir()}
     worker = f"const HEADERS = {json.dumps(HEADERS)};\n".encode() + made.pop(SERVICE_WORKER)
     made[INDEX] = made[INDEX].replace(b"{{ policy }}", POLICY.encode())
+    made["task.js"] = page_script(contract.task)
     made["settings.json"] = json.dumps(settings).encode()
     made["manifest.json"] = json.dumps(_manifest()).encode()
     made |= {f"icon-{side}.png": _draw_icon(side) for side in _ICON_SIDES} | engine_files()

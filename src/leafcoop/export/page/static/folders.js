@@ -2,7 +2,7 @@
 
 const MAX_BYTES = 240;
 const RESERVED = /^(con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³]|conin\$|conout\$)(?= *(\.|$))/i;
-// Folders that photos/lists.py passes over.
+// Folders that data/lists.py passes over.
 const HIDDEN = /^(@eadir|\$recycle\.bin|system volume information|lost\+found|thumbs\.db|desktop\.ini)$/i;
 
 export function folderName(label) {

@@ -1,4 +1,4 @@
-// Whether a photo is dark or blurred: the rule of photos/quality.py, with its constants from the contract.
+// Whether a photo is dark or blurred: the rule of data/quality.py, with its constants from the contract.
 import { squash } from "./resize.js";
 
 export function measure(picture, rule) {

@@ -1,4 +1,4 @@
-// From a file to the upright sRGB picture that photos/pictures.py would give.
+// From a file to the upright sRGB picture that data/pictures.py would give.
 import { averageBlocks } from "./resize.js";
 
 const MAX_BYTES = 100e6;

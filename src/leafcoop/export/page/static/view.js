@@ -1,9 +1,8 @@
 // Shows a plant's answer, its photos and the co-operative's advice.
 import { combine } from "./answer.js";
 import { byId, counted, element, fromTemplate } from "./dom.js";
-import { drawEvidence, drawMask } from "./overlay.js";
+import * as task from "./task.js";
 
-const TOP = 3;
 const DOUBTS = {
   strange: "This is unlike the photos that the model learnt from.",
   close: "It is too close to call. Another photo of this plant may help.",
@@ -46,24 +45,13 @@ function entryOf({ advice, contract }, at) {
   return Object.hasOwn(advice.classes, contract.classes[at]) ? advice.classes[contract.classes[at]] : undefined;
 }
 
-/** Never 100% or 0%: no model is that sure. */
-function chance(share) {
-  return share < 0.005 ? "<1%" : `${Math.min(Math.round(100 * share), 99)}%`;
-}
-
-function area(share) {
-  return share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(share > 0 && share < 0.0995 ? 1 : 0)}%`;
-}
-
-function showVerdict(settings, { label, confidence, severity, doubt, used, shares }, photos) {
+function showVerdict(settings, answer, photos) {
+  const { label, confidence, severity, doubt, used } = answer;
   const [local, own] = [localName(settings, label), settings.contract.classes[label]];
-  const amount = !settings.contract.masks
-    ? `${chance(confidence)} confidence`
-    : severity === null ? `Covers ${area(shares[label])} of the picture` : `Severity ${area(severity)} of the leaf`;
   Object.assign(byId("answer").dataset, { label: own, confidence, severity: severity ?? "", unsure: doubt !== null });
   byId("verdict").textContent = doubt ? settings.advice.unsure.name || "Not sure. Ask an adviser." : local;
   byId("model-name").textContent = doubt || local === own ? "" : own;
-  byId("detail").textContent = doubt ? DOUBTS[doubt] : `${amount}, from ${counted(used.length, "photo")}`;
+  byId("detail").textContent = doubt ? DOUBTS[doubt] : `${task.detail(answer)}, from ${counted(used.length, "photo")}`;
   const hints = Object.entries(HINTS).flatMap(([flaw, cure]) => {
     const numbers = photos.flatMap((photo, at) => (photo[flaw] ? [at + 1] : []));
     const which = numbers.length > 1 ? `Photos ${numbers.join(", ")} are` : `Photo ${numbers} is`;
@@ -73,43 +61,40 @@ function showVerdict(settings, { label, confidence, severity, doubt, used, share
 }
 
 function showPhotos(settings, answer, photos, remove) {
-  const { masks } = settings.contract;
   const items = photos.map((photo, at) => {
     const item = fromTemplate("photo");
     const [image, canvas, button, caption] = item.querySelectorAll("img, canvas, button, p");
     Object.assign(image, { src: photo.url, alt: `Photo ${at + 1}` });
     Object.assign(button, { ariaLabel: `Remove photo ${at + 1}`, onclick: () => remove(photo) });
     if (photos.length > 1) caption.textContent = `${at + 1}. ${alone(settings, photo, answer)}`;
-    if (!photo.strange && masks) drawMask(canvas, photo.mask, masks);
-    if (!photo.strange && !masks) drawEvidence(canvas, photo.evidence, answer.label);
+    if (!photo.strange) task.draw(canvas, photo, settings.contract, answer);
     return item;
   });
   byId("photos").replaceChildren(...items);
   byId("marks-label").hidden = answer.doubt === "strange";
-  byId("marks-name").textContent = masks ? "Show the outlines" : `Show what points to ${localName(settings, answer.label)}`;
+  byId("marks-name").textContent = task.marksName(localName(settings, answer.label));
 }
 
 /** What one photo says by itself, which shows a photo of another plant or disease. */
 function alone(settings, photo, answer) {
   if (photo.strange) return answer.used.includes(photo) ? "unfamiliar" : "unfamiliar, left out";
-  const { label, severity, doubt } = combine(settings.contract, [photo]);
-  return doubt ? "not sure" : localName(settings, label) + (severity ? `, ${area(severity)}` : "");
+  const own = combine(settings.contract, [photo]);
+  return own.doubt ? "not sure" : task.caption(localName(settings, own.label), own);
 }
 
-function showRanking(settings, { order, shares, doubt }) {
-  const { masks } = settings.contract;
-  const shown = masks ? order.filter((at) => shares[at] > 0 && at !== masks.background) : order.slice(0, TOP);
+function showRanking(settings, answer) {
+  const { title, rows } = task.ranking(settings.contract, answer);
   // For an unfamiliar photo the figures mean nothing, however high they are.
-  byId("ranking").hidden = doubt === "strange" || !shown.length;
-  byId("ranking-title").textContent = masks ? "Share of the picture" : doubt ? "It could be" : "Most likely";
-  const items = shown.map((at) => {
+  byId("ranking").hidden = answer.doubt === "strange" || !rows.length;
+  byId("ranking-title").textContent = title;
+  const items = rows.map(({ at, figure, colour }) => {
     const item = fromTemplate("rank");
-    const [swatch, name, figure, fill] = item.querySelectorAll(".swatch, bdi, b, .fill");
+    const [swatch, name, amount, fill] = item.querySelectorAll(".swatch, bdi, b, .fill");
     name.textContent = localName(settings, at);
-    figure.textContent = (masks ? area : chance)(shares[at]);
-    fill.style.width = `${100 * shares[at]}%`;
-    swatch.hidden = !masks;
-    if (masks) swatch.style.background = fill.style.background = `rgb(${masks.colours[at]})`;
+    amount.textContent = figure;
+    fill.style.width = `${100 * answer.shares[at]}%`;
+    swatch.hidden = !colour;
+    if (colour) swatch.style.background = fill.style.background = `rgb(${colour})`;
     return item;
   });
   byId("ranks").replaceChildren(...items);

@@ -1,9 +1,9 @@
-// Runs model.onnx on one photo, as field/contract.py describes.
+// Runs model.onnx on one photo, as export/contract.py describes.
 import { measure } from "./hints.js";
-import { readMask } from "./masks.js";
 import * as ort from "./ort.js";
 import { readPhoto } from "./photo.js";
 import { squash } from "./resize.js";
+import { decodedSide, read } from "./task.js";
 
 let contract, session;
 
@@ -19,18 +19,10 @@ async function load(settings) {
 
 async function examine(file) {
   const { side } = contract;
-  // For masks Python decodes at full size, and then averages blocks down to about three times the side.
-  const picture = await readPhoto(file, contract.masks ? 3 * side : side);
+  const picture = await readPhoto(file, decodedSide(contract));
   const pixels = new ort.Tensor("uint8", squash(picture, side).data, [1, side, side, 3]);
   const outputs = await session.run({ pixels });
-  const found = { strange: outputs.strangeness.data[0] > 1, ...measure(picture, contract.hints) };
-  if (contract.task === "masks") return { ...found, ...readMask(outputs.logits, picture) };
-  const [, , height, width] = outputs.evidence.dims;
-  return {
-    ...found,
-    shares: [...outputs.probabilities.data],
-    evidence: { width, height, data: outputs.evidence.data },
-  };
+  return { strange: outputs.strangeness.data[0] > 1, ...measure(picture, contract.hints), ...read(outputs, picture) };
 }
 
 self.onmessage = async ({ data }) => {

@@ -1,0 +1,51 @@
+// The phone page's task.js for a classifier. Every task's has these exports.
+import { onEdge, paint } from "./overlay.js";
+import { enlarge, plane } from "./resize.js";
+
+const TOP = 3;
+const SIDE = 320;
+const RING = 0.5;
+
+/** The least side to decode a photo at. */
+export const decodedSide = (contract) => contract.side;
+
+/** From the graph's outputs to what is kept of a photo: its `shares` by class, and what `draw` needs. */
+export function read({ probabilities, evidence }) {
+  const [, , height, width] = evidence.dims;
+  return { shares: [...probabilities.data], evidence: { width, height, data: evidence.data } };
+}
+
+/** From the mean `shares` of the photos that are `used`, and the classes in `order` of them, to an answer. */
+export function decide(contract, { shares, order: [label, second] }) {
+  const confidence = shares[label];
+  const close = confidence < contract.least_confidence || confidence - (shares[second] ?? 0) < contract.least_lead;
+  return { label, confidence, doubt: close ? "close" : null };
+}
+
+export const detail = ({ confidence }) => `${chance(confidence)} confidence`;
+
+/** Under one of several photos. `name` is that of the answer's class. */
+export const caption = (name) => name;
+
+export const marksName = (name) => `Show what points to ${name}`;
+
+export function ranking(contract, { order, shares, doubt }) {
+  const rows = order.slice(0, TOP).map((at) => ({ at, figure: chance(shares[at]) }));
+  return { title: doubt ? "It could be" : "Most likely", rows };
+}
+
+/** Weak evidence is dimmed and strong evidence is ringed, so that the marks on the leaf stay in plain view. */
+export function draw(canvas, { evidence }, contract, { label }) {
+  const heat = enlarge(plane(evidence, label), SIDE, SIDE);
+  const hot = (at) => heat[at] >= RING;
+  paint(canvas, SIDE, SIDE, (at) => {
+    if (onEdge(hot, at, SIDE, SIDE, 2) && hot(at)) return [255, 224, 0, 255];
+    if (hot(at)) return [255, 200, 0, 110 * (heat[at] - RING)];
+    return [10, 10, 40, 25 + 75 * (1 - heat[at] / RING)];
+  });
+}
+
+/** Never 100% or 0%: no model is that sure. */
+function chance(share) {
+  return share < 0.005 ? "<1%" : `${Math.min(Math.round(100 * share), 99)}%`;
+}

@@ -1,0 +1,70 @@
+// The phone page's task.js for a segmenter. classification/page.js describes the exports.
+import { onEdge, paint } from "./overlay.js";
+import { enlarge, plane } from "./resize.js";
+
+const LONGEST = 640;
+
+/** Python decodes at full size, and then averages blocks down to about three times the side. */
+export const decodedSide = (contract) => 3 * contract.side;
+
+/** `shares` are areas. `certainty` is each class's mean probability over the pixels that it won. */
+export function read({ logits }, picture) {
+  const [, count, rows, columns] = logits.dims;
+  const scale = Math.min(1, LONGEST / Math.max(picture.width, picture.height));
+  const [width, height] = [picture.width, picture.height].map((side) => Math.max(Math.round(side * scale), 1));
+  const grids = { width: columns, height: rows, data: logits.data };
+  const planes = Array.from({ length: count }, (_, index) => enlarge(plane(grids, index), width, height));
+  const data = new Uint16Array(width * height);
+  const won = new Array(count).fill(0);
+  const sums = new Array(count).fill(0);
+  for (let at = 0; at < data.length; at++) {
+    let best = 0, odds = 0;
+    for (let index = 1; index < count; index++) if (planes[index][at] > planes[best][at]) best = index;
+    for (let index = 0; index < count; index++) odds += Math.exp(planes[index][at] - planes[best][at]);
+    data[at] = best;
+    won[best]++;
+    sums[best] += 1 / odds;
+  }
+  return {
+    mask: { width, height, data },
+    shares: won.map((pixels) => pixels / data.length),
+    certainty: sums.map((sum, index) => sum / (won[index] || 1)),
+  };
+}
+
+export function decide({ masks: { background, leaf, stress } }, { shares, order, used }) {
+  const present = order.filter((at) => shares[at] > 0);
+  const label = present.find((at) => stress.includes(at)) ?? present.find((at) => at !== background) ?? background;
+  const [sound, stressed] = [leaf, stress].map((classes) => classes.reduce((sum, at) => sum + shares[at], 0));
+  const severity = leaf.length && stress.length && sound + stressed ? stressed / (sound + stressed) : null;
+  const certain = used.reduce((sum, photo) => sum + photo.certainty[label] * photo.shares[label], 0);
+  return { label, confidence: certain / used.length / shares[label], severity, doubt: null };
+}
+
+export function detail({ label, severity, shares }) {
+  return severity === null ? `Covers ${area(shares[label])} of the picture` : `Severity ${area(severity)} of the leaf`;
+}
+
+export const caption = (name, { severity }) => (severity ? `${name}, ${area(severity)}` : name);
+
+export const marksName = () => "Show the outlines";
+
+export function ranking({ masks }, { order, shares }) {
+  const shown = order.filter((at) => shares[at] > 0 && at !== masks.background);
+  const rows = shown.map((at) => ({ at, figure: area(shares[at]), colour: masks.colours[at] }));
+  return { title: "Share of the picture", rows };
+}
+
+/** Each class has a solid edge and a thin fill. Sound leaf has only the edge. */
+export function draw(canvas, { mask: { width, height, data } }, { masks: { colours, background, leaf } }) {
+  const thickness = Math.ceil(Math.max(width, height) / 250);
+  paint(canvas, width, height, (at) => {
+    if (data[at] === background) return [0, 0, 0, 0];
+    const edge = onEdge((place) => data[place], at, width, height, thickness);
+    return [...colours[data[at]], edge ? 255 : leaf.includes(data[at]) ? 0 : 90];
+  });
+}
+
+function area(share) {
+  return share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(share > 0 && share < 0.0995 ? 1 : 0)}%`;
+}
