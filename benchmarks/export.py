@@ -18,6 +18,7 @@ from leafcoop.data.folders import find_photos
 from leafcoop.data.masks import mask_colours
 from leafcoop.data.pictures import squash
 from leafcoop.model import storage
+from leafcoop.model.card import SavedModel
 from leafcoop.tasks.segmentation.tiling import TiledPredictor, side_for, tile_starts
 
 MOSAIC = 10_000
@@ -93,7 +94,7 @@ def mosaic(data: Path, work: Path, size: int | None, model: Path | None) -> dict
     return figures | _judged(Path(json.loads(out)[0]["mask"]), truth, storage.load(model))
 
 
-def _judged(mask: Path, truth: np.ndarray, model: storage.SavedModel) -> dict[str, object]:
+def _judged(mask: Path, truth: np.ndarray, model: SavedModel) -> dict[str, object]:
     """A seam is a line across which the class changes more often than it does across others."""
     with Image.open(mask) as drawn:
         labels = np.asarray(drawn)

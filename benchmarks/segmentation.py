@@ -20,6 +20,7 @@ from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
 from leafcoop.data.masks import mask_labels
 from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.plan import encoder_for
 from leafcoop.federation.run import train_dataset
 from leafcoop.model.mask_scores import MaskScores
 
@@ -37,7 +38,7 @@ def shade(data: Path) -> Figures:
 def _on_coffee(data: Path, runs: dict[str, TrainConfig]) -> Figures:
     farm, labels, dataset = _spread(data / "coffee", 5)
     for name, config in runs.items():
-        model = train_dataset(dataset, labels, config.encoder(None, None, "masks"), config).model
+        model = train_dataset(dataset, labels, encoder_for(config, dataset.task), config).model
         scores = model.evaluate([farm], labels, None)
         yield {"run": name, "photos": scores.photos, **scores.iou, "severity error": scores.severity_error}
 
