@@ -52,7 +52,8 @@ def score(counts: Arrays, classes: Sequence[str]) -> Scores:
     files, squares, photographs = np.rint(counts["files"]), counts["squared_copies"], counts["photographs"]
     count, right = files.sum(), np.trace(files)
     rows, columns = files.sum(axis=1), files.sum(axis=0)[:-1]
-    averages = dict(zip(_AVERAGES, _averages(np.diag(files), rows, columns).tolist(), strict=True))
+    by_class = np.array([np.diag(files), rows, columns])[:, rows > 0]
+    averages = dict(zip(_AVERAGES, _averages(*by_class).tolist(), strict=True))
     photograph_accuracy = np.trace(photographs) / photographs.sum()
     bounds = zip(averages.items(), _bootstrap(files, squares).tolist(), strict=True)
     return Scores(
@@ -107,10 +108,9 @@ def _class_scores(files: Array, squares: Array, at: int) -> ClassScores:
 
 
 def _averages(right: Array, true: Array, called: Array) -> Array:
-    held = true > 0
-    right, true, called = right[held], true[held], called[held]
+    """From counts [class, ...] of the classes that have photos, to [average, ...]."""
     each = np.array([right / np.maximum(called, 1e-300), right / true, 2 * right / (true + called)])
-    return np.concatenate([each.mean(axis=1), each @ true / true.sum()])
+    return np.concatenate([each.mean(axis=1), (each * true).sum(axis=1) / true.sum(axis=0)])
 
 
 def _bootstrap(files: Array, squares: Array) -> Array:
@@ -124,16 +124,13 @@ def _bootstrap(files: Array, squares: Array) -> Array:
     squares[mistakes] += copies**2 / 2 / len(held)
     true, called = np.nonzero(files)
     scale = squares[true, called] / files[true, called]
-    draws = np.random.default_rng(0).gamma(files[true, called] / scale, scale, (_DRAWS, len(true)))
-    results = [
-        _averages(
-            np.bincount(true, draw * (true == called), classes),
-            np.bincount(true, draw, classes),
-            np.bincount(called, draw, classes + 1)[:-1],
-        )
-        for draw in draws
-    ]
-    return np.asarray(np.quantile(results, [0.025, 0.975], axis=0).T)
+    draws = np.random.default_rng(0).gamma(files[true, called] / scale, scale, (_DRAWS, len(true))).T
+    right, rows, columns = np.zeros((3, classes + 1, _DRAWS))
+    right[true[true == called]] = draws[true == called]
+    np.add.at(rows, true, draws)
+    np.add.at(columns, called, draws)
+    results = _averages(right[held], rows[held], columns[held])
+    return np.asarray(np.quantile(results, [0.025, 0.975], axis=1).T)
 
 
 def confusion_shapes(classes: int) -> Shapes:

@@ -19,6 +19,7 @@ DISTANCES = np.geomspace(1e-5, 4, 512)
 FAMILIAR_SHARE = 0.99
 UNCALIBRATED = Settings(shrinkage=0.5, temperature=float(TEMPERATURES[-1]), reach=0.0)
 """With no photo to check against, a model is unsure of everything."""
+_BATCH = 64
 
 
 def calibration_shapes(candidates: int) -> Shapes:
@@ -38,11 +39,11 @@ def calibration_sums(examples: Examples, heads: Sequence[Sequence[Head]]) -> dic
         sums["distances"] += np.bincount(bins, held.weights, len(DISTANCES))
         for candidate, head in enumerate(heads[fold]):
             logits = head.logits(held.features)
-            for step, temperature in enumerate(TEMPERATURES):
-                shares = softmax(logits / temperature, axis=1)
-                true = shares[np.arange(len(held)), held.labels]
-                sums["true_share"][candidate, step] += held.weights @ true
-                sums["squared_shares"][candidate, step] += held.weights @ np.square(shares).sum(axis=1)
+            for rows in np.array_split(np.arange(len(held)), len(held) // _BATCH + 1):
+                shares = softmax(logits[rows] / TEMPERATURES[:, None, None], axis=2)
+                true = shares[:, np.arange(len(rows)), held.labels[rows]]
+                sums["true_share"][candidate] += true @ held.weights[rows]
+                sums["squared_shares"][candidate] += np.square(shares).sum(axis=2) @ held.weights[rows]
     return sums
 
 
