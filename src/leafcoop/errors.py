@@ -42,6 +42,11 @@ def naming(kind: str, what: str, names: Collection[str]) -> list[Problem]:
     return [Problem(kind, f"{what}: {', '.join(names)}.")] if names else []
 
 
+def plain(text: str) -> str:
+    """Text for a terminal: a control code in a name is shown, and not obeyed."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", printable(text))
+
+
 def first_line(text: object) -> str:
     return str(text).strip().partition("\n")[0]
 

@@ -1,4 +1,4 @@
-"""Progress bars with time left, on standard error. Silent outside `show_progress()`."""
+"""Progress bars, and what a run says as it goes, on standard error. Silent outside `show_progress()`."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,33 +9,43 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from leafcoop.errors import Problem
+from leafcoop.errors import Problem, plain
 
 T = TypeVar("T")
 
-_shown: ContextVar[bool] = ContextVar("shown", default=False)
+_told: ContextVar[set[str] | None] = ContextVar("told", default=None)
+"""The problems that were announced so far. None while nothing is shown."""
 
 
 @contextmanager
 def show_progress(show: bool = True) -> Iterator[None]:
-    token = _shown.set(show)
+    token = _told.set(set() if show else None)
     try:
         yield
     finally:
-        _shown.reset(token)
+        _told.reset(token)
 
 
-def announce(problems: list[Problem]) -> list[Problem]:
-    """Say now what cannot wait for the end of the run. Returns the problems that nobody was told of."""
-    if not _shown.get():
-        return problems
-    for problem in problems:
-        print(f"Warning: {problem.message}", file=sys.stderr)
-    return []
+def inform(text: str) -> None:
+    if _told.get() is not None:
+        print(plain(text), file=sys.stderr)
+
+
+def announce(problems: list[Problem], heading: str = "Warning: ") -> list[Problem]:
+    """Say now what cannot wait for the end of the run. Returns `problems`, for the run's result."""
+    if (told := _told.get()) is not None:
+        for problem in untold(problems):
+            inform(heading + problem.message)
+        told.update(problem.message for problem in problems)
+    return problems
+
+
+def untold(problems: Iterable[Problem]) -> list[Problem]:
+    return [problem for problem in problems if problem.message not in (_told.get() or ())]
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
-    if not _shown.get() or total == 0:
+    if _told.get() is None or total == 0:
         yield from items
         return
     with Progress(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +11,8 @@ import typer
 from pydantic_core import to_json
 from rich.cells import cell_len
 
-from leafcoop.errors import printable
+from leafcoop.errors import plain
+from leafcoop.progress import untold
 from leafcoop.tasks import Lines, task_named
 
 if TYPE_CHECKING:  # these are slow to import, and `diagnose` on an exported model needs none
@@ -20,11 +20,11 @@ if TYPE_CHECKING:  # these are slow to import, and `diagnose` on an exported mod
 
 
 def say(text: str) -> None:
-    typer.echo(_plain(text))
+    typer.echo(plain(text))
 
 
 def tell(text: str) -> None:
-    typer.echo(_plain(text), err=True)
+    typer.echo(plain(text), err=True)
 
 
 def log(text: str) -> None:
@@ -40,13 +40,13 @@ def as_json(result: object, asked: bool, found: Iterable[Problem] = ()) -> bool:
 
 
 def problems(found: Iterable[Problem]) -> None:
-    for problem in found:
+    for problem in untold(found):
         tell(f"Note: {problem.message}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Never cut or wrapped, so that paths can be copied and lines searched."""
-    lines = [[_plain(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    lines = [[plain(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
@@ -120,7 +120,3 @@ def _verdict(diagnosis: Diagnosis) -> str:
         hint = f"; the photo is {diagnosis.hint}" if diagnosis.hint else ""
         return f"unsure: {diagnosis.reason} (nearest: {diagnosis.label}){hint}"
     return f"{diagnosis.label} ({min(diagnosis.confidence, 0.99):.0%})"
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", printable(text))

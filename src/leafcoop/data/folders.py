@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leafcoop.config import Place
+from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import Row, Split, read_list, split_named
+from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, Split, read_list, split_named
 from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
@@ -17,7 +18,6 @@ from leafcoop.data.site import SITE_FILE_NAMES
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog, scan
 from leafcoop.errors import LeafcoopError, Problem, printable
 
-_LIST_SUFFIXES = (".csv", ".tsv")
 _SETTINGS = (*LABELS_FILE_NAMES, *SITE_FILE_NAMES)
 _LAYOUT = (
     "A farm is a folder with a subfolder of photos for each class, or a CSV list of file,label, "
@@ -56,13 +56,13 @@ class Farm:
         return any(photo.mask is not None for photo in self.photos)
 
 
-def read_farm(path: str | Path) -> Farm:
+def read_farm(path: str | Path, columns: ColumnNames = USUAL_COLUMNS) -> Farm:
     """List a folder of classes, of splits, of photos with masks or with a CSV list, or the list itself."""
     path = _existing(path)
     if is_folder := path.is_dir():
-        photos, problems = _read_tree(path)
-    elif path.suffix.lower() in (*_LIST_SUFFIXES, ".txt"):
-        rows, problems = read_list(path)
+        photos, problems = _read_tree(path, columns)
+    elif path.suffix.lower() in LIST_SUFFIXES:
+        rows, problems = read_list(path, columns)
         photos = [Photo(row.path, row.label, row.split or "train") for row in rows]
     else:
         cure = "Unpack it first. " if path.suffix.lower() in (".zip", ".gz", ".tar", ".rar", ".7z") else ""
@@ -71,7 +71,7 @@ def read_farm(path: str | Path) -> Farm:
     return Farm(_names(path)[0], tuple(photos), tuple(problems), path if is_folder else path.parent)
 
 
-def read_farms(paths: Iterable[str | Path]) -> list[Farm]:
+def read_farms(paths: Iterable[str | Path], columns: ColumnNames = USUAL_COLUMNS) -> list[Farm]:
     """Read several farms. Those whose names clash get their parents' too: `a/train` and `b/train`."""
     given = distinct_farms(map(_existing, paths))
     choices = [_names(path) for path in given]
@@ -82,7 +82,9 @@ def read_farms(paths: Iterable[str | Path]) -> list[Farm]:
             break
         for names in clashing:
             del names[0]
-    return [replace(read_farm(path), name=names[0]) for path, names in zip(given, choices, strict=True)]
+    return [
+        replace(read_farm(path, columns), name=names[0]) for path, names in zip(given, choices, strict=True)
+    ]
 
 
 def distinct_farms(paths: Iterable[Path]) -> list[Path]:
@@ -132,8 +134,8 @@ def _names(path: Path) -> list[str]:
     return [*(printable("/".join(parts[-count:])) for count in range(1, len(parts) + 1)), printable(whole)]
 
 
-def _read_tree(path: Path) -> tuple[list[Photo], list[Problem]]:
-    log = ScanLog(path)
+def _read_tree(path: Path, columns: ColumnNames) -> tuple[list[Photo], list[Problem]]:
+    log = ScanLog(path, columns)
     root = scan(path, log)
     photos = _read_folder(root, None, log)
     if any(photo.mask for photo in photos):
@@ -156,16 +158,16 @@ def _read_tree(path: Path) -> tuple[list[Photo], list[Problem]]:
 
 def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:
     """The photos of a farm's own folder, or of one of its splits."""
-    if holds_masks(folder) and not _holds_list(folder):
+    if holds_masks(folder) and not holds_list(folder, log):
         return [
             Photo(path, "", split or own or "train", mask) for path, own, mask in read_masked(folder, log)
         ]
-    if photos := _read_lists(folder, split, log):
-        return photos
+    if rows := read_lists(folder, log):
+        return [Photo(row.path, row.label, split or row.split or "train") for row in rows]
     children = folder.nonempty()
     log.skipped["loose_photo"] += folder.photos
     log.skipped["empty_class"] += [child.path for child in folder.folders if child not in children]
-    if len(children) == 1 and not split_named(children[0].path.name) and _is_wrapper(children[0]):
+    if len(children) == 1 and not split_named(children[0].path.name) and _is_wrapper(children[0], log):
         return _read_folder(children[0], split, log)
 
     splits = [(child, named) for child in children if (named := split_named(child.path.name))]
@@ -181,22 +183,20 @@ def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Phot
     return photos + [photo for child in classes for photo in _read_class(child, split, log)]
 
 
-def _is_wrapper(folder: Folder) -> bool:
+def _is_wrapper(folder: Folder, log: ScanLog) -> bool:
     """Whether a lone folder is packaging. It may instead be a one-class farm's `blast/`, over `2024/`."""
     children, key = folder.nonempty(), name_key(folder.path.name)
     # Windows unpacks north.zip to north/north/.
     packaging = key in (name_key(_names(folder.path.parent)[0]), "data", "dataset")
     return (
         key in IMAGE_FOLDERS
-        or _holds_list(folder)
-        or any(split_named(each.path.name) and (each.nonempty() or _holds_list(each)) for each in children)
+        or holds_list(folder, log)
+        or any(
+            split_named(each.path.name) and (each.nonempty() or holds_list(each, log)) for each in children
+        )
         or bool(children and packaging)
         or holds_masks(folder, or_below=True)
     )
-
-
-def _holds_list(folder: Folder) -> bool:
-    return bool(_try_lists(folder)[0])
 
 
 def _read_class(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:
@@ -222,40 +222,3 @@ def _warn_of_nesting(folder: Folder, classes: list[Folder], log: ScanLog) -> Non
             f"{classes[0].path.name!r} is read as a class, and its subfolders as more photos of it. If they "
             f"are the classes, give {classes[0].path} as the farm",
         )
-
-
-def _try_lists(folder: Folder) -> tuple[dict[Path, tuple[list[Row], list[Problem]]], dict[Path, str]]:
-    lists, refused = {}, {}
-    for path in folder.others:
-        if path.suffix.lower() in _LIST_SUFFIXES:
-            try:
-                lists[path] = read_list(path)
-            except LeafcoopError as error:
-                refused[path] = str(error)
-    return lists, refused
-
-
-def _read_lists(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:
-    """The photos that the folder's CSV lists name; none if it has no list."""
-    lists, refused = _try_lists(folder)
-    log.files_read |= {*lists, *refused}
-    # A spreadsheet of notes may lie beside class folders. With no such folders, it was meant as the list.
-    if refused and not lists and all(name_key(f.path.name) in IMAGE_FOLDERS for f in folder.nonempty()):
-        raise LeafcoopError(next(iter(refused.values())))
-    for path, reason in refused.items():
-        log.warnings.append(Problem("unused_list", f"Not used as a list: {reason}", (printable(path),)))
-    if len(lists) > 1 and not all(split_named(path.stem) for path in lists):
-        raise LeafcoopError(
-            printable(f"{folder.path} holds several lists: {', '.join(path.name for path in lists)}. ")
-            + "Give the one to use as the farm, or call them train.csv, val.csv and test.csv."
-        )
-    photos: list[Photo] = []
-    for path, (rows, problems) in lists.items():
-        default = split_named(path.stem) or "train"
-        photos += [Photo(row.path, row.label, split or row.split or default) for row in rows]
-        log.warnings += problems
-    if photos:
-        listed = {os.path.realpath(photo.path) for photo in photos}
-        unlisted = [path for path in folder.all_photos() if os.path.realpath(path) not in listed]
-        log.skipped["unlisted_photo"] += unlisted
-    return photos

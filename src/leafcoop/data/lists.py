@@ -10,6 +10,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from os.path import isdir, isfile
 from pathlib import Path
@@ -20,6 +21,7 @@ from leafcoop.data.pictures import SUFFIXES
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
 MAX_LIST_BYTES = 100_000_000
+LIST_SUFFIXES = (".csv", ".tsv", ".txt")
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -65,6 +67,17 @@ class Row:
 
 
 @dataclass(frozen=True)
+class ColumnNames:
+    """The headings that `--file-column` and `--label-column` give. None stands for the usual ones."""
+
+    file: str | None = None
+    label: str | None = None
+
+
+USUAL_COLUMNS = ColumnNames()
+
+
+@dataclass(frozen=True)
 class _Columns:
     file: int
     label: int
@@ -84,12 +97,12 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in (*system, "thumbs.db", "desktop.ini", "icon\r")
 
 
-def read_list(path: str | Path) -> tuple[list[Row], list[Problem]]:
+def read_list(path: str | Path, named: ColumnNames = USUAL_COLUMNS) -> tuple[list[Row], list[Problem]]:
     """The photos that a list names, in its order, and the rows that could not be used."""
     path = Path(path)
     text = read_text(path, MAX_LIST_BYTES, _HOW_TO_SAVE)
     try:
-        columns, lines = _parse_table(text)
+        columns, lines = _parse_table(text, named)
         rows, skipped = _read_rows(columns, lines, _FileFinder(path.parent))
     except (ValueError, csv.Error) as error:
         raise LeafcoopError(f"{printable(path)}: {error}.") from None
@@ -117,11 +130,11 @@ def csv_lines(text: str, delimiter: str) -> Iterator[_Line]:
         number = reader.line_num + 1
 
 
-def _parse_table(text: str) -> tuple[_Columns, list[_Line]]:
+def _parse_table(text: str, named: ColumnNames) -> tuple[_Columns, list[_Line]]:
     # csv.Sniffer is misled by title rows and commas in names. The right delimiter gives a header, or photos.
     stated = re.match(r'"?sep=(.)"?\s*$', text[:20].splitlines()[0] if text else "", re.IGNORECASE)
     delimiters = stated[1] if stated else "\t;,|"
-    for find in (_named_columns, _unnamed_columns):
+    for find in (partial(_named_columns, named), _unnamed_columns):
         for delimiter in delimiters:
             if columns := find(list(islice(csv_lines(text, delimiter), _TITLE_ROWS))):
                 return columns, [line for line in csv_lines(text, delimiter) if line[0] >= columns.first_line]
@@ -141,10 +154,12 @@ def _find_column(keys: list[str], headers: Sequence[str]) -> int | None:
     return None
 
 
-def _named_columns(top: list[_Line]) -> _Columns | None:
+def _named_columns(named: ColumnNames, top: list[_Line]) -> _Columns | None:
+    files = [name_key(named.file)] if named.file else _FILE_HEADERS
+    labels = [name_key(named.label)] if named.label else _LABEL_HEADERS
     for number, cells in top:
         keys = list(map(name_key, cells))
-        file, label = _find_column(keys, _FILE_HEADERS), _find_column(keys, _LABEL_HEADERS)
+        file, label = _find_column(keys, files), _find_column(keys, labels)
         if file is not None and label is not None and not _is_photo_name(cells[file]):
             return _Columns(file, label, _find_column(keys, _SPLIT_HEADERS), len(cells), number + 1)
     return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import is_hidden
+from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames, is_hidden
 from leafcoop.data.pictures import SUFFIXES
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
@@ -65,6 +65,9 @@ class ScanLog:
     """What reading a farm skipped or warned of, by kind, so that a thousand stray files are one problem."""
 
     farm: Path
+    columns: ColumnNames = USUAL_COLUMNS
+    layouts: list[str] = field(default_factory=list)
+    """A few words for each layout that was read, such as "class folders"."""
     skipped: dict[str, list[Path]] = field(default_factory=lambda: {kind: [] for kind in _SKIPPED})
     warnings: list[Problem] = field(default_factory=list)
     files_read: set[Path] = field(default_factory=set)
