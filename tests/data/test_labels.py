@@ -87,6 +87,16 @@ def test_a_labels_file_is_read_as_people_type_it(read, text):
     assert read(text) == Labels(classes={"blast": ("LeafBlast",)}, ignore=("misc",))
 
 
+def test_a_text_with_commas_stands_for_itself_and_for_its_own_parts(read):
+    labels = read(
+        'ignore = "misc; other"\n[labels]\nblast = "LeafBlast, BLB"\n'
+        'well = "Pepper, healthy"\nill = "Pepper, spot"\nmaize = ["Corn, sweet"]'
+    )
+    names = ("LeafBlast", "BLB", "Pepper, spot", "Pepper", "Corn")
+    assert [labels.resolve(name) for name in names] == ["blast", "blast", "ill", None, None]
+    assert labels.ignores("other")
+
+
 def test_numbered_folders_can_be_named(read):
     assert read("[labels]\nblast = [0]").resolve("0") == "blast"
 

@@ -47,8 +47,30 @@ def test_hemispheres_and_offsets_keep_their_sign(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("typed", "degrees"),
+    [("6°5 S", -6 - 5 / 60), ("6° 30′ 36″ N", 6.51), ("S 6 30,6", -6.51), ("-0°30'", -0.5), ("6.5°S", -6.5)],
+)
+def test_minutes_and_seconds_are_parts_of_a_degree(tmp_path, typed, degrees):
+    assert read(tmp_path, SITE.replace("45.0", f'"{typed}"')).latitude == pytest.approx(degrees)
+
+
+@pytest.mark.parametrize(
+    ("typed", "hours"),
+    [('"+5.30"', 5.5), ("5.30", 5.5), ("5.5", 5.5), ('"GMT +5,45"', 5.75), ("-3.0", -3), ('"+0530"', 5.5)],
+)
+def test_an_offset_may_have_a_point(tmp_path, typed, hours):
+    site = read(tmp_path, SITE.replace('"Europe/Rome"', typed))
+    assert site.time_zone.utcoffset(None) == timedelta(hours=hours)
+
+
+@pytest.mark.parametrize(
     ("clean", "typed", "said"),
     [
+        ("Europe/Rome", "+5.2", "or an offset"),
+        ("45.0", '"6°65 S"', "in degrees"),
+        ("45.0", '"-6 S"', "in degrees"),
+        ("45.0", '"6 E"', "in degrees"),
+        ("pitch = 5.0", 'pitch = "5 5"', "in metres"),
         ("pitch = 5.0", "", r"add pitch under \[panels\]"),
         ("pitch = 5.0", "pich = 5.0", "Did you mean pitch"),
         ("pitch = 5.0", "pitch = 5,5", "a point in numbers"),

@@ -124,13 +124,14 @@ def test_the_policy_template_states_the_defaults(tmp_path):
 def test_a_policy_is_read_as_typed_but_never_guessed_at(tmp_path):
     path = tmp_path / "policy.toml"
     path.write_bytes(
-        b'\xef\xbb\xbfBudget = "4"\r\nMin-Cohort = 5\r\nunit = "Farm"\r\nmethods = "OneShot"\r\n'
+        b'\xef\xbb\xbfBudget = "4"\r\nMin-Cohort = 5\r\nunit = "Farm"\r\nmethods = "OneShot, moon"\r\n'
     )
-    assert read_policy(path) == Policy(budget=4, min_cohort=5, unit="farm", methods=("OneShot",))
+    assert read_policy(path) == Policy(budget=4, min_cohort=5, unit="farm", methods=("OneShot", "moon"))
     for text in (
         "budgett = 4",
         "budget = 4,5",
         "budget = -1",
+        "budget = true",
         "budget = 4\nBUDGET = 9",
         "[policy]\nbudget = 4",
     ):

@@ -2,14 +2,14 @@
 
 import difflib
 import re
-import tomllib
 import zoneinfo
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta, timezone, tzinfo
 from pathlib import Path
 
-from leafcoop.data.labels import name_key, read_text
+from leafcoop.data.labels import name_key
+from leafcoop.data.text_files import read_toml
 from leafcoop.errors import LeafcoopError, printable
 
 SITE_FILE_NAMES = ("site.toml", "site.toml.txt")  # Notepad adds .txt and Explorer hides it
@@ -87,6 +87,15 @@ _ALIASES = {
 _METRES = {"": 1.0, "m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048}
 _HEMISPHERES = {"latitude": ("n", "s"), "longitude": ("e", "w")}
 _COMPASS = {point: 45.0 * at for at, point in enumerate(("n", "ne", "e", "se", "s", "sw", "w", "nw"))}
+_DECIMAL = r"\d{1,9}(?:\.\d+)?"
+_ANGLE = re.compile(
+    rf"(?P<before>[-+nsew]?) ?(?P<degrees>{_DECIMAL})"
+    rf"(?:(?: ?° ?|[ :])(?P<minutes>{_DECIMAL})(?:(?: ?['′’] ?|[ :])(?P<seconds>{_DECIMAL}))?)?"
+    r" ?[°'′’\"″”]{0,2} ?(?P<after>[nsew]?)"
+)
+# After the point of an offset stand minutes or a fraction: 5.30 and 5.5 are both India's. Zones lie only on
+# the hour, the half and the three quarters, so the two ways never clash.
+_MINUTES = {"": 0, "3": 30, "5": 30, "45": 45, "75": 45}
 
 
 def read_site(farm: str | Path) -> Site | None:
@@ -103,14 +112,9 @@ def find_site_file(folder: Path) -> Path | None:
 
 
 def read_site_file(path: str | Path) -> Site:
-    text = read_text(Path(path), MAX_SITE_BYTES)
+    document = read_toml(Path(path), MAX_SITE_BYTES, 'time_zone = "Europe/Rome"')
     try:
-        return _site_from(_settings(tomllib.loads(text.replace("\xa0", " "))))  # as pasted from a page
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise LeafcoopError(
-            f"{printable(path)} is not valid TOML: {error}. Give each setting one line, with a point in "
-            'numbers and straight quotes around anything else: pitch = 5.5, time_zone = "Europe/Rome"'
-        ) from None
+        return _site_from(_settings(document))
     except ValueError as error:
         raise LeafcoopError(f"{printable(path)}: {error}.") from None
 
@@ -177,25 +181,33 @@ def _number(name: str, value: object) -> float:
 
 
 def _parse_number(name: str, text: str) -> float | None:
-    """A number in quotes, which may have a decimal comma, a unit, a hemisphere or a compass point."""
-    text = re.sub(r"\s|°|º|deg(rees)?", "", text.lower().replace("−", "-"))
-    text = re.sub("(north|south|east|west)-?", lambda word: word[0][0], text)
+    """A number in quotes. It may have a decimal comma, a unit, a hemisphere, or minutes and seconds."""
+    text = text.lower().replace("−", "-").replace(",", ".").strip()
+    text = re.sub("(north|south|east|west)[- ]?", lambda word: word[0][0], text).strip()
+    if name in _LENGTHS:
+        parts = re.fullmatch(rf"([+-]?{_DECIMAL})\s*([a-z]*)", text)
+        return float(parts[1]) * _METRES[parts[2]] if parts and parts[2] in _METRES else None
     if name in ("panels.azimuth", "camera.heading") and text in _COMPASS:
         return _COMPASS[text]
-    if not (parts := re.fullmatch(r"([+-]?\d{1,9}(?:[.,]\d+)?)([a-z]*)", text)):
+    if not (parts := _ANGLE.fullmatch(" ".join(re.sub("º|˚|deg(rees)?", "°", text).split()))):
         return None
-    number, unit = float(parts[1].replace(",", ".")), parts[2]
-    factors = _METRES if name in _LENGTHS else {"": 1.0}
-    if name in _HEMISPHERES and number >= 0:
-        factors |= dict(zip(_HEMISPHERES[name], (1.0, -1.0), strict=True))
-    return number * factors[unit] if unit in factors else None
+    units = [part for part in parts.group("degrees", "minutes", "seconds") if part]
+    if any("." in part for part in units[:-1]) or any(float(part) >= 60 for part in units[1:]):
+        return None
+    positive, negative = _HEMISPHERES.get(name, ("+", "-"))
+    sign = {"": 1, "+": 1, "-": -1, positive: 1, negative: -1}.get(parts["before"] + parts["after"])
+    return sign and sign * sum(float(part) / 60**at for at, part in enumerate(units))
 
 
 def _zone(value: object) -> tzinfo:
     text = str(value).strip().replace("−", "-")
-    if parts := re.fullmatch(r"(?:UTC|GMT)? ?([+-]?)(0?\d|1[0-4])(?::?([0-5]\d)|(\.\d+))?", text, re.I):
-        offset = timedelta(hours=int(parts[2]) + float(parts[4] or 0), minutes=int(parts[3] or 0))
-        return timezone(-offset if parts[1] == "-" else offset)
+    if parts := re.fullmatch(
+        r"(?:UTC|GMT)? ?([+-]?) ?(0?\d|1[0-4])(?:[:h]?([0-5]\d)|[.,](\d+))?", text, re.I
+    ):
+        minutes = int(parts[3] or 0) if parts[4] is None else _MINUTES.get(parts[4].rstrip("0"))
+        if minutes is not None:
+            offset = timedelta(hours=int(parts[2]), minutes=minutes)
+            return timezone(-offset if parts[1] == "-" else offset)
     names = {name.lower(): name for name in zoneinfo.available_timezones()}
     if name := names.get(text.lower().replace(" ", "_")):
         return zoneinfo.ZoneInfo(name)

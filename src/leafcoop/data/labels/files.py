@@ -1,7 +1,8 @@
 """The labels file, as people type it."""
 
 import re
-import tomllib
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -9,41 +10,23 @@ from pydantic import ValidationError
 from leafcoop.config import Place
 from leafcoop.data.labels.classes import Labels, MaskValue, class_by_key, mask_values
 from leafcoop.data.labels.names import name_key
-from leafcoop.data.pictures import UnreadablePhoto, read_bytes
+from leafcoop.data.text_files import read_text, read_toml
 from leafcoop.errors import LeafcoopError, printable
+
+__all__ = ["MAX_LABELS_BYTES", "read_labels", "read_text"]
 
 MAX_LABELS_BYTES = 1_000_000
 
-_HOW_TO_SAVE = "In Notepad, choose Save As with the encoding UTF-8."
 _EXAMPLE = '"brown spot" = ["Helminthosporium"]'
-
-
-def read_text(path: Path, limit: int, how_to_save: str = _HOW_TO_SAVE) -> str:
-    """The text of a UTF-8 file that a user wrote."""
-    try:
-        text = read_bytes(path, limit).decode("utf-8-sig")
-    except UnreadablePhoto as error:
-        raise LeafcoopError(f"{printable(path)}: {error}.") from None
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        raise LeafcoopError(f"{printable(path)} is not UTF-8 text. {how_to_save}")
-    return text
 
 
 def read_labels(path: Place | None) -> Labels:
     """Read a labels file: an `ignore` list, `[labels]` of class = [spellings], `[masks]` of class = value."""
     if path is None:
         return Labels()
-    text = read_text(path := Path(path), MAX_LABELS_BYTES)
+    document = read_toml(path := Path(path), MAX_LABELS_BYTES, _EXAMPLE)
     try:
-        return _labels_from(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise LeafcoopError(
-            f"{printable(path)} is not valid TOML: {error}. Under [labels], give each class one line, "
-            f"with straight quotes around the names: {_EXAMPLE}"
-            + ('. Colours need quotes too: lesion = "#ff0000"' if re.search(r"=\s*#", text) else "")
-        ) from None
+        return _labels_from(document)
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise LeafcoopError(f"{printable(path)}: {cause}.") from None
@@ -84,11 +67,11 @@ def _labels_from(document: dict[str, object]) -> Labels:
 
     classes: dict[str, tuple[str, ...]] = {}
     ignore: tuple[str, ...] = ()
-    for name, value in entries:
+    for name, spellings in _with_parts(entries):
         if name_key(name) == "ignore":
-            ignore += _spellings(name, value)
+            ignore += spellings
         else:
-            classes[name] = _spellings(name, value)
+            classes[name] = spellings
     try:
         owners = class_by_key(classes)
     except ValueError as error:
@@ -97,6 +80,20 @@ def _labels_from(document: dict[str, object]) -> Labels:
         if owner := owners.get(name_key(name)):
             raise ValueError(f"{name!r} is both ignored and under the class {owner!r}. Remove one of the two")
     return Labels(classes=classes, ignore=ignore, masks=masks, mask_ignore=mask_ignore)
+
+
+def _with_parts(entries: list[tuple[str, object]]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each line's spellings. Without brackets, "LeafBlast, BLB" is two names and "Pepper, bell" is one.
+
+    So such a text stands for itself, and for each of its parts that no other line has.
+    """
+    lines = []
+    for name, value in entries:
+        parts = re.findall(r"[^,;\s][^,;]*", value) if isinstance(value, str) else []
+        lines.append((name, _spellings(name, value), [part.strip() for part in parts if parts[1:]]))
+    uses = Counter(key for name, whole, parts in lines for key in {*map(name_key, (name, *whole, *parts))})
+    for name, whole, parts in lines:
+        yield name, (*whole, *(part for part in parts if uses[name_key(part)] == 1))
 
 
 def _refuse_rgb_triple(name: str, given: object) -> None:

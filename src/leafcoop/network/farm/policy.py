@@ -2,14 +2,14 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 
 from pydantic import Field, ValidationError, field_validator
 
 from leafcoop.atomic import write_atomically
 from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER
-from leafcoop.data.labels import name_key, read_text
+from leafcoop.data.labels import name_key
+from leafcoop.data.text_files import read_toml
 from leafcoop.domain_gap.federated import GAP
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError, check_format
@@ -50,6 +50,19 @@ class Policy(PrivacyLimits):
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
+
+    @field_validator("methods", "trusted_farms")
+    @classmethod
+    def _parted_by_commas(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name.strip() for text in texts for name in re.split("[,;]", text))
+
+    @field_validator("budget", "delta", "min_cohort", "colluders", "max_size", mode="before")
+    @classmethod
+    def _a_number(cls, value: object) -> object:
+        # pydantic would take `budget = true` for 1.
+        if isinstance(value, bool) or (isinstance(value, str) and "," in value):
+            raise ValueError("give a number, with a point for any decimals")
+        return value
 
     @field_validator("unit", mode="before")
     @classmethod
@@ -111,21 +124,17 @@ def write_template(path: Path) -> None:
 
 def read_policy(path: Path) -> Policy:
     """A key that is not understood is an error: a misspelt budget must not mean no budget."""
-    text = read_text(path, 1_000_000, "In Notepad, choose Save As with the encoding UTF-8.")
+    typed = read_toml(path, 1_000_000, "allow_photos = false")
     fields = {name_key(field): field for field in Policy.model_fields}
+    values = {fields.get(name_key(key), key): value for key, value in typed.items()}
+    if len(values) < len(typed):
+        raise LeafcoopError(f"{path} gives a setting twice. Keep one.")
     try:
-        typed = tomllib.loads(text)
-        values = {fields.get(name_key(key), key): value for key, value in typed.items()}
-        if len(values) < len(typed):
-            raise LeafcoopError(f"{path} gives a setting twice. Keep one.")
         policy = Policy.model_validate(values)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise LeafcoopError(
-            f"{path} is not valid TOML: {error}. Put a Windows path in single quotes."
-        ) from None
     except ValidationError as error:
         raise LeafcoopError(
-            f"{path}: {first_fault(error)}. Its settings are {', '.join(fields.values())}."
+            f"{path}: {first_fault(error).replace('value error, ', '')}. "
+            f"Its settings are {', '.join(fields.values())}."
         ) from None
     check_format(path, policy.format, 1)
     return policy
