@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from leafcoop.config import DEFAULT_SUGGESTIONS, Place, make_config, takes_settings
 from leafcoop.data.folders import as_paths, read_farms
 from leafcoop.data.labels import read_labels
+from leafcoop.data.lists import ColumnNames
+from leafcoop.data.summary import announce_farms
 from leafcoop.encoders.spec import EncoderSource
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation import run
@@ -74,15 +76,23 @@ class Model:
         return export(self._stored, Path(out), None if advice is None else Path(advice), photos, farm)
 
     def evaluate(
-        self, folders: Place | Iterable[Place], *, labels: Place | None = None, farm: str | None = None
+        self,
+        folders: Place | Iterable[Place],
+        *,
+        labels: Place | None = None,
+        farm: str | None = None,
+        file_column: str | None = None,
+        label_column: str | None = None,
     ) -> Evaluation | MaskEvaluation:
         """Score the model on labelled photos. Of a folder with splits, only the held-out one is scored."""
-        farms = read_farms(as_paths(folders))
+        farms = read_farms(as_paths(folders), ColumnNames(file_column, label_column))
         if (task := task_named(self.card.task)) is not task_of(farms):
             raise LeafcoopError(
                 f"This model was trained on {task.name}, so {farms[0].name} needs {task.layout}."
             )
-        return self._stored.evaluate(farms, read_labels(labels), farm)
+        spellings = read_labels(labels)
+        announce_farms(farms, self.card.labels.merged(spellings))
+        return self._stored.evaluate(farms, spellings, farm)
 
     def adapt(
         self,
@@ -92,16 +102,26 @@ class Model:
         labels: Place | None = None,
         unlabelled: Place | Iterable[Place] | None = None,
         suggest: int = DEFAULT_SUGGESTIONS,
+        file_column: str | None = None,
+        label_column: str | None = None,
     ) -> "Adaptation":
         """Make a farm's personal model, and save it in `out`. Nothing is sent anywhere.
 
         Some, all or none of the photos in `folder` may have labels. See docs/how-to/new-site.md.
         """
+        from leafcoop.tasks.classification.adaptation import adapt
+        from leafcoop.tasks.classification.model import classifier_of
+
         if out is not None:
             storage.check_destination(Path(out))
         further = as_paths(unlabelled) if unlabelled else []
-        own = self._stored.adapt(
-            None if folder is None else Path(folder), further, read_labels(labels), suggest
+        own = adapt(
+            classifier_of(self._stored),
+            None if folder is None else Path(folder),
+            further,
+            read_labels(labels),
+            suggest,
+            ColumnNames(file_column, label_column),
         )
         if out is not None:
             storage.save(own.model, Path(out))
@@ -144,6 +164,8 @@ def train(
     labels: Place | None = None,
     search: int = 0,
     blind: bool = False,
+    file_column: str | None = None,
+    label_column: str | None = None,
     **settings: Any,
 ) -> Training:
     """Train one diagnoser on the farms' photos, and save it in `out` with its report.
@@ -155,7 +177,8 @@ def train(
     if out is not None:
         storage.check_destination(Path(out))
     checkpoints = None if out is None else Path(out, ".checkpoints")
-    trained = run.train(read_farms(as_paths(farms)), read_labels(labels), config, blind, checkpoints, search)
+    found = read_farms(as_paths(farms), ColumnNames(file_column, label_column))
+    trained = run.train(found, read_labels(labels), config, blind, checkpoints, search)
     report = None if out is None else save_with_report(trained.model, trained.findings, Path(out))
     if checkpoints:
         shutil.rmtree(checkpoints, ignore_errors=True)

@@ -106,11 +106,25 @@ def test_a_certificate_of_the_hubs_own_is_checked_as_a_farm_would(tmp_path, labe
 
 def test_a_farm_checks_its_folders_before_it_spends_its_invitation(hub, tmp_path):
     hub.invite("north", tmp_path / "invite", 1)
-    with pytest.raises(LeafcoopError, match="no photo of a class that the hub knows"):
-        leafcoop.join_farm(
-            tmp_path / "invite", made.farm(tmp_path / "photos", ["smut"], 1), home=tmp_path / "home"
-        )
+    (tmp_path / "photos.zip").touch()
+    for mistyped, cause in [("phtoos", "does not exist"), ("photos.zip", "Unpack it")]:
+        with pytest.raises(LeafcoopError, match=cause):
+            leafcoop.join_farm(tmp_path / "invite", tmp_path / mistyped, home=tmp_path / "home")
     assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize(("classes", "cause"), [([], "no labelled photos"), (["smut"], "that the hub knows")])
+def test_a_farm_with_no_usable_photo_is_warned_and_joins(hub, tmp_path, monkeypatch, classes, cause):
+    hub.invite("north", tmp_path / "invite", 1)
+    (photos := tmp_path / "photos").mkdir()
+    said, joined = [], []
+    monkeypatch.setattr("leafcoop.network.transport.enrol", lambda home, invitation: home.as_enrolled())
+    monkeypatch.setattr("leafcoop.network.transport.run_farm", lambda home, *rest: joined.append(home))
+    leafcoop.join_farm(
+        tmp_path / "invite", made.farm(photos, classes, 1), home=tmp_path / "home", tell=said.append
+    )
+    assert [home.identity.name for home in joined] == ["north"]
+    assert all(words in said[0] for words in ("no photo to train on", cause, "only noise"))
 
 
 def test_the_policy_template_states_the_defaults(tmp_path):

@@ -78,5 +78,6 @@ def test_a_farm_refuses_a_model_that_could_not_segment(coop, monkeypatch):
 
 def test_a_farm_without_masks_is_told_before_its_invitation_is_spent(coop):
     classes = made.farm(coop.folder / "classes", ["rust"], 1)
-    with pytest.raises(leafcoop.LeafcoopError, match="needs images/ beside masks/"):
-        leafcoop.preview_farm(coop.folder / "north.invite", classes, home=coop.folder / "unused")
+    preview = leafcoop.preview_farm(coop.folder / "north.invite", classes, home=coop.folder / "unused")
+    assert preview.photos == 0
+    assert "needs images/ beside masks/" in preview.problems[0].message

@@ -256,6 +256,20 @@ def test_with_noise_a_farm_that_has_none_of_the_classes_does_not_say_so(coop):
     assert coop.releases() == [4] * 4
 
 
+@pytest.mark.parametrize("listed", [None, "file,label\ngone.png,rust\n"])
+def test_a_farm_with_no_usable_photo_sends_its_noise_and_refuses_a_run_without(coop, tmp_path, listed):
+    coop.photos["west"] = tmp_path / "empty"
+    coop.photos["west"].mkdir()
+    if listed:
+        (tmp_path / "empty/labels.csv").write_text(listed)
+    coop.restart("west")
+    assert coop.train(epsilon=4, rounds=1).problems == ()
+    assert coop.releases() == [4] * 4
+    for name in coop.homes:
+        coop.policy(name, "allow_changed_cohort = true")
+    assert [problem.message[:5] for problem in coop.train().problems] == ["west:"]
+
+
 def test_a_huge_offer_is_refused_unread(coop):
     reply = coop.agents["west"].answer(pack(Question(kind="offer", offer=b""), bytes(300_000)))
     assert "the limit is" in unpack(Answer, reply)[0].cause

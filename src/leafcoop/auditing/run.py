@@ -19,7 +19,8 @@ from leafcoop.auditing.results import Audit, FarmAudit
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.folders import Farm, Photo, as_paths, distinct_farms, find_photos, read_farm
 from leafcoop.data.labels import read_labels
-from leafcoop.data.lists import split_named
+from leafcoop.data.lists import ColumnNames, split_named
+from leafcoop.data.summary import announce_farms
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem, printable
 
@@ -34,6 +35,8 @@ def audit(
     out: Place | None = None,
     encoder: Place = DEFAULT_ENCODER,
     size: int | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
 ) -> Audit:
     """Check farms' photos for copies, doubtful labels and flaws.
 
@@ -41,9 +44,10 @@ def audit(
     """
     paths = as_paths(folders)
     spellings = read_labels(labels)
-    farms = _read_farms(paths)
+    farms = _read_farms(paths, ColumnNames(file_column, label_column))
     if out is not None:
         _check_destination(Path(out), paths)
+    announce_farms(farms, spellings)
     inventory = take_inventory(farms, spellings, find_encoder(encoder, size))
     suspects, backgrounds = find_suspects(inventory), check_backgrounds(inventory)
     kept, left_out = cleaning.choose(inventory)
@@ -62,8 +66,8 @@ def audit(
     return result if out is None else _write(result, inventory, kept, Path(out), labels)
 
 
-def _read_farms(paths: Sequence[Path]) -> list[Farm]:
-    farms = _with_splits_joined({path: _read_one(path) for path in distinct_farms(paths)})
+def _read_farms(paths: Sequence[Path], columns: ColumnNames) -> list[Farm]:
+    farms = _with_splits_joined({path: _read_one(path, columns) for path in distinct_farms(paths)})
     names = Counter(farm.name for farm in farms.values())
     return [replace(f, name=printable(path)) if names[f.name] > 1 else f for path, f in farms.items()]
 
@@ -80,15 +84,17 @@ def _with_splits_joined(farms: dict[Path, Farm]) -> dict[Path, Farm]:
         name = farm.name if place == path else printable(place.resolve().name)
         split = splits[path] or "train"
         photos = [photo if split == "train" else replace(photo, split=split) for photo in farm.photos]
-        before = joined.get(place, Farm(name, ()))
-        joined[place] = Farm(name, (*before.photos, *photos), before.problems + farm.problems)
+        before = joined.get(place, replace(farm, name=name, photos=(), problems=()))
+        joined[place] = replace(
+            before, photos=(*before.photos, *photos), problems=before.problems + farm.problems
+        )
     return joined
 
 
-def _read_one(path: Path) -> Farm:
+def _read_one(path: Path, columns: ColumnNames) -> Farm:
     """A folder that `train` would refuse still gets the checks that need no labels."""
     try:
-        return _with_mask_warning(read_farm(path))
+        return _with_mask_warning(read_farm(path, columns))
     except LeafcoopError as error:
         if not os.path.isdir(path) or any(path.glob("*.[cCtT][sS][vV]")):  # noqa: PTH112 (it never raises)
             raise

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Typer
 
@@ -23,15 +23,23 @@ def join(
     photos: Annotated[Path, Argument(help="A folder of class folders, or a CSV list.")],
     home: Annotated[Path, option("DIR", _HOME)],
     labels: Annotated[Path | None, option("FILE", "Joins your spellings to the hub's.")] = None,
+    file_column: flags.FileColumn = None,
+    label_column: flags.LabelColumn = None,
     dry_run: Annotated[bool, option("--dry-run", "Show what would be sent, and send nothing.")] = False,
     json: flags.Json = False,
 ) -> None:
     """Enrol, and take part in the hub's runs. Runs until stopped."""
+    given: dict[str, Any] = {
+        "home": home,
+        "labels": labels,
+        "file_column": file_column,
+        "label_column": label_column,
+    }
     if not dry_run:
         with stop_signal() as stop:
-            leafcoop.join_farm(invite, photos, home=home, labels=labels, tell=printing.log, stop=stop)
+            leafcoop.join_farm(invite, photos, tell=printing.log, stop=stop, **given)
         return
-    preview = leafcoop.preview_farm(invite, photos, home=home, labels=labels)
+    preview = leafcoop.preview_farm(invite, photos, **given)
     if printing.as_json(preview, json, preview.problems):
         return
     say(f"Nothing was sent. {preview.farm} would learn from {preview.photos:,} files with {preview.hub}.")

@@ -99,6 +99,8 @@ class GroupedHelp(TyperCommand):
 Model = Annotated[Path, Argument(help="A model's folder.")]
 Out = Annotated[Path, option("MODEL", "The folder to save the model in.")]
 Labels = Annotated[Path | None, option("FILE", "A TOML file that joins spellings of classes.")]
+FileColumn = Annotated[str | None, option("HEADING", "The column of a list that names the photos.")]
+LabelColumn = Annotated[str | None, option("HEADING", "The column of a list that holds the labels.")]
 Json = Annotated[bool, option("--json", "Print JSON, and nothing else, on standard output.")]
 Encoder = Annotated[str, option("NAME", KEYWORDS["encoder"].description)]
 EncoderFolder = Annotated[Path | None, option("FOLDER", "Take the model's encoder from this folder.")]

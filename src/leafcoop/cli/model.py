@@ -75,6 +75,8 @@ def adapt(
     ] = None,
     suggest: Annotated[int, option("N", "How many photos to name for labelling next.")] = DEFAULT_SUGGESTIONS,
     labels: flags.Labels = None,
+    file_column: flags.FileColumn = None,
+    label_column: flags.LabelColumn = None,
     encoder: flags.EncoderFolder = None,
     json: flags.Json = False,
 ) -> None:
@@ -82,7 +84,15 @@ def adapt(
     shared = leafcoop.load(model, encoder=encoder)
     if out.resolve() == model.resolve() and shared.card.personal_to is None:
         raise LeafcoopError(f"--out {out} would replace the shared model. Name a new folder.")
-    result = shared.adapt(folder, out=out, labels=labels, unlabelled=unlabelled, suggest=suggest)
+    result = shared.adapt(
+        folder,
+        out=out,
+        labels=labels,
+        unlabelled=unlabelled,
+        suggest=suggest,
+        file_column=file_column,
+        label_column=label_column,
+    )
     shown = {name: value for name, value in vars(result).items() if name != "model"}
     if not printing.as_json({"classes": result.model.classes, **shown}, json, result.problems):
         printing.adaptation(result, out)
@@ -150,11 +160,15 @@ def evaluate(
     model: flags.Model,
     folders: Annotated[list[Path], Argument(help="Labelled photos, laid out as for train.")],
     labels: flags.Labels = None,
+    file_column: flags.FileColumn = None,
+    label_column: flags.LabelColumn = None,
     farm: flags.Farm = None,
     encoder: flags.EncoderFolder = None,
     json: flags.Json = False,
 ) -> None:
     """Score a model on labelled photos that it was not trained on."""
-    result = leafcoop.load(model, encoder=encoder).evaluate(folders, labels=labels, farm=farm)
+    result = leafcoop.load(model, encoder=encoder).evaluate(
+        folders, labels=labels, farm=farm, file_column=file_column, label_column=label_column
+    )
     if not printing.as_json(result, json, result.problems):
         printing.lines(result.summary())

@@ -28,6 +28,8 @@ def audit(
         list[Path], Argument(help="Each farm's photos, laid out as for train, or without labels.")
     ],
     labels: flags.Labels = None,
+    file_column: flags.FileColumn = None,
+    label_column: flags.LabelColumn = None,
     out: Annotated[Path, option("FOLDER", "Where to put the page, the JSON and the cleaned lists.")] = Path(
         "leafcoop-audit"
     ),
@@ -38,7 +40,15 @@ def audit(
     json: flags.Json = False,
 ) -> None:
     """Find copies, doubtful labels and poor photos. No photo is changed."""
-    result = leafcoop.audit(folders, labels=labels, out=out, encoder=encoder, size=size)
+    result = leafcoop.audit(
+        folders,
+        labels=labels,
+        out=out,
+        encoder=encoder,
+        size=size,
+        file_column=file_column,
+        label_column=label_column,
+    )
     if printing.as_json(result, json):
         return
     say(f"{result.files:,} files, {result.photographs:,} photographs.\n")
@@ -65,6 +75,8 @@ def gap(
     training: Annotated[list[Path], Argument(metavar="TRAIN...", help="The farms to train on.")],
     test: Annotated[Path, Argument(metavar="TEST", help="The new site's labelled photos.")],
     labels: flags.Labels = None,
+    file_column: flags.FileColumn = None,
+    label_column: flags.LabelColumn = None,
     alpha: Alpha = None,
     encoder: Annotated[
         str, option("NAME|MODEL", "An encoder as for train, or a model whose encoder to take.")
@@ -77,7 +89,15 @@ def gap(
 ) -> None:
     """Say which classes will be hard at a new site, and which photos to collect."""
     found = leafcoop.gap(
-        training, test, labels=labels, alpha=alpha, encoder=encoder, classifier=classifier, out=out
+        training,
+        test,
+        labels=labels,
+        alpha=alpha,
+        encoder=encoder,
+        classifier=classifier,
+        out=out,
+        file_column=file_column,
+        label_column=label_column,
     )
     show(found, out, json)
 

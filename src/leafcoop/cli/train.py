@@ -29,6 +29,8 @@ def train(
     farms: Annotated[list[Path], Argument(help="A folder of class folders, or a CSV list, for each farm.")],
     out: flags.Out,
     labels: flags.Labels = None,
+    file_column: flags.FileColumn = None,
+    label_column: flags.LabelColumn = None,
     search: Annotated[int, option("TRIALS", "First search for the rate and ADSNN-BO's settings.", SGD)] = 0,
     blind: Annotated[
         bool, option("--blind", "Look for no copies across farms, as over a network.", RUN)
@@ -37,7 +39,16 @@ def train(
     **settings: Any,
 ) -> None:
     """Train one diagnoser on the farms' photos, and write its report."""
-    result = leafcoop.train(farms, out=out, labels=labels, search=search, blind=blind, **settings)
+    result = leafcoop.train(
+        farms,
+        out=out,
+        labels=labels,
+        search=search,
+        blind=blind,
+        file_column=file_column,
+        label_column=label_column,
+        **settings,
+    )
     if not printing.as_json(result.findings, json, result.problems):
         printing.training(result)
 

@@ -13,6 +13,8 @@ from leafcoop.data.dataset import Dataset, held_out_split, load_for_scoring, sub
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, read_farms
 from leafcoop.data.labels import Labels, likely_same, read_labels
+from leafcoop.data.lists import ColumnNames
+from leafcoop.data.summary import announce_farms
 from leafcoop.domain_gap import distance as equations
 from leafcoop.domain_gap.findings import Agreement, FarmGaps, Gap, agreement, as_matrix, describe
 from leafcoop.domain_gap.page import render
@@ -40,6 +42,8 @@ def gap(
     encoder: Place = DEFAULT_ENCODER,
     classifier: Place | None = None,
     out: Place | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
 ) -> Gap:
     """How hard the classes of `test` will be for a model trained on `training`. See docs/gap.md.
 
@@ -47,11 +51,14 @@ def gap(
     """
     check_flags(alpha, out)
     places = [training] if isinstance(training, str | os.PathLike) else list(training)
-    farms, problems = _read_farms([Path(place) for place in places], Path(test))
+    farms, problems = _read_farms(
+        [Path(place) for place in places], Path(test), ColumnNames(file_column, label_column)
+    )
     model = None if classifier is None else classifier_of(storage.load(Path(classifier)), "--classifier")
     encoder_model = storage.load(Path(encoder)) if Path(encoder, storage.CARD).is_file() else None
     spellings = read_labels(labels)
     spellings = model.card.labels.merged(spellings) if model else spellings
+    announce_farms(farms, spellings)
     farms = [without_ignored(farm, spellings) for farm in farms]
     found = {farm.name: {photo.label for photo in farm.photos} for farm in farms}
     spellings = spellings.covering(name for names in found.values() for name in names)
@@ -124,15 +131,15 @@ def training_and_test(dataset: Dataset, site: str) -> tuple[Examples, Examples]:
     return subset(dataset, ~tested).everyone, subset(dataset, tested).everyone
 
 
-def _read_farms(training: list[Path], test: Path) -> tuple[list[Farm], list[Problem]]:
+def _read_farms(training: list[Path], test: Path, columns: ColumnNames) -> tuple[list[Farm], list[Problem]]:
     """The photos that `train` would learn from, and last those that `evaluate` would score."""
     if not training:
         raise LeafcoopError("Name at least one training folder, and then the test folder.")
     again = [os.path.realpath(path) == os.path.realpath(test) for path in training]
-    farms = read_farms(training if any(again) else [*training, test])
+    farms = read_farms(training if any(again) else [*training, test], columns)
     if any(again):
         own = farms[again.index(True)]
-        farms.append(Farm(f"{own.name} ({held_out_split(own) or 'again'})", own.photos))
+        farms.append(replace(own, name=f"{own.name} ({held_out_split(own) or 'again'})", problems=()))
     problems, sides = [], []
     for farm in farms:
         if split := held_out_split(farm):

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from leafcoop.data.labels import Labels
+from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames
 from leafcoop.domain_gap.federated import GAP
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.aggregation import PLAIN, read_request
@@ -38,8 +39,16 @@ class _Run:
 
 
 class FarmAgent:
-    def __init__(self, home: FarmHome, photos: Path, spellings: Labels, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        home: FarmHome,
+        photos: Path,
+        spellings: Labels,
+        tell: Callable[[str], None],
+        columns: ColumnNames = USUAL_COLUMNS,
+    ) -> None:
         self._home, self._photos, self._spellings, self._tell = home, photos, spellings, tell
+        self._columns = columns
         self._run: _Run | None = None
 
     def answer(self, message: bytes) -> bytes:
@@ -123,7 +132,7 @@ class FarmAgent:
         if offer.plan.classes != len(offer.labels.names):
             raise Refused("The hub's offer is malformed: its plan and its labels differ in their classes.")
         kind = GapParticipation if offer.plan.method == GAP else TrainingParticipation
-        part = kind(self._home, offer, policy)
+        part = kind(self._home, offer, policy, self._columns)
         try:
             schedule = part.schedule()
         except MethodUnavailable as error:

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from leafcoop.config import MIN_COHORT, Place, Recipe, make_config
-from leafcoop.data.dataset import training_labels, without_ignored
-from leafcoop.data.folders import read_farm
+from leafcoop.data.dataset import NoPhotos, training_labels, without_ignored
 from leafcoop.data.labels import Labels, read_labels
+from leafcoop.data.lists import ColumnNames
+from leafcoop.data.summary import announce_farms
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.plan import plan_for, privacy_for
@@ -18,10 +19,11 @@ from leafcoop.network.documents import Document, Frozen, exclusive_lock, is_lock
 from leafcoop.network.enrolment import Invitation, fingerprint
 from leafcoop.network.farm.agent import FarmAgent
 from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, sent_messages
-from leafcoop.network.farm.participation import MODEL, PERSONAL
+from leafcoop.network.farm.participation import MODEL, PERSONAL, read_own_farm
 from leafcoop.network.farm.policy import Policy, read_policy, write_template
 from leafcoop.privacy.fixed_point import length_of
 from leafcoop.privacy.ledger import Ledger
+from leafcoop.progress import announce, untold
 from leafcoop.tasks import task_for, task_of
 
 _LOCK = "join.lock"
@@ -78,11 +80,14 @@ def join_farm(
     *,
     home: Place,
     labels: Place | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
     tell: Callable[[str], None] = lambda text: None,
     stop: threading.Event | None = None,
 ) -> None:
     """Enrol if need be, then take part in the hub's runs until `stop` is set. `labels` adds own spellings."""
-    invited, spellings, _, problems = _check_folders(invitation, photos, labels)
+    columns = ColumnNames(file_column, label_column)
+    invited, spellings, _, problems = _check_folders(invitation, photos, labels, columns)
     folder, stop = FarmHome.prepare(Path(home), invited), stop or threading.Event()
     write_template(folder.path / POLICY)
     Ledger(folder.path / LEDGER, read_policy(folder.path / POLICY)).releases()  # either fault should show now
@@ -92,7 +97,7 @@ def join_farm(
         _News(time=datetime.now(UTC), text=text).write(folder.path / _NEWS)
 
     with exclusive_lock(folder.path / _LOCK, f"`leafcoop farm join` is already running with --home {home}."):
-        for problem in problems:
+        for problem in untold(problems):
             tell(f"Note: {problem.message}")
         tell(f"This farm is {invited.farm}, with the fingerprint {fingerprint(folder.public_key)}.")
         said = None
@@ -104,13 +109,23 @@ def join_farm(
                     report(said)
                 if stop.wait(_RETRY_SECONDS):
                     return
-        agent = FarmAgent(folder, Path(photos).resolve(), spellings, report)
+        agent = FarmAgent(folder, Path(photos).resolve(), spellings, report, columns)
         transport.run_farm(folder, agent.answer, report, stop)
 
 
-def preview_farm(invitation: Place, photos: Place, *, home: Place, labels: Place | None = None) -> Preview:
+def preview_farm(
+    invitation: Place,
+    photos: Place,
+    *,
+    home: Place,
+    labels: Place | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+) -> Preview:
     """What `join_farm` would send. It does not call the hub, use the invitation or write to `home`."""
-    invited, _, count, problems = _check_folders(invitation, photos, labels)
+    invited, _, count, problems = _check_folders(
+        invitation, photos, labels, ColumnNames(file_column, label_column)
+    )
     policy = read_policy(Path(home, POLICY)) if Path(home, POLICY).exists() else Policy()
     if not policy.encoders:
         raise LeafcoopError(f"{Path(home, POLICY)} allows no encoder, so this farm would send nothing.")
@@ -161,22 +176,38 @@ def farm_status(home: Place) -> FarmStatus:
 
 
 def _check_folders(
-    invitation: Place, photos: Place, labels: Place | None
+    invitation: Place, photos: Place, labels: Place | None, columns: ColumnNames
 ) -> tuple[Invitation, Labels, int, list[Problem]]:
     """Check the folders against the hub's classes before the invitation is spent."""
     invited = Invitation.read(Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
     spellings = read_labels(labels)
+    try:
+        return invited, spellings, *_count_usable(Path(photos), columns, invited, spellings)
+    except NoPhotos as error:
+        # To stay away would tell the hub that the farm has nothing, which noise is there to hide.
+        message = (
+            f"This farm has no photo to train on. {error} Until that is put right, it sends only noise in a "
+            "run with --epsilon, which spends its budget, and refuses any other run."
+        )
+        return invited, spellings, 0, announce([Problem("empty_farm", message)])
+
+
+def _count_usable(
+    photos: Path, columns: ColumnNames, invited: Invitation, spellings: Labels
+) -> tuple[int, list[Problem]]:
     known = invited.labels.merged(spellings)
-    farm = without_ignored(read_farm(Path(photos)), known)
+    farm = read_own_farm(photos, columns)
+    announce_farms([farm], known)
+    farm = without_ignored(farm, known)
     if (task := task_for(invited.labels)) is not task_of([farm]):
-        raise LeafcoopError(f"This hub trains on {task.name}, so {photos} needs {task.layout}.")
+        raise NoPhotos(f"This hub trains on {task.name}, so {photos} needs {task.layout}.")
     if not task.per_photo:
-        return invited, spellings, len(farm.photos), list(farm.problems)
+        return len(farm.photos), list(farm.problems)
     found = training_labels([farm])[farm.name]
     unknown = sorted(name for name in found if known.resolve(name) not in invited.labels.names)
     cure = f"The hub's classes are {', '.join(invited.labels.names)}. Join spellings to them by --labels."
     if len(unknown) == len(found):
-        raise LeafcoopError(f"{photos} has no photo of a class that the hub knows. {cure}")
+        raise NoPhotos(f"{photos} has no photo of a class that the hub knows. {cure}")
     problems = [Problem("unknown_labels", f"Left out: {', '.join(unknown)}. {cure}")] if unknown else []
     count = sum(photo.label in found and photo.label not in unknown for photo in farm.photos)
-    return invited, spellings, count, [*farm.problems, *problems]
+    return count, [*farm.problems, *problems]

@@ -11,14 +11,14 @@ import numpy as np
 from leafcoop.config import Unit
 from leafcoop.data.dataset import NoPhotos, load_for_scoring, unsplit, without_ignored
 from leafcoop.data.examples import Examples
-from leafcoop.data.folders import Farm, read_farm
+from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
 from leafcoop.domain_gap.federated import LEAST_PHOTOGRAPHS, MEANS_OF, at_test_site, gap_schedule
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import Problem
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.farm.home import LEDGER
-from leafcoop.network.farm.participation import Participation, Prepared
+from leafcoop.network.farm.participation import Participation, Prepared, read_own_farm
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.accounting import exceeds
 from leafcoop.privacy.ledger import WEAK_EPSILON, Entry, Ledger
@@ -40,7 +40,13 @@ class GapParticipation(Participation):
     def _load(self, photos: Path, spellings: Labels, encoder: Encoder) -> Prepared:
         if self.offer.plan.test_site != self.home.identity.name:
             return super()._load(photos, spellings, encoder)
-        examples, problems = as_test_site(read_farm(photos), spellings, self.offer, encoder)
+        try:
+            farm = read_own_farm(photos, self.columns)
+            examples, problems = as_test_site(farm, spellings, self.offer, encoder)
+        except NoPhotos as error:
+            if not self.offer.privacy.noise:
+                raise
+            examples, problems = Examples.none(self.offer.plan.features), [Problem("empty_farm", str(error))]
         return Prepared(examples, self.offer.labels.merged(spellings), encoder, problems)
 
 
@@ -118,13 +124,8 @@ def as_test_site(
     """
     farm, noised = without_ignored(farm, spellings), offer.privacy.noise is not None
     own, labels = spellings.covering(photo.label for photo in farm.photos), offer.labels.merged(spellings)
-    try:
-        # Under noise, whether a farm has a test split must not decide what becomes of its other photos.
-        dataset = load_for_scoring([unsplit(farm) if noised else farm], own, own.names, encoder)
-    except NoPhotos as error:
-        if not noised:
-            raise
-        return Examples.none(offer.plan.features), [Problem("empty_farm", str(error))]
+    # Under noise, whether a farm has a test split must not decide what becomes of its other photos.
+    dataset = load_for_scoring([unsplit(farm) if noised else farm], own, own.names, encoder)
     examples, position = dataset.everyone, {name: at for at, name in enumerate(offer.labels.names)}
     enough = noised | (examples.by_class(len(own.names)) > LEAST_PHOTOGRAPHS - 1e-6)
     places = [

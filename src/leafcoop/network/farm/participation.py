@@ -12,10 +12,11 @@ from safetensors import SafetensorError
 from leafcoop.atomic import write_atomically
 from leafcoop.data.dataset import Dataset, NoPhotos, load_for_training, without_ignored
 from leafcoop.data.examples import Examples
-from leafcoop.data.folders import Farm, NoLabels, read_farm
+from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
+from leafcoop.data.lists import LIST_SUFFIXES, ColumnNames
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import Problem
+from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.client import FarmClient, Memory
 from leafcoop.federation.results import FarmData, Outcome, result_shapes, save_with_report
@@ -35,6 +36,16 @@ MODEL = "model"
 PERSONAL = "personal"
 
 
+def read_own_farm(photos: Path, columns: ColumnNames) -> Farm:
+    """NoPhotos if the folder or list is there and gives none, whatever the cause."""
+    try:
+        return read_farm(photos, columns)
+    except LeafcoopError as error:
+        if photos.is_dir() or (photos.is_file() and photos.suffix.lower() in LIST_SUFFIXES):
+            raise NoPhotos(str(error)) from None
+        raise
+
+
 @dataclass(frozen=True)
 class Prepared:
     examples: Examples
@@ -52,6 +63,7 @@ class Participation(ABC):
     home: FarmHome
     offer: Offer
     policy: Policy
+    columns: ColumnNames
 
     @abstractmethod
     def schedule(self, encoder: Encoder | None = None) -> RoundSchedule: ...
@@ -81,13 +93,13 @@ class Participation(ABC):
         labels, classes = offer.labels.merged(spellings), offer.labels.names
         private = bool(offer.privacy.noise)
         try:
-            farm = without_ignored(read_farm(photos), labels)
+            farm = without_ignored(read_own_farm(photos, self.columns), labels)
             if task_of([farm]) is not task:
                 raise NoPhotos(f"The hub trains on {task.name}, and this farm has none.")
             # Under noise, what one segmentation mask holds must not bear on how the others are read.
             labels = labels if private else task.complete_labels([farm], labels)
             dataset = load_for_training([farm], labels, classes, encoder, offer.plan.seed, private=private)
-        except (NoPhotos, NoLabels) as error:
+        except NoPhotos as error:
             if not private:
                 raise
             # To refuse would tell the hub, free of charge, that the farm has none of the classes it named.

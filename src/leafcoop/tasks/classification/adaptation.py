@@ -14,13 +14,15 @@ from leafcoop.data.dataset import load_for_training, training_labels, without_ig
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, NoLabels, find_photos, read_farm
 from leafcoop.data.labels import Labels, likely_same, name_key
-from leafcoop.data.lists import split_named
+from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames, split_named
+from leafcoop.data.summary import announce_farms
 from leafcoop.data.tree import IMAGE_FOLDERS
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem, naming, printable
 from leafcoop.model.card import SavedModel
 from leafcoop.model.scores import Scores, confusion_counts, score
+from leafcoop.progress import inform
 from leafcoop.sums import Array, normalised
 from leafcoop.tasks.classification.domain_shift import adapt_head
 
@@ -60,7 +62,12 @@ class Personal:
 
 
 def adapt(
-    model: "ClassModel", folder: Path | None, unlabelled: Sequence[Path], labels: Labels, suggest: int
+    model: "ClassModel",
+    folder: Path | None,
+    unlabelled: Sequence[Path],
+    labels: Labels,
+    suggest: int,
+    columns: ColumnNames = USUAL_COLUMNS,
 ) -> Personal:
     """The result keeps the shared sums, so adapting it again starts afresh from the shared model."""
     card, shared = model.card, model.statistics
@@ -71,7 +78,10 @@ def adapt(
     if not 0 <= suggest <= MOST_SUGGESTIONS:
         raise LeafcoopError(f"--suggest {suggest}: give from 0 to {MOST_SUGGESTIONS} photos.")
     labels = card.labels.merged(labels)
-    site = read_site(folder, unlabelled, labels)
+    site = read_site(folder, unlabelled, labels, columns)
+    announce_farms([site.farm] if site.farm.photos else [], labels)
+    if site.unlabelled:
+        inform(f"{site.farm.name}: {len(site.unlabelled):,} photos without a label.")
     farm = without_ignored(site.farm, labels)
     start = model.head()
     if card.personal_to is not None:
@@ -115,7 +125,9 @@ def adapt(
     )
 
 
-def read_site(folder: Path | None, unlabelled: Sequence[Path], known: Labels) -> SitePhotos:
+def read_site(
+    folder: Path | None, unlabelled: Sequence[Path], known: Labels, columns: ColumnNames
+) -> SitePhotos:
     """Every photo in `folder` that has no label counts with those under `unlabelled`."""
     named = folder or next(iter(unlabelled), None)
     if named is None:
@@ -124,7 +136,7 @@ def read_site(folder: Path | None, unlabelled: Sequence[Path], known: Labels) ->
     further = find_photos(unlabelled)
     if folder is not None:
         with suppress(NoLabels):
-            farm = read_farm(folder)
+            farm = read_farm(folder, columns)
         if farm.has_masks:
             raise LeafcoopError(printable(f"{folder} holds masks. Give a folder of classes, or of photos."))
         if folder.is_dir():
