@@ -21,8 +21,8 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def rice(data: Path, blind: bool = False) -> tuple[Dataset, Labels]:
-    return _load(sorted(data.glob("rice/farm*")), read_labels(data / "rice-labels.toml"), blind)
+def rice(data: Path) -> tuple[Dataset, Labels]:
+    return _load(sorted(data.glob("rice/farm*")), read_labels(data / "rice-labels.toml"))
 
 
 def plantdoc(data: Path) -> tuple[Dataset, Labels, Examples]:
@@ -51,7 +51,7 @@ def spread(dataset: Dataset, farms: int, seed: int) -> Dataset:
     return replace(dataset, everyone=everyone[order], rows=rows)
 
 
-def _load(folders: list[Path], labels: Labels, blind: bool = False) -> tuple[Dataset, Labels]:
+def _load(folders: list[Path], labels: Labels) -> tuple[Dataset, Labels]:
     farms, encoder = read_farms(folders), find_encoder()
     labels = labels.covering(name for names in training_labels(farms).values() for name in names)
-    return load_for_training(farms, labels, labels.names, encoder, seed=0, blind=blind), labels
+    return load_for_training(farms, labels, labels.names, encoder, seed=0), labels

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import made
 import numpy as np
@@ -89,6 +90,35 @@ def test_the_cache_survives_two_runs_at_once_and_a_kill_in_mid_write(photos):
     assert [writer.wait() for writer in writers] == [9, 0, 0]
     with open_cache(b"recipe") as cache:
         assert all((cache.get(b"%d" % key).features == key).all() for key in range(60))
+
+
+DAMAGE = {
+    "cut features": "features = substr(features, 1, 9)",
+    "fewer features": "features = substr(features, 1, 8)",
+    "no features": "features = NULL",
+    "zeros": "features = zeroblob(length(features))",
+    "not numbers": "features = x'" + "ff" * 256 + "'",
+    "text": "features = CAST(x'ff' AS TEXT)",
+    "cut fingerprint": "fingerprint = substr(fingerprint, 2)",
+    "another fingerprint": "fingerprint = zeroblob(length(fingerprint))",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_row_is_computed_again_and_only_once(
+    damage, photos, tiny_encoder, tmp_path, embedded_count
+):
+    encoder = find_encoder(tiny_encoder, 224)
+    first = embed(photos, encoder)
+    # The second pass stands for rows of format 1, where only a row's shape can show damage.
+    for done, forget in enumerate(["", "DELETE FROM checksums"][: 1 if "another" in damage else 2], 1):
+        with closing(sqlite3.connect(tmp_path / "cache" / FILE_NAME)) as cache:
+            row = "rowid = (SELECT min(rowid) FROM photos)"
+            cache.executescript(f"UPDATE photos SET {DAMAGE[damage]} WHERE {row}; {forget}")
+        for again in (embed(photos, encoder), embed(photos, encoder)):
+            assert np.array_equal(again.features, first.features)
+            assert again.fingerprints == first.fingerprints
+        assert embedded_count() == len(photos) + done
 
 
 def test_a_damaged_cache_is_named_with_its_cure(photos, tiny_encoder, tmp_path):

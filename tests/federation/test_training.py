@@ -192,3 +192,12 @@ def test_real_rice_photos(real_data):
     )
     assert training.findings.shared.accuracy > 0.8
     assert all(each.unsure for each in training.model.diagnose(real_data / "phone"))
+
+
+def test_a_photo_in_train_and_val_under_two_labels_is_named(tiny_encoder, tmp_path):
+    for split in ("train", "val"):
+        made.farm(tmp_path / "north" / split, ["rust", "healthy"], 6)
+    shutil.copy(tmp_path / "north/train/rust/0.png", tmp_path / "north/val/healthy/odd.png")
+    problems = leafcoop.train(tmp_path / "north", encoder=tiny_encoder).problems
+    (conflict,) = [problem for problem in problems if problem.kind == "in_two_classes"]
+    assert "odd.png (healthy)" in conflict.message and "0.png (rust)" in conflict.message

@@ -19,7 +19,7 @@ def check_answers(model, then):
 
 
 def check_outcome(folder, then):
-    assert differences(then["card"], using.card(folder), NEAR) == []
+    assert differences(using.promises(then["card"]), using.promises(using.card(folder)), NEAR) == []
     assert using.layout(folder) == then["layout"]
     assert differences(then["summaries"], using.summaries(folder), NEAR) == []
     check_answers(leafcoop.load(folder), then)
@@ -97,7 +97,8 @@ def test_cached_embeddings_are_not_computed_again(release):
         released = cache.execute("SELECT key FROM photos").fetchall()
         check_answers(model, then)
         # Only a reader of the release's own entries can be misled by them.
-        cache.executemany("UPDATE photos SET features = zeroblob(length(features)) WHERE key = ?", released)
+        first = "(SELECT features FROM photos WHERE length(fingerprint) = 1033 ORDER BY key LIMIT 1)"
+        cache.executemany(f"UPDATE photos SET features = {first} WHERE key = ?", released)
         cache.commit()
     misled = using.answers(model, **then["asked"])
     assert len({round(answer["confidence"], 6) for answer in misled.values()}) == 1

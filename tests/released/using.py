@@ -240,6 +240,12 @@ def lay_out_studies():
     Path("data/lab-to-field-labels.toml").write_text(f"[labels]\n{names}")
 
 
+def promises(card):
+    """Without the wording of the guarantee for a photo, in which release 7e53f64 claimed too much."""
+    privacy = card["privacy"]
+    return card | {"privacy": privacy | {"guarantee": None}} if privacy["unit"] == "photo" else card
+
+
 def differences(then, now, tolerance=1e-9, at=""):
     """Where two JSON values differ, in their keys' order too. Numbers may differ by `tolerance`."""
     if isinstance(then, dict) and isinstance(now, dict):

@@ -5,12 +5,12 @@ Two match when they share a locality-sensitive hashing bucket and, in one of the
 are close in Hamming distance and the thumbnails agree in every cell.
 
 Law: a match depends on the two fingerprints alone, and is decided in integers. So the order of the photos
-does not matter, and removing a whole group leaves every other group as it was. Differential privacy relies
-on this. Anything fitted to the collection, and any cap on a bucket or on neighbours, would void it.
+does not matter, and adding a file changes no match between two others. Differential privacy relies on this.
+Anything fitted to the collection, and any cap on a bucket or on neighbours, would void it.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from itertools import combinations
 
@@ -21,6 +21,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 FINGERPRINT_VERSION = "2"
+FINGERPRINT_SIDE = 224
+"""Photos are decoded and squashed to this, whatever the encoder, so that no hub decides what a copy is."""
 
 _GREY_SIDE = 24
 _COLOUR_SIDE = 14
@@ -33,6 +35,7 @@ _RECORD = np.dtype(
         ("colour", np.uint8, (_COLOUR_SIDE, _COLOUR_SIDE, 2)),
     ]
 )
+FINGERPRINT_BYTES = _RECORD.itemsize
 
 # Levels are out of 255.
 _FEATURELESS_LEVELS = 4  # rounding alone gives a linear gradient a Laplacian of up to this
@@ -71,13 +74,11 @@ def group_copies(fingerprints: Sequence[bytes]) -> np.ndarray:
 
     The groups are the connected components of the match relation in the module's docstring.
     """
-    if any(len(one) != _RECORD.itemsize for one in fingerprints):
-        raise ValueError(f"a version {FINGERPRINT_VERSION} fingerprint has {_RECORD.itemsize} bytes")
     distinct: dict[bytes, int] = {}
     rows = [distinct.setdefault(one, len(distinct)) for one in fingerprints]
     if not rows:
         return np.zeros(0, np.int64)
-    records = np.frombuffer(b"".join(distinct), _RECORD)
+    records = _records(distinct)
     keys = _bucket_keys(records["hash"])
     groups = np.arange(len(records))
     # The first pass changes no result. It joins most copies in linear time, which leaves the second, the
@@ -91,6 +92,29 @@ def group_copies(fingerprints: Sequence[bytes]) -> np.ndarray:
                 groups = _join(groups, left[match], right[match])
     _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[members[rows]]
+
+
+def matching_pairs(fingerprints: Sequence[bytes]) -> _Pairs:
+    """Every match, once, as two arrays of positions with the lesser on the left."""
+    groups = group_copies(fingerprints)
+    rows = np.flatnonzero(np.bincount(groups)[groups] > 1).astype(np.int32)
+    found = [np.zeros((2, 0), np.int32)]
+    if len(rows):
+        records = _records([fingerprints[row] for row in rows.tolist()])
+        keys = _bucket_keys(records["hash"])
+        for table, column in enumerate(keys):
+            for left, right in _all_pairs(column, np.arange(len(rows))):
+                new = _untried(keys[:table], left, right)
+                left, right = left[new], right[new]
+                found.append(rows[np.stack([left, right])[:, _match(records, left, right)]])
+    left, right = np.concatenate(found, axis=1)
+    return left, right
+
+
+def _records(fingerprints: Collection[bytes]) -> np.ndarray:
+    if any(len(one) != FINGERPRINT_BYTES for one in fingerprints):
+        raise ValueError(f"a version {FINGERPRINT_VERSION} fingerprint has {FINGERPRINT_BYTES} bytes")
+    return np.frombuffer(b"".join(fingerprints), _RECORD)
 
 
 def _orient(cells: np.ndarray, orientation: int) -> np.ndarray:

@@ -12,11 +12,13 @@ from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import Examples, assign_folds, weigh
 from leafcoop.data.folders import Farm, Photo
 from leafcoop.data.labels import Labels
+from leafcoop.data.private_weights import private_weights
 from leafcoop.errors import LeafcoopError, Problem, counted, naming, printable
 from leafcoop.sums import Array
 from leafcoop.tasks import Task, task_of
 
 if TYPE_CHECKING:
+    from leafcoop.encoders.embedding import Embedded
     from leafcoop.encoders.spec import Encoder
 
 
@@ -69,10 +71,10 @@ def load_for_training(
     """The photos to train on. A photograph that any farm holds out is trained on nowhere.
 
     If `blind`, no farm's photos are compared with another's, as when they are on separate computers. If
-    `private`, no photograph bears on what becomes of another: farms are blind, both val and test are held
-    out, and a farm with nothing left stays a member.
+    `private`, one file has a bounded effect on the others: farms are blind, both val and test are held out,
+    the weights are `private_weights`, and a farm with nothing left stays a member.
     """
-    dataset, photos = _load(farms, labels, classes, encoder, seed, blind or private)
+    dataset, photos, embedded = _load(farms, labels, classes, encoder, seed, blind or private)
     splits = {
         farm.name: {p.split for p in farm.photos} - {"train"} if private else {held_out_split(farm)} - {None}
         for farm in farms
@@ -87,30 +89,61 @@ def load_for_training(
         for name in splits
         for split in sorted(map(str, splits[name]))
     ]
+    weights = _private_weights(dataset, embedded, held_out) if private else None
+    if weights is not None:
+        problems += counted(
+            "held_out_in_part",
+            "Trained on, though near to held-out photos, so `evaluate` may flatter; remove them",
+            list(everyone.paths[leaks & (weights > 0)]),
+        )
+        leaks &= weights == 0
     problems += counted(
         "in_two_splits", "Left out, as copies of held-out photos", list(everyone.paths[leaks])
     )
     unlisted = sorted({photos[row].label for row in np.flatnonzero(~held_out & (everyone.labels < 0))})
     problems += naming("unknown_labels", "Left out, as the labels file lacks them", unlisted)
-    result = subset(dataset, ~held_out & ~leaks, problems)
+    result = subset(dataset, ~held_out & ~leaks, problems, weights)
     if private:
         result = replace(result, rows={name: result.rows.get(name, slice(0, 0)) for name in splits})
-    return replace(result, problems=result.problems + _under_two_labels(result, classes))
+    problems = _under_two_labels(result, classes) + _under_two_splits(dataset, held_out, classes)
+    return replace(result, problems=result.problems + problems + _series(result.everyone))
 
 
 def load_for_scoring(
-    farms: Sequence[Farm], labels: Labels, classes: Sequence[str | None], encoder: "Encoder"
+    farms: Sequence[Farm],
+    labels: Labels,
+    classes: Sequence[str | None],
+    encoder: "Encoder",
+    *,
+    private: bool = False,
 ) -> Dataset:
-    """The held-out split of each farm that has one, and all photos of the others."""
+    """The held-out split of each farm that has one, and all photos of the others.
+
+    If `private`, all photos are used, since one file in a test split must not take the place of the rest.
+    """
     problems, scored = [], []
     for farm in farms:
-        if split := held_out_split(farm):
+        if not private and (split := held_out_split(farm)):
             problems.append(Problem("held_out", f"{farm.name}: only its {split} split is scored."))
             farm = replace(farm, photos=tuple(photo for photo in farm.photos if photo.split == split))
         scored.append(farm)
-    dataset, _ = _load(scored, labels, classes, encoder, seed=0, blind=False)
-    result = subset(dataset, np.ones(len(dataset.everyone), bool), problems)
-    return replace(result, problems=result.problems + _under_two_labels(result, classes))
+    dataset, photos, embedded = _load(scored, labels, classes, encoder, seed=0, blind=private)
+    every = np.ones(len(photos), bool)
+    result = subset(
+        dataset, every, problems, _private_weights(dataset, embedded, ~every) if private else None
+    )
+    return replace(
+        result, problems=result.problems + _under_two_labels(result, classes) + _series(result.everyone)
+    )
+
+
+def _private_weights(dataset: Dataset, embedded: "Embedded", held_out: Array) -> Array:
+    weights, used = np.zeros(len(held_out)), held_out | (dataset.everyone.labels >= 0)
+    for part in dataset.rows.values():
+        rows = part.start + np.flatnonzero(used[part])
+        marks, digests = ([each[row] for row in rows] for each in (embedded.fingerprints, embedded.digests))
+        weights[rows] = private_weights(marks, digests, held_out[rows])
+    return weights
 
 
 def _load(
@@ -120,7 +153,7 @@ def _load(
     encoder: "Encoder",
     seed: int,
     blind: bool,
-) -> tuple[Dataset, list[Photo]]:
+) -> tuple[Dataset, list[Photo], "Embedded"]:
     """Every readable photo. One whose label is not among `classes` gets the label -1."""
     listed = [(farm.name, photo) for farm in farms for photo in farm.photos]
     task = task_of(farms)
@@ -149,11 +182,13 @@ def _load(
         folds=assign_folds(photographs, embedded.digests, seed),
         masks=masks,
     )
-    return Dataset(everyone, rows, problems, blind, task), photos
+    return Dataset(everyone, rows, problems, blind, task), photos, embedded
 
 
-def subset(dataset: Dataset, kept: Array, noted: Iterable[Problem] = ()) -> Dataset:
-    """Only the `kept` rows, weighed afresh."""
+def subset(
+    dataset: Dataset, kept: Array, noted: Iterable[Problem] = (), weights: Array | None = None
+) -> Dataset:
+    """Only the `kept` rows, with these `weights` or else weighed afresh."""
     problems = [*dataset.problems, *noted]
     kept = kept & (dataset.everyone.labels >= 0)
     before = np.concatenate([[0], np.cumsum(kept)]).tolist()
@@ -163,7 +198,10 @@ def subset(dataset: Dataset, kept: Array, noted: Iterable[Problem] = ()) -> Data
     for name in [name for name, new in rows.items() if new.start == new.stop]:
         problems.append(Problem("empty_farm", f"{name} adds nothing: it has no photo that can be used."))
         del rows[name]
-    everyone = dataset.everyone if kept.all() else dataset.everyone[kept].reweighted()
+    if weights is not None:
+        everyone = replace(dataset.everyone, weights=weights)[kept]
+    else:
+        everyone = dataset.everyone if kept.all() else dataset.everyone[kept].reweighted()
     return replace(dataset, everyone=everyone, rows=rows, problems=problems)
 
 
@@ -172,7 +210,9 @@ def _nothing_left(names: list[str], problems: list[Problem]) -> NoPhotos:
     return NoPhotos("\n".join([f"No photo in {', '.join(names)} can be used.", *causes]))
 
 
-def _under_two_labels(dataset: Dataset, classes: Sequence[str | None]) -> list[Problem]:
+def _under_two_labels(
+    dataset: Dataset, classes: Sequence[str | None], what: str = "Photographs under more than one class"
+) -> list[Problem]:
     examples = dataset.everyone
     pairs = np.unique(np.stack([examples.photographs, examples.labels]), axis=1)
     disputed = np.flatnonzero(np.bincount(pairs[0]) > 1)
@@ -183,10 +223,30 @@ def _under_two_labels(dataset: Dataset, classes: Sequence[str | None]) -> list[P
     first = examples[rows[examples.photographs[rows] == disputed[0]]]
     _, two = np.unique(first.labels, return_index=True)
     such_as = " and ".join(f"{printable(first.paths[at])} ({classes[first.labels[at]]})" for at in two[:2])
-    message = (
-        f"Photographs under more than one class ({len(disputed)}), such as {such_as}. Check their labels."
-    )
+    message = f"{what} ({len(disputed)}), such as {such_as}. Check their labels."
     return [Problem("in_two_classes", message, tuple(map(printable, examples.paths[rows])))]
+
+
+def _under_two_splits(dataset: Dataset, held_out: Array, classes: Sequence[str | None]) -> list[Problem]:
+    """The training copy is left out, so nothing else would show that the held-out label is in doubt."""
+    everyone = dataset.everyone
+    leaked = np.intersect1d(everyone.photographs[held_out], everyone.photographs[~held_out])
+    rows = np.isin(everyone.photographs, leaked) & (everyone.labels >= 0)
+    what = "Held-out photographs with a training copy in another class"
+    return _under_two_labels(replace(dataset, everyone=everyone[rows]), classes, what)
+
+
+def _series(examples: Examples) -> list[Problem]:
+    """Only `private_weights` can give a photograph more than 1."""
+    totals = np.bincount(examples.photographs, examples.weights)[examples.photographs]
+    rows = np.flatnonzero(totals > 1 + 1e-9)
+    rows = rows[np.argsort(-totals[rows], kind="stable")]
+    what = (
+        "Noise for one photo hides each of these files, but hides their whole series less well: a series of "
+        f"near-identical shots counts here as up to {np.ceil(100 * totals.max(initial=1)) / 100:g} photos. "
+        "To keep one file of each, train on the lists that `leafcoop audit` writes"
+    )
+    return counted("series", what, list(examples.paths[rows]))
 
 
 def unsplit(farm: Farm) -> Farm:

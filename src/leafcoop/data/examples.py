@@ -28,7 +28,10 @@ class Examples:
     contents: Array
     """Equal for files with the same bytes."""
     weights: Array
-    """Adding up to 1 for each photograph, over all the farms that are known to hold it."""
+    """Adding up to 1 for each photograph, over all the farms that are known to hold it.
+
+    Under differential privacy they are `private_weights`, and `reweighted` would void the guarantee.
+    """
     folds: Array
     pixels: PixelStore = field(default_factory=PixelStore)
     """Shared with every subset, so that a photo is decoded once."""

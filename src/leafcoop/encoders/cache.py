@@ -1,12 +1,13 @@
 """The on-disk cache of embeddings.
 
 SQLite's transactions make it safe against a kill and against several runs at once. Nothing in it is
-irreplaceable, so a new format takes a new file name and needs no migration.
+irreplaceable, so a damaged row counts as missing, and is computed again.
 """
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,17 +32,34 @@ class Cache:
     connection: sqlite3.Connection
     recipe: bytes
     """Stands for the encoder's weights, the preprocessing and the kind of fingerprint."""
+    looks_whole: Callable[[Entry], bool] | None
+    """Judges a row of format 1, which has no checksum. Without it, such rows are computed again."""
 
     def get(self, digest: bytes) -> Entry | None:
-        query = "SELECT features, fingerprint FROM photos WHERE key = ?"
-        rows = self.connection.execute(query, (self.recipe + digest,)).fetchall()
-        return Entry(np.frombuffer(rows[0][0], "<f4"), rows[0][1]) if rows else None
+        key = self.recipe + digest
+        query = (
+            "SELECT CAST(ifnull(features, '') AS BLOB), CAST(ifnull(fingerprint, '') AS BLOB), crc "
+            "FROM photos LEFT JOIN checksums USING (key) WHERE key = ?"
+        )
+        for features, fingerprint, crc in self.connection.execute(query, (key,)).fetchall():
+            if len(features) % 4 == 0:
+                entry = Entry(np.frombuffer(features, "<f4"), fingerprint)
+                unchecked = crc is None and self.looks_whole and self.looks_whole(entry)
+                if unchecked or crc == zlib.crc32(key + features + fingerprint):
+                    return entry
+        return None
 
     def put(self, entries: Iterable[tuple[bytes, Entry]]) -> None:
         """Where another run got there first its entry stands, so that all runs see the same features."""
-        rows = [(self.recipe + key, e.features.astype("<f4").tobytes(), e.fingerprint) for key, e in entries]
-        with self.connection:
-            self.connection.executemany("INSERT OR IGNORE INTO photos VALUES (?, ?, ?)", rows)
+        rows = [(key, e.features.astype("<f4").tobytes(), e.fingerprint) for key, e in entries]
+        with self.connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for digest, features, fingerprint in rows:
+                if self.get(digest) is None:
+                    key = self.recipe + digest
+                    crc = zlib.crc32(key + features + fingerprint)
+                    connection.execute("REPLACE INTO photos VALUES (?, ?, ?)", (key, features, fingerprint))
+                    connection.execute("REPLACE INTO checksums VALUES (?, ?)", (key, crc))
 
 
 def cache_folder() -> Path:
@@ -49,7 +67,7 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def open_cache(recipe: bytes | None) -> Iterator[Cache]:
+def open_cache(recipe: bytes | None, looks_whole: Callable[[Entry], bool] | None = None) -> Iterator[Cache]:
     """Without a recipe, entries last only as long as the block."""
     path = cache_folder() / FILE_NAME
     cure = "Delete it, or set LEAFCOOP_CACHE to a folder that you can write to and that has room."
@@ -64,6 +82,8 @@ def open_cache(recipe: bytes | None) -> Iterator[Cache]:
             connection.execute(
                 "CREATE TABLE IF NOT EXISTS photos (key BLOB PRIMARY KEY, features BLOB, fingerprint BLOB)"
             )
-            yield Cache(connection, recipe or b"")
+            # A table of its own, so that a release that knows only format 1 can share the file.
+            connection.execute("CREATE TABLE IF NOT EXISTS checksums (key BLOB PRIMARY KEY, crc INTEGER)")
+            yield Cache(connection, recipe or b"", looks_whole)
     except sqlite3.Error as error:
         raise LeafcoopError(f"Cannot use the cache {path}: {error}. {cure}") from error

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from leafcoop.data.copies import FINGERPRINT_VERSION, fingerprint
+from leafcoop.data.copies import FINGERPRINT_BYTES, FINGERPRINT_SIDE, FINGERPRINT_VERSION, fingerprint
 from leafcoop.data.examples import Examples
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.encoders.cache import Cache, Entry, open_cache
@@ -26,7 +26,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 _WORKERS = min(8, os.cpu_count() or 1)
-_FINGERPRINT_SIZE = 224
+_FINGERPRINTS = f"fingerprints {FINGERPRINT_VERSION} ".encode()
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,10 @@ class Embedded:
 
 
 def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
-    runtime, faults = runtime_for(encoder), dict[bytes, str]()
-    with open_cache(_recipe(runtime)) as cache:
+    runtime, faults, size = runtime_for(encoder), dict[bytes, str](), encoder.preprocessing.size
+    with open_cache(_recipe(runtime), _looks_whole) as cache:
         digests = [_digest(path) for path in track(paths, "Reading photos", len(paths))]
-        missing = [each for each in _distinct(digests, paths) if cache.get(each[0]) is None]
-        stream = _decoded(missing, encoder.preprocessing.size, "Embedding photos", faults)
+        stream = _decoded(_missing(cache, digests, paths), size, "Embedding photos", faults)
         for first in stream:
             batch = [first, *islice(stream, runtime.batch_size - 1)]
             # Always a full batch: kernels, and so the last bits of a photo's features, vary with its size.
@@ -54,15 +53,28 @@ def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
             pixels[: len(batch)] = [picture for _, picture, _ in batch]
             features = runtime(pixels)[: len(batch)]
             cache.put((key, Entry(row, mark)) for (key, _, mark), row in zip(batch, features, strict=True))
-        return _collect(cache, paths, digests, faults)
+        if size == FINGERPRINT_SIDE:
+            return _collect(cache, paths, digests, faults)
+        marks = _fingerprinted(paths, digests, faults).fingerprints
+        return replace(_collect(cache, paths, digests, faults), fingerprints=marks)
 
 
 def fingerprint_files(paths: Sequence[Path]) -> Embedded:
     """Like `embed`, with no encoder and so no features."""
-    digests, faults = [_digest(path) for path in paths], dict[bytes, str]()
-    decoded = _decoded(_distinct(digests, paths), _FINGERPRINT_SIZE, "Reading photos", faults)
-    entries = {key: Entry(np.zeros(0, np.float32), mark) for key, _, mark in decoded}
-    return _collect(entries, paths, digests, faults)
+    return _fingerprinted(paths, [_digest(path) for path in paths], {})
+
+
+def _fingerprinted(paths: Sequence[Path], digests: list[bytes | str], faults: dict[bytes, str]) -> Embedded:
+    with open_cache(_FINGERPRINTS) as cache:
+        stream = _decoded(_missing(cache, digests, paths), FINGERPRINT_SIDE, "Looking for copies", faults)
+        while batch := [(key, Entry(np.zeros(0), mark)) for key, _, mark in islice(stream, 256)]:
+            cache.put(batch)
+        return _collect(cache, paths, digests, faults)
+
+
+def _looks_whole(entry: Entry) -> bool:
+    length = np.linalg.norm(entry.features.astype(float))
+    return bool(abs(length - 1) < 1e-5) and len(entry.fingerprint) == FINGERPRINT_BYTES
 
 
 def count_features(encoder: Encoder) -> int:
@@ -88,8 +100,9 @@ def _digest(path: Path) -> bytes | str:
         return str(error)
 
 
-def _distinct(digests: list[bytes | str], paths: Sequence[Path]) -> list[tuple[bytes, Path]]:
-    return [*{d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}.items()]
+def _missing(cache: Cache, digests: list[bytes | str], paths: Sequence[Path]) -> list[tuple[bytes, Path]]:
+    distinct = {d: path for d, path in zip(digests, paths, strict=True) if isinstance(d, bytes)}
+    return [(digest, path) for digest, path in distinct.items() if cache.get(digest) is None]
 
 
 def _decoded(
@@ -127,7 +140,7 @@ def _ahead(work: Callable[[A], B], items: Iterable[A], depth: int = 64) -> Itera
 
 
 def _collect(
-    cache: Cache | dict[bytes, Entry],
+    cache: Cache,
     paths: Sequence[Path],
     digests: list[bytes | str],
     faults: dict[bytes, str],

@@ -34,7 +34,19 @@ def personal_statement(shared: Statement, farm: str) -> Statement:
     )
 
 
-_UNITS = {"photo": "one photograph, with all its copies at one farm", "farm": "all the photos of one farm"}
+_UNITS = {
+    "photo": "any one photo file, and for one photograph with its plain copies at one farm",
+    "farm": "all the photos of one farm",
+}
+_LIMITS = {
+    "photo": (
+        "Plain copies are files that leafcoop matches with each other and with no other file, as when a "
+        "photo is saved again, resized, mirrored or given a quarter turn. Any other k files, such as crops, "
+        "a burst of shots or one photograph at k farms, have only k-fold group privacy. How a farm's folders "
+        "and lists are laid out is not hidden."
+    ),
+    "farm": "A photograph that k farms hold has only k-fold group privacy.",
+}
 
 
 def privacy_statement(privacy: PrivacyConfig, farms: int, cost: float = 0) -> Statement:
@@ -51,7 +63,7 @@ def privacy_statement(privacy: PrivacyConfig, farms: int, cost: float = 0) -> St
         guarantee = [
             f"The model and its report have ({noise.epsilon:g}, {noise.delta:g})-differential privacy for "
             f"{_UNITS[noise.unit]}. That covers this run alone; runs on the same photos add up.",
-            "A photograph that k farms hold has only k-fold group privacy.",
+            _LIMITS[noise.unit],
         ]
     return Statement(
         masked=privacy.masked,

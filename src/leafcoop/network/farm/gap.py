@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.config import Unit
-from leafcoop.data.dataset import NoPhotos, load_for_scoring, unsplit, without_ignored
+from leafcoop.data.dataset import NoPhotos, load_for_scoring, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
@@ -124,8 +124,7 @@ def as_test_site(
     """
     farm, noised = without_ignored(farm, spellings), offer.privacy.noise is not None
     own, labels = spellings.covering(photo.label for photo in farm.photos), offer.labels.merged(spellings)
-    # Under noise, whether a farm has a test split must not decide what becomes of its other photos.
-    dataset = load_for_scoring([unsplit(farm) if noised else farm], own, own.names, encoder)
+    dataset = load_for_scoring([farm], own, own.names, encoder, private=noised)
     examples, position = dataset.everyone, {name: at for at, name in enumerate(offer.labels.names)}
     enough = noised | (examples.by_class(len(own.names)) > LEAST_PHOTOGRAPHS - 1e-6)
     places = [
