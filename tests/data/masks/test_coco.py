@@ -165,7 +165,7 @@ def test_compressed_run_lengths_are_those_of_pycocotools(tmp_path):
     ("shape", "message"),
     [
         ([[1, 2, 3]], "neither polygons nor run lengths"),
-        ([[1, 2, 3, 4, 5, None]], "neither polygons nor run lengths"),
+        ([[1, 2, 3, 4, 5, None]], "not a place in the photo"),
         ({"size": SHAPE, "counts": [200, -8]}, "neither polygons nor run lengths"),
         ({"size": SHAPE, "counts": [5, 5]}, "do not cover 16 x 12"),
         (box(0.1, 0.1, 0.5, 0.5), "in pixels"),

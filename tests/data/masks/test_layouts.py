@@ -97,10 +97,10 @@ def test_voc_lists_give_the_splits_and_a_photo_in_two_is_held_out(tmp_path):
     assert problems(tmp_path) == {"outside_sets": ["d.jpg"], "missing_listed": ["gone"]}
 
 
-@pytest.mark.parametrize("boxes", ["labels/a.txt", "Annotations/a.xml"])
-def test_boxes_are_refused_with_the_cure(tmp_path, boxes):
+@pytest.mark.parametrize("other", ["masks/a.psd", "Annotations/a.xml"])
+def test_a_folder_without_masks_is_refused_with_the_cure(tmp_path, other):
     with pytest.raises(LeafcoopError, match="Export PNG masks"):
-        read_farm(make(tmp_path, "images/a.jpg", boxes))
+        read_farm(make(tmp_path, "images/a.jpg", other))
 
 
 @pytest.mark.parametrize(("photo", "mask"), [("a.jpg", "a_mask.png"), ("images/a.jpg", "masks/a_mask.png")])
@@ -112,7 +112,7 @@ def test_class_folders_stay_classes_and_their_masks_are_not_photos(tmp_path, pho
 
 
 def test_photos_whose_coco_file_is_empty_are_not_a_class_called_images(tmp_path):
-    with pytest.raises(LeafcoopError, match=r"no labelled photos.*coco\.json"):
+    with pytest.raises(LeafcoopError, match=r"coco\.json is not a valid JSON file \(the file is empty"):
         read_farm(make(tmp_path, "images/a.jpg", "coco.json"))
 
 

@@ -12,10 +12,11 @@ MAX_MASK_CLASSES = 64
 _BACKGROUNDS = ("background", "bg", "backdrop", "fondo", "fundo", "fond", "hintergrund", "背景")
 
 
-def background_of(classes: Sequence[str]) -> int | None:
-    """The position of the class called background, or failing that soil or ground."""
+def background_of(classes: Sequence[str], ground: bool = True) -> int | None:
+    """The position of the class called background, or failing that, with `ground`, soil or ground."""
     keys = [name_key(name) for name in classes]
-    return next((keys.index(key) for key in (*_BACKGROUNDS, "soil", "ground") if key in keys), None)
+    wanted = (*_BACKGROUNDS, "soil", "ground") if ground else _BACKGROUNDS
+    return next((keys.index(key) for key in wanted if key in keys), None)
 
 
 def mask_colours(labels: Labels, classes: Sequence[str]) -> list[tuple[int, int, int]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal
 
 from leafcoop.data.labels.classes import Labels, MaskValue, value_code
@@ -31,7 +31,11 @@ def mask_labels(farms: "Sequence[Farm]", labels: Labels) -> Labels:
         if (found := [source for source in each if not source.layers and source.outlines is None])
     }
     if sum(map(len, pictures.values())) < sum(map(len, sources.values())):
-        labels = _with(labels, _background(labels))
+        # Where soil is itself outlined, what is not outlined is something else.
+        outlined = any(
+            each.outlines and each.legend.resolve(_background(labels)) for each in chain(*sources.values())
+        )
+        labels = _with(labels, _background(labels, ground=not outlined))
     if pictures:
         labels = _with_binary_class(labels, pictures)
         everything = [source for each in pictures.values() for source in each]
@@ -49,8 +53,8 @@ def mask_labels(farms: "Sequence[Farm]", labels: Labels) -> Labels:
     return labels
 
 
-def _background(labels: Labels) -> str:
-    at = background_of(labels.names)
+def _background(labels: Labels, ground: bool = True) -> str:
+    at = background_of(labels.names, ground)
     return "background" if at is None else labels.names[at]
 
 

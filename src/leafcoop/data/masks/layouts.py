@@ -1,134 +1,184 @@
-"""Where the masks are, in the layouts that data sets and annotation tools use."""
+"""Which layout of masks a folder has, of those that data sets and annotation tools use."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from leafcoop.data.labels import name_key, read_text
-from leafcoop.data.lists import MAX_LIST_BYTES, SPLIT_NAMES, SPLITS, Split, file_key, split_named
-from leafcoop.data.masks.coco import coco_files, read_coco
-from leafcoop.data.masks.legends import legend_of
-from leafcoop.data.masks.pairing import pair
-from leafcoop.data.masks.source import Masked, MaskSource
-from leafcoop.data.masks.tiles import holds_tiles, read_tiles
-from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
-from leafcoop.errors import LeafcoopError, printable
+from pydantic import TypeAdapter
 
-_PHOTO_FOLDERS = (*sorted(IMAGE_FOLDERS), "imgdir")
-# In order of preference, for a folder that holds several.
-_MASK_FOLDERS = (
-    *("segmentationclasspng", "segmentationclass", "masks", "mask", "labels", "annotations"),
-    *("label", "annotation", "anndir", "segmentations", "segmentation", "groundtruth", "gt"),
+from leafcoop.data.labels import name_key
+from leafcoop.data.lists import LIST_SUFFIXES, Split, split_named
+from leafcoop.data.masks.annotations import BRUSH_FILE
+from leafcoop.data.masks.coco import find_coco
+from leafcoop.data.masks.json_files import annotation_folders, json_files, read_json
+from leafcoop.data.masks.label_studio import find_brush_files, find_label_studio
+from leafcoop.data.masks.labelme import find_labelme
+from leafcoop.data.masks.legends import stated_orientation
+from leafcoop.data.masks.mask_folders import (
+    find_empty_mask_folder,
+    find_folder_pairs,
+    find_masks_beside,
+    mask_folders,
+    masks_beside,
 )
-_BESIDE = re.compile(r"(.+)[ _.-](?:mask|label|seg|gt)")
+from leafcoop.data.masks.source import Layout, Masked
+from leafcoop.data.masks.tiles import find_tiles
+from leafcoop.data.masks.yolo import find_yolo
+from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
+from leafcoop.errors import counted
 
-_FolderPair = tuple[Split | None, Folder, Folder]
-"""A split, its photos and their masks."""
+_HEALTHY = re.compile(r"healthy|^(?:normal|san[oa]s?|saud[aá]vel|saine?s?|gesund|sehat|健康)$")
+
+_Part = tuple[Split | None, Folder, Layout]
 
 
 def holds_masks(folder: Folder, or_below: bool = False) -> bool:
     """Whether the folder is laid out for masks; with `or_below`, also through lone wrappers and splits."""
-    if holds_tiles(folder) or _folder_pairs(folder) or _masks_beside(folder) or coco_files(folder):
+    if not or_below:
+        return _layout(folder) is not None
+    # A lone folder of photos with only boxes beside them is a farm's one class.
+    if (layout := _layout(folder)) and (layout.has_masks or not folder.photos):
         return True
-    children = folder.nonempty() if or_below else []
+    children = folder.nonempty()
     return any(holds_masks(f, True) for f in children if not children[1:] or split_named(f.path.name))
 
 
 def read_masked(folder: Folder, log: ScanLog) -> list[Masked]:
-    """The photos of a folder that `holds_masks`. Missing partners go into `log`."""
-    if holds_tiles(folder):
-        return read_tiles(folder, log)
-    pairs, masks = _folder_pairs(folder), _masks_beside(folder)
-    drawn = masks or any(each.all_photos() for _, _, each in pairs)
-    if not drawn and (files := coco_files(folder)):
-        return read_coco(folder, files, log)
-    if pairs:
-        return _read_folder_pairs(folder, pairs, log)
-    legend = legend_of(folder, log)
-    photos = sorted({*folder.photos} - {*masks})
-    paired = pair(photos, folder.path, masks, folder.path, log)
-    return [(photo, None, MaskSource(mask, legend)) for photo, mask in paired.items()]
+    """The photos of a folder that `holds_masks`. What is left out goes into `log`."""
+    layout = _layout(folder)
+    assert layout is not None
+    stated = stated_orientation(folder, log)
+    return [
+        (photo, split, replace(source, farm=log.farm, drawn_on=stated or source.drawn_on))
+        for photo, split, source in _read(layout, log)
+    ]
 
 
 def without_masks(folder: Folder) -> list[Path]:
     """The pictures under a folder that are photos, whether or not each has a mask."""
-    if holds_tiles(folder):
+    if find_tiles(folder):
         return [photo for rgb in folder.below("images", "rgb") for photo in rgb.all_photos()]
-    pairs = _folder_pairs(folder)
-    left_out = _mask_folders(folder, pairs) if pairs else []
-    masks = set(_masks_beside(folder))
+    left_out, masks = mask_folders(folder), masks_beside(folder)
     below = [photo for child in folder.folders if child not in left_out for photo in without_masks(child)]
-    return [photo for photo in folder.photos if photo not in masks] + below
+    return [p for p in folder.photos if p not in masks and not BRUSH_FILE.fullmatch(p.name)] + below
 
 
-def _folder_pairs(folder: Folder) -> list[_FolderPair]:
-    """images/ with masks/, and train_images/ or train/ with train_masks/."""
-    by_key = {name_key(child.path.name): child for child in folder.folders}
-    pairs = []
-    for prefix in ("", *SPLIT_NAMES):
-        photos = [by_key[prefix + key] for key in (*_PHOTO_FOLDERS, "") if prefix + key in by_key]
-        masks = [by_key[prefix + key] for key in _MASK_FOLDERS if prefix + key in by_key]
-        drawn = [each for each in masks if each.all_photos()]
-        if photos and (drawn or (masks and not prefix)):
-            pairs.append((split_named(prefix), photos[0], (drawn or masks)[0]))
-    return pairs
+def _read(layout: Layout, log: ScanLog) -> list[Masked]:
+    if layout.name not in log.layouts:
+        log.layouts.append(layout.name)
+    return layout.read(log)
 
 
-def _mask_folders(folder: Folder, pairs: Sequence[_FolderPair]) -> list[Folder]:
-    """Those in use, and those of other kinds, such as VOC's SegmentationObject."""
-    keys = ((child, name_key(child.path.name)) for child in folder.folders)
-    others = [child for child, key in keys if key in _MASK_FOLDERS or key.startswith("segmentation")]
-    return [*others, *(masks for _, _, masks in pairs)]
-
-
-def _masks_beside(folder: Folder) -> list[Path]:
-    """The a_mask.png beside each a.jpg, in a folder where that is the rule."""
-    stems = {photo: file_key(photo.stem) for photo in folder.photos}
-    masks = {photo: found[1] for photo, stem in stems.items() if (found := _BESIDE.fullmatch(stem))}
-    partners = {*masks.values()} & {*stems.values()}
-    return list(masks) if 4 * len(partners) > len(stems) and not folder.nonempty() else []
-
-
-def _read_folder_pairs(folder: Folder, pairs: Sequence[_FolderPair], log: ScanLog) -> list[Masked]:
-    legend, found = legend_of(folder, log), []
-    for split, photos, masks in pairs:
-        if not masks.all_photos():
-            raise LeafcoopError(
-                printable(f"{folder.path} holds {photos.path.name}/ beside {masks.path.name}/, ")
-                + "but no mask is in it. Export PNG masks or one COCO file: XML, YOLO text and a JSON "
-                "file a photo are not read."
-            )
-        paired = pair(photos.all_photos(), photos.path, masks.all_photos(), masks.path, log)
-        for photo, mask in paired.items():
-            between = (*photo.relative_to(photos.path).parts[:-1], *mask.relative_to(masks.path).parts[:-1])
-            own = split or next(filter(None, map(split_named, between)), None)
-            found.append((photo, own, MaskSource(mask, legend)))
-    used = [*_mask_folders(folder, pairs), *(photos for _, photos, _ in pairs), *folder.below("imagesets")]
-    log.skip_unused(folder, used)
-    return _in_image_sets(folder, found, log)
-
-
-def _in_image_sets(folder: Folder, found: list[Masked], log: ScanLog) -> list[Masked]:
-    """The splits that Pascal VOC's lists give. Those in Main are for other tasks."""
-    places = folder.below("imagesets", "segmentation") or folder.below("imagesets")
-    lists = [path for place in places for path in place.others if path.suffix.lower() == ".txt"]
-    if not any(split_named(path.stem) for path in lists):
+def _layout(folder: Folder) -> Layout | None:
+    found = _own_layout(folder)
+    if found and found.has_masks:
         return found
-    stems = {file_key(photo.stem) for photo, _, _ in found}
-    unpaired = {
-        file_key(path.stem) for kind in ("missing_mask", "ambiguous_mask") for path in log.skipped[kind]
-    }
-    splits: dict[str, Split] = {}
-    # A photo in two lists is held out, and trainval.txt adds only those in no other list.
-    for path in sorted(lists, key=lambda path: SPLITS.index(split_named(path.stem) or "train")):
-        text = read_text(path, MAX_LIST_BYTES, "Save it as UTF-8.") if path.stat().st_size else ""
-        for line in filter(None, map(str.strip, text.splitlines())):
-            first = Path(line.split()[0].replace("\\", "/"))
-            names = map(file_key, (line, Path(line).stem, first.name, first.stem))
-            if stem := next((name for name in names if name in stems or name in unpaired), None):
-                splits[stem] = split_named(path.stem) or "train"
-            else:
-                log.skipped["missing_listed"].append(Path(line))
-    log.skipped["missing_listed"] = list(set(log.skipped["missing_listed"]))
-    log.skipped["outside_sets"] += [photo for photo, _, _ in found if file_key(photo.stem) not in splits]
-    return [(photo, split, mask) for photo, _, mask in found if (split := splits.get(file_key(photo.stem)))]
+    # Boxes and stray files give way to class folders and to lists.
+    return _several_sets(folder) or (found if found and _has_no_other_labels(folder) else None)
+
+
+def _own_layout(folder: Folder) -> Layout | None:
+    """The first that has masks, or else the first that does not."""
+    first = None
+    for layout in filter(None, (find(folder) for find in _FINDERS)):
+        if layout.has_masks:
+            return layout
+        first = first or layout
+    return first
+
+
+def _has_no_other_labels(folder: Folder) -> bool:
+    for place in folder.walk():
+        key = name_key(place.path.name).rstrip("0123456789")
+        if (
+            place is not folder
+            and place.photos
+            and key not in (*IMAGE_FOLDERS, "default")
+            and not split_named(key)
+        ):
+            return False
+        if any(
+            path.suffix.lower() in LIST_SUFFIXES and path.suffix.lower() != ".txt" for path in place.others
+        ):
+            return False
+    return True
+
+
+def _find_other_json(folder: Folder) -> Layout | None:
+    files = list(json_files(annotation_folders(folder), None))
+    if not files or any(path.suffix.lower() in LIST_SUFFIXES for path in folder.others):
+        return None
+    return Layout("JSON files", partial(_explain_other_json, files), has_masks=False)
+
+
+def _explain_other_json(files: list[Path], log: ScanLog) -> list[Masked]:
+    """An export may be too damaged to be recognised."""
+    log.files_read.update(files)
+    for path in files:
+        read_json(path, "JSON", _ANY_JSON, lambda _: None)
+    what = "Skipped JSON files that hold no outlines in the form of COCO, LabelMe or Label Studio"
+    log.warnings += counted("unknown_json", what, files)
+    return []
+
+
+def _several_sets(folder: Folder) -> Layout | None:
+    """data/ and aug_data/, each with its own masks. Read as classes, they would be told apart."""
+    if not _may_be_sets(folder) or not (parts := list(_parts(folder, None))):
+        return None
+    return Layout("several sets", partial(_read_sets, folder, parts))
+
+
+def _may_be_sets(folder: Folder) -> bool:
+    """Not splits alone, which are read one by one, nor a folder for healthy leaves beside the diseases'."""
+    names = [child.path.name for child in folder.nonempty()]
+    splits = [*map(split_named, names)]
+    healthy = any(_HEALTHY.search(name_key(name)) for name in names)
+    return len(names) > 1 and None in splits and "train" not in splits and not healthy
+
+
+def _parts(folder: Folder, split: Split | None) -> Iterator[_Part]:
+    """The layouts below a folder, if its splits or at least half of its other subfolders have them."""
+    children, found = folder.nonempty(), []
+    for child in children:
+        own, layout = split or split_named(child.path.name), _own_layout(child)
+        found.append([(own, child, layout)] if layout and layout.has_masks else list(_parts(child, own)))
+    named = [
+        bool(parts) for child, parts in zip(children, found, strict=True) if not split_named(child.path.name)
+    ]
+    if 2 * sum(named) >= len(named):
+        yield from (part for parts in found for part in parts)
+
+
+def _read_sets(folder: Folder, parts: list[_Part], log: ScanLog) -> list[Masked]:
+    places = {place for _, part, _ in parts for place in part.walk()}
+    log.skipped["missing_mask"] += [p for place in folder.walk() if place not in places for p in place.photos]
+    log.warnings += counted(
+        "several_sets",
+        "Read as parts of one farm and not as classes, since they hold masks. If they are farms, give each "
+        "as one; if they are classes, move the masks out",
+        [child.path for child in folder.folders if places.intersection(child.walk())],
+    )
+    return [
+        (photo, split or own, source)
+        for split, _, layout in parts
+        for photo, own, source in _read(layout, log)
+    ]
+
+
+_ANY_JSON: TypeAdapter[Any] = TypeAdapter(Any)
+_FINDERS: tuple[Callable[[Folder], Layout | None], ...] = (
+    find_tiles,
+    find_label_studio,
+    find_brush_files,
+    find_folder_pairs,
+    find_masks_beside,
+    find_coco,
+    find_labelme,
+    find_yolo,
+    _find_other_json,
+    find_empty_mask_folder,
+)
+"""In order of preference, for a folder that holds several exports."""

@@ -11,8 +11,8 @@ from PIL import Image
 from leafcoop.data.labels import name_key
 from leafcoop.data.labels.classes import Labels, value_code
 from leafcoop.data.masks.classes import background_of, colour_codes
-from leafcoop.data.masks.coco import rasterise
-from leafcoop.data.masks.source import MaskSource, UnreadableMask
+from leafcoop.data.masks.shapes import Shape, mismatch, rasterise
+from leafcoop.data.masks.source import DrawnOn, MaskSource, Size, UnreadableMask
 from leafcoop.data.masks.values import VOC_VOID, WHITE, MaskImage, read_mask_image, value_of
 from leafcoop.data.pictures import UnreadablePhoto, read_header, turned
 from leafcoop.errors import printable
@@ -34,25 +34,36 @@ class Mask:
     """uint8 [row, column]: a position in the classes, or IGNORED. Of overlapping labels, the smallest."""
     layers: Array | None = None
     """bool [class, row, column], only where labels may overlap. All are False at an IGNORED pixel."""
+    maybe_turned: bool = False
+    """Whether its photo's EXIF turns the photo, and nothing shows if it was drawn before or after that."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _PhotoGeometry:
     """The upright photo's width and height, and the turn that made it upright."""
 
-    size: tuple[int, int]
+    size: Size
     turn: Image.Transpose | None
+    drawn_on: DrawnOn
+    assumed: bool = False
+    """Whether a mask was placed by a mere assumption."""
 
-    def turn_for(self, size: tuple[int, int], oriented: bool = False) -> Image.Transpose | None:
-        """A mask lies on the photo's stored pixels, unless its size or its own EXIF shows otherwise."""
-        if not oriented and size == turned(self.size, self.turn):
-            return self.turn
-        if size != self.size:
-            raise UnreadableMask(
-                f"the mask is {size[0]} x {size[1]} but its photo is {self.size[0]} x {self.size[1]}; "
-                "export both at one size"
-            )
-        return None
+    def turn_for(self, size: Size, oriented: bool = False) -> Image.Transpose | None:
+        """The turn that lays a mask on the upright photo. An `oriented` one has followed its own EXIF."""
+        upright, stored = size == self.size, size == turned(self.size, self.turn) and not oriented
+        if not upright and not stored:
+            raise UnreadableMask(mismatch(size, self.size))
+        if upright and stored and self.turn is not None:
+            upright, self.assumed = self.drawn_on.upright, not self.drawn_on.known
+        return None if upright else self.turn
+
+    def place(self, outlines: Sequence[tuple[int, Shape]], size: Size | None, background: int) -> Array:
+        if size is None:
+            self.assumed = self.turn is not None and not self.drawn_on.known
+            size = self.size if self.drawn_on.upright else turned(self.size, self.turn)
+        turn = self.turn_for(size)
+        self.assumed &= bool(outlines)
+        return _turn(rasterise(outlines, size, background), turn)
 
 
 class _ClassIndices:
@@ -69,13 +80,14 @@ class _ClassIndices:
         spellings = (own, *self.legend.classes.get(own, ()))
         return next(filter(None, map(self.labels.resolve, spellings)), None)
 
+    def ignores(self, name: str) -> bool:
+        known = self.known_as(name) or name
+        return self.labels.ignores(name) or self.labels.ignores(known) or self.legend.ignores(name)
+
     def of(self, name: str | None) -> int:
-        if name is None:
+        if name is None or self.ignores(name):
             return IGNORED
-        known = self.known_as(name)
-        if self.labels.ignores(name) or self.labels.ignores(known or name) or self.legend.ignores(name):
-            return IGNORED
-        return self._by_key.get(name_key(known or name), IGNORED)
+        return self._by_key.get(name_key(self.known_as(name) or name), IGNORED)
 
     def by_code(self) -> dict[int, int]:
         """By `value_code`. The farm's legend wins, unless it names no known class and the labels do."""
@@ -94,23 +106,34 @@ def read_mask(photo: "Photo", labels: Labels, classes: Sequence[str]) -> Mask:
     if (source := photo.mask) is None:
         raise UnreadableMask("the photo has no mask")
     try:
-        geometry = _PhotoGeometry(*read_header(photo.path))
+        geometry = _PhotoGeometry(*read_header(photo.path), source.drawn_on)
     except UnreadablePhoto as error:
         raise UnreadableMask(f"its photo is unreadable: {error}") from None
     positions = _ClassIndices(labels, source.legend, classes)
+    layers = None
     if source.layers:
-        return _read_layers(source, geometry, positions)
-    if source.outlines is not None:
-        size = source.size or geometry.size
-        turn = geometry.turn_for(size, oriented=source.size is None)
-        outlines = [(positions.of(name), outline) for name, outline in source.outlines]
-        return Mask(_turn(rasterise(outlines, size, positions.background), turn))
-    values = read_mask_image(source.path)
+        pixels, layers = _read_layers(source, geometry, positions)
+    elif source.outlines is not None:
+        outlines = [(positions.of(name), shape) for name, shape in source.outlines]
+        pixels = geometry.place(outlines, source.size, positions.background)
+    else:
+        pixels = _read_picture(source.path, geometry, positions)
+    return Mask(pixels, layers, geometry.assumed)
+
+
+def classes_left_out(legend: Labels, labels: Labels, classes: Sequence[str]) -> list[str]:
+    """The legend's names whose pixels are ignored only because `classes` lacks them."""
+    positions = _ClassIndices(labels, legend, classes)
+    return [name for name in legend.names if not positions.ignores(name) and positions.of(name) == IGNORED]
+
+
+def _read_picture(path: Path, geometry: _PhotoGeometry, positions: _ClassIndices) -> Array:
+    values = read_mask_image(path)
     turn = geometry.turn_for(values.image.size, values.oriented)
     known = positions.by_code()
     if _is_binary(known):
         values = values.binarised() or values
-    return Mask(_turn(values.mapped(_lookup_table(values, known)), turn))
+    return _turn(values.mapped(_lookup_table(values, known)), turn)
 
 
 def _is_binary(known: dict[int, int]) -> bool:
@@ -166,7 +189,9 @@ def _read_binary(path: Path, geometry: _PhotoGeometry) -> Array:
     return _turn(values.mapped({raw: code != 0 for raw, code in values.codes.items()}), turn).view(bool)
 
 
-def _read_layers(source: MaskSource, geometry: _PhotoGeometry, positions: _ClassIndices) -> Mask:
+def _read_layers(
+    source: MaskSource, geometry: _PhotoGeometry, positions: _ClassIndices
+) -> tuple[Array, Array]:
     width, height = geometry.size
     if len(positions.classes) * width * height > _MAX_LAYER_PIXELS:
         raise UnreadableMask(f"{width} x {height} is too large for overlapping labels; cut it into tiles")
@@ -184,4 +209,4 @@ def _read_layers(source: MaskSource, geometry: _PhotoGeometry, positions: _Class
     labels = np.full((height, width), IGNORED, np.uint8)
     for at in sorted(range(len(layers)), key=lambda at: -np.count_nonzero(layers[at])):
         labels[layers[at]] = at
-    return Mask(labels, layers)
+    return labels, layers

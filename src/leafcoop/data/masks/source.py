@@ -1,12 +1,20 @@
 """Where a photo's mask is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import Split
+from leafcoop.data.tree import ScanLog
 from leafcoop.errors import LeafcoopError
+
+if TYPE_CHECKING:
+    from leafcoop.data.masks.shapes import Shape
+
+Size = tuple[int, int]
+"""Width and height."""
 
 
 class UnreadableMask(LeafcoopError):
@@ -21,6 +29,20 @@ class Tile(NamedTuple):
     """Left, top, right and bottom, in the field's pixels."""
 
 
+class DrawnOn(NamedTuple):
+    """What a mask lies on where its size fits both: the upright photo, or the pixels as they are stored."""
+
+    upright: bool
+    known: bool
+    """False if it is only assumed."""
+
+
+UPRIGHT = DrawnOn(upright=True, known=True)
+PROBABLY_UPRIGHT = DrawnOn(upright=True, known=False)
+STORED = DrawnOn(upright=False, known=True)
+PROBABLY_STORED = DrawnOn(upright=False, known=False)
+
+
 @dataclass(frozen=True, slots=True)
 class MaskSource:
     """A picture whose values stand for classes, unless `layers` or `outlines` is given."""
@@ -33,13 +55,26 @@ class MaskSource:
     """A black-and-white picture for each class. They may overlap."""
     valid: tuple[Path, ...] = ()
     """Black-and-white pictures. A pixel counts only where all are white."""
-    outlines: tuple[tuple[str, str], ...] | None = field(default=None, repr=False)
-    """Each COCO annotation's class, and its `segmentation` as JSON."""
-    size: tuple[int, int] | None = None
-    """The width and height on which the outlines were drawn, if stated."""
+    outlines: "tuple[tuple[str, Shape], ...] | None" = field(default=None, repr=False)
+    """Each annotation's class and shape. What none covers is the background."""
+    size: Size | None = None
+    """Of the picture on which the outlines were drawn, if stated."""
     tile: Tile | None = None
     """From an Agriculture-Vision name. Tiles of one field may overlap."""
+    drawn_on: DrawnOn = PROBABLY_STORED
+    farm: Path = Path()
+    """The farm's folder as given."""
 
 
 Masked = tuple[Path, Split | None, MaskSource]
 """A photo, its split where the layout gives one, and its mask."""
+
+
+class Layout(NamedTuple):
+    """One way of keeping masks, as found in a folder."""
+
+    name: str
+    """For the statement that opens a run."""
+    read: Callable[[ScanLog], list[Masked]]
+    has_masks: bool = True
+    """False if its files seem to hold only boxes, or nothing. They may then just lie beside class folders."""

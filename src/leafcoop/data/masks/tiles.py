@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +11,22 @@ import numpy as np
 from leafcoop.data.lists import SPLITS, Split
 from leafcoop.data.masks.legends import legend_from_names
 from leafcoop.data.masks.pairing import pair
-from leafcoop.data.masks.source import Masked, MaskSource, Tile
+from leafcoop.data.masks.source import Layout, Masked, MaskSource, Tile
 from leafcoop.data.tree import Folder, ScanLog
 from leafcoop.errors import printable
 
 _TILE = re.compile(r"(.+)_([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})")
 
 
-def holds_tiles(folder: Folder) -> bool:
+def find_tiles(folder: Folder) -> Layout | None:
     """Its masks/ holds valid areas and not classes, and its test part has no labels/."""
     classes = any(labels.folders for labels in folder.below("labels"))
-    return bool(folder.below("images", "rgb") and (classes or folder.below("boundaries")))
+    if not folder.below("images", "rgb") or not (classes or folder.below("boundaries")):
+        return None
+    return Layout("Agriculture-Vision tiles, without near infrared", partial(_read_tiles, folder))
 
 
-def read_tiles(folder: Folder, log: ScanLog) -> list[Masked]:
+def _read_tiles(folder: Folder, log: ScanLog) -> list[Masked]:
     """The tiles that have a picture in every class's folder and in each folder of valid areas."""
     rgb = folder.below("images", "rgb")[0]
     photos = rgb.all_photos()

@@ -19,7 +19,7 @@ from leafcoop.federation.results import Outcome
 from leafcoop.federation.round import CONFUSION
 from leafcoop.federation.simulation import Simulation
 from leafcoop.model.mask_scores import MaskScores, iou_table, mask_scores, pixel_confusion_shapes
-from leafcoop.progress import track
+from leafcoop.progress import announce, track
 from leafcoop.report.findings import Findings
 from leafcoop.sums import Array, Arrays, Shapes, strip_prefix, total
 from leafcoop.tasks import Lines, Task
@@ -28,6 +28,7 @@ from leafcoop.tasks.segmentation.closed_form import count_patch_features
 from leafcoop.tasks.segmentation.learners import PixelLearner, TileLearner
 from leafcoop.tasks.segmentation.model import MaskModel
 from leafcoop.tasks.segmentation.module import DECODER_FEATURES
+from leafcoop.tasks.segmentation.statement import MaskStatement
 from leafcoop.tasks.segmentation.tiling import side_for
 from leafcoop.training.learner import Learner
 
@@ -128,26 +129,31 @@ TASK = Segmentation()
 
 
 def _class_shares(photos: Sequence[Photo], masks: MaskStore) -> Embedded:
-    """The photos that can be read with their masks."""
+    """The photos that can be read with their masks. What the masks hold is said at once."""
     seen, count = fingerprint_files([photo.path for photo in photos]), len(masks.classes)
-    shares, faults = {}, defaultdict(list)
+    shares, faults, statement = {}, defaultdict(list), MaskStatement(masks.labels, masks.classes)
     for row, index in track(enumerate(seen.readable), "Reading masks", len(seen.readable)):
+        photo = photos[index]
         try:
-            labels = read_mask(photos[index], masks.labels, masks.classes).labels
+            mask = read_mask(photo, masks.labels, masks.classes)
         except UnreadableMask as error:
-            faults[str(error)].append(photos[index].path)
+            faults[str(error)].append(photo.path)
             continue
-        areas = np.array(Image.fromarray(labels).histogram()[:count])
+        areas = np.array(Image.fromarray(mask.labels).histogram()[:count])
+        assert photo.mask
+        statement.add(photo.path, photo.mask, areas, bool(areas.sum() < mask.labels.size), mask.maybe_turned)
         if areas.any():
             shares[row] = areas / areas.sum()
         else:
-            faults["every pixel is ignored"].append(photos[index].path)
+            faults["every pixel is ignored"].append(photo.path)
+    statement.say()
+    problems = by_cause(faults, "bad_mask", "Skipped for its mask ({})") + statement.warnings()
     return Embedded(
         [seen.readable[row] for row in shares],
         [seen.digests[row] for row in shares],
         [seen.fingerprints[row] for row in shares],
         np.array(list(shares.values()), np.float32).reshape(-1, count),
-        seen.problems + by_cause(faults, "bad_mask", "Skipped for its mask ({})"),
+        seen.problems + announce(problems),
     )
 
 
