@@ -4,6 +4,7 @@ import io
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_tables import workbook
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.export.page.advice import MAX_ADVICE_BYTES, Advice, Entry, read_advice
@@ -98,3 +99,21 @@ def test_any_text_survives_a_spreadsheet(tmp_path_factory, text, delimiter):
     )
     path.write_bytes(sheet.getvalue().encode())
     assert read_advice(path, CLASSES)[0].classes["rust"].sections == (("advice", text),)
+
+
+def test_a_workbook_may_have_a_sheet_for_each_crop(tmp_path):
+    header = ["class", "local name", "advice"]
+    rice = [["Advice for 2026"], [], header, ["Brown spot", "Mancha café", "One, two;\nthree."]]
+    wheat = [header, ["rust", "Roya"], ["not sure", None, "Ring us."]]
+    path = workbook(tmp_path / "advice.xlsx", about=[["Written by Ana"]], rice=rice, wheat=wheat)
+    assert read_advice(path, CLASSES) == (EXPECTED, [])
+
+
+def test_a_dose_keeps_its_percent_sign_and_two_versions_are_not_guessed_between(tmp_path):
+    sheets = {
+        name: [["class", "dose"], ["rust", (dose, "0%")]] for name, dose in (("old", 0.05), ("new", 0.02))
+    }
+    with pytest.raises(LeafcoopError, match="'old' and 'new' both have a row for 'rust'"):
+        read_advice(workbook(tmp_path / "advice.xlsx", **sheets), CLASSES)
+    advice, _ = read_advice(workbook(tmp_path / "advice.xlsx", ["old"], **sheets), CLASSES)
+    assert advice.classes["rust"].sections == (("dose", "2%"),)

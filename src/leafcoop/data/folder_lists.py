@@ -1,53 +1,225 @@
-"""Which files in a farm's folder are its lists of photos."""
+"""Which files in a farm's folder are its lists of photos, which are notes, and which must stop the run."""
 
 import os
-from dataclasses import replace
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import Row, read_list, split_named
+from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, Split, split_named
+from leafcoop.data.lists.cells import is_date
+from leafcoop.data.lists.columns import Guesses, UnknownColumn, Unlabelled
+from leafcoop.data.lists.mentions import PhotoMentions
+from leafcoop.data.lists.paths import LIST_FOLDERS
+from leafcoop.data.lists.reading import PhotoList, Row, read_photo_list
+from leafcoop.data.masks.layouts import holds_masks
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
 from leafcoop.errors import LeafcoopError, Problem, printable
 
+_CSV = (".csv", ".tsv")
+_OCCASION = re.compile(
+    r"(day|d[ií]a|jour|tag|week|semana|visit|batch|session|part|upload|folder|plot|field|images?|photos?)"
+    r"[\d.]+|dcim|camera|\d{3}(canon|nikon|apple|media|andro)|20\d\d"
+)
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    path: Path
+    reason: str
+    kind: type[LeafcoopError]
+    photos: frozenset[Path]
+    """Those of the folder's that it names."""
+
+
+@dataclass
+class _Tables:
+    lists: list[PhotoList] = field(default_factory=list)
+    refused: list[_Refusal] = field(default_factory=list)
+
+
+_surveyed: WeakKeyDictionary[Folder, _Tables] = WeakKeyDictionary()
+"""Finding a layout asks about a folder several times. An entry goes with its scan."""
+
 
 def holds_list(folder: Folder, log: ScanLog) -> bool:
-    return bool(_try_lists(folder, log)[0])
-
-
-def _try_lists(
-    folder: Folder, log: ScanLog
-) -> tuple[dict[Path, tuple[list[Row], list[Problem]]], dict[Path, str]]:
-    lists, refused = {}, {}
-    for path in folder.others:
-        if path.suffix.lower() in (".csv", ".tsv"):
-            try:
-                lists[path] = read_list(path, log.columns)
-            except LeafcoopError as error:
-                refused[path] = str(error)
-    return lists, refused
+    lists = _survey(folder, log).lists
+    # Sets with masks often come with a workbook or a text file about their photos.
+    return any(map(_is_plain, lists)) or bool(lists and (log.columns.label or not holds_masks(folder)))
 
 
 def read_lists(folder: Folder, log: ScanLog) -> list[Row]:
-    """The photos that the folder's CSV lists name; none if it has no list."""
-    lists, refused = _try_lists(folder, log)
-    log.files_read |= {*lists, *refused}
-    # A spreadsheet of notes may lie beside class folders. With no such folders, it was meant as the list.
-    if refused and not lists and all(name_key(f.path.name) in IMAGE_FOLDERS for f in folder.nonempty()):
-        raise LeafcoopError(next(iter(refused.values())))
-    for path, reason in refused.items():
+    """The photos that the folder's lists name; none if it has no list."""
+    rows = _own_rows(folder, log) or _rows_of_subfolders(folder, log)
+    if rows:
+        log.skipped["unlisted_photo"] += _unlisted(folder.all_photos(), rows)
+    return rows
+
+
+def _own_rows(folder: Folder, log: ScanLog) -> list[Row]:
+    tables = _survey(folder, log)
+    names_files = {each.names_file for each in tables.lists if each.names_file}
+    lists = [each for each in tables.lists if each.names_file or each.path not in names_files]
+    refused = [each for each in tables.refused if each.path not in names_files]
+    _stop_for_a_list(refused, lists, folder, log)
+    chosen = _choose(lists, folder)
+    log.files_read |= {*names_files, *(each.path for each in tables.lists), *(each.path for each in refused)}
+    reasons = {each.path: each.reason for each in refused}
+    for each in lists:
+        if not any(each.rows == used.rows for used in chosen):
+            reasons[each.path] = printable(f"{each.path}, since {chosen[0].path.name} is.")
+    for path, reason in reasons.items():
         log.warnings.append(Problem("unused_list", f"Not used as a list: {reason}", (printable(path),)))
-    if len(lists) > 1 and not all(split_named(path.stem) for path in lists):
+    rows: list[Row] = []
+    for each in chosen:
+        split = split_named(each.path.stem)
+        rows += [replace(row, split=row.split or split) for row in each.rows]
+        log.layouts.append(each.layout)
+        log.warnings += each.problems
+        _warn_of_doubts(each, folder, log)
+    return rows
+
+
+def _warn_of_doubts(found: PhotoList, folder: Folder, log: ScanLog) -> None:
+    labels = {name_key(row.label) for row in found.rows}
+    if split_named(found.path.stem) == "test" and len(labels) == 1 and len(found.rows) >= 10:
+        log.warn("doubtful_labels", found.path, "all its labels are one. If it is a placeholder, remove it")
+    folders = {name_key(each.path.name) for each in folder.walk()}
+    if found.guessed and labels.isdisjoint(folders) and _may_hold_classes(folder):
+        doubt = "it gives the classes, in place of the folders. If it is only notes, move it out of the farm"
+        log.warn("list_against_folders", found.path, doubt)
+
+
+def _rows_of_subfolders(folder: Folder, log: ScanLog) -> list[Row]:
+    """For day1/ and day2/, each with a list of its own."""
+    children = [child for child in folder.nonempty() if not split_named(child.path.name)]
+    if not children[1:]:
+        return []
+    if not _may_hold_classes(folder):
+        return [row for child in children for row in _own_rows(child, log)]
+    for child in children:
+        for each in _survey(child, log).lists:
+            if len({name_key(row.label) for row in each.rows}) > 1:
+                cure = f"If this list has the classes, give {child.path} as a farm"
+                log.warn("unused_list", each.path, f"not used, since its folder is read as a class. {cure}")
+                log.files_read.add(each.path)
+    return []
+
+
+def _unlisted(photos: Iterable[Path], rows: list[Row]) -> list[Path]:
+    listed = {row.path for row in rows}
+    if rest := [path for path in photos if path not in listed]:
+        real = {os.path.realpath(path) for path in listed}
+        return [path for path in rest if os.path.realpath(path) not in real]
+    return []
+
+
+def _survey(folder: Folder, log: ScanLog) -> _Tables:
+    if folder not in _surveyed:
+        tables = _read_tables(folder.others, folder, log)
+        if not tables.lists:
+            apart = [
+                each for key in sorted(LIST_FOLDERS) for each in folder.below(key) if not each.all_photos()
+            ]
+            more = _read_tables([path for each in apart for path in each.others], folder, log)
+            tables = _Tables(more.lists, tables.refused + more.refused)
+        _surveyed[folder] = tables
+    return _surveyed[folder]
+
+
+def _read_tables(files: list[Path], folder: Folder, log: ScanLog) -> _Tables:
+    tables = _Tables()
+    if not (files := [path for path in files if path.suffix.lower() in LIST_SUFFIXES]):
+        return tables
+    photos = folder.all_photos()
+    stems, many, named_in = {photo.stem for photo in photos}, _many(folder), PhotoMentions(photos).named_in
+    for path in files:
+        is_text = path.suffix.lower() == ".txt"
+        if is_text and path.stem in stems:  # a photo's own outlines or caption
+            continue
+        try:
+            found = read_photo_list(path, log.columns)
+        except LeafcoopError as error:
+            named = named_in(path)
+            if not is_text or len(named) >= many:  # else it is a README
+                tables.refused.append(_Refusal(path, str(error), type(error), named))
+            continue
+        # A list that the user did not point to has to be plainly one.
+        if found.own_guesses:
+            cause = "holds guesses"
+        elif not _is_plain(found) and len(found.rows) < many and _may_hold_classes(folder):
+            cause = "names few of the photos, and is taken for notes"
+        else:
+            tables.lists.append(found)
+            continue
+        reason = f"{printable(path)} {cause}. To use it all the same, give it as the farm."
+        tables.refused.append(_Refusal(path, reason, Guesses, frozenset()))
+    return tables
+
+
+def _is_plain(found: PhotoList) -> bool:
+    return found.path.suffix.lower() in _CSV and not found.guessed
+
+
+def _many(folder: Folder) -> int:
+    """How many photos a list names at least, where notes name fewer."""
+    return min(10, sum(len(each.photos) for each in folder.walk()) // 2 + 1)
+
+
+def _may_hold_classes(folder: Folder) -> bool:
+    """Whether a folder with photos is named unlike a split, images/, a date or day1/."""
+    for child in folder.nonempty():
+        name, key = child.path.name, name_key(child.path.name)
+        grouping = split_named(name) or key in IMAGE_FOLDERS or is_date(name) or _OCCASION.fullmatch(key)
+        if not grouping or _may_hold_classes(child):
+            return True
+    return False
+
+
+def _stop_for_a_list(refused: list[_Refusal], lists: list[PhotoList], folder: Folder, log: ScanLog) -> None:
+    """Raise if a file that cannot be used was meant as the list."""
+    meant = [each for each in refused if _was_meant(each, lists, folder, log)]
+    if meant:
+        first = max(meant, key=lambda each: (split_named(each.path.stem) == "train", len(each.photos)))
+        classes = " If it is only notes, and the folders are the classes, move it out of the farm."
+        raise LeafcoopError(first.reason + (classes if not lists and folder.nonempty()[1:] else ""))
+
+
+def _was_meant(refusal: _Refusal, lists: list[PhotoList], folder: Folder, log: ScanLog) -> bool:
+    if refusal.kind is Guesses:
+        return False
+    if lists:
+        # A competition's test.csv lacks the labels' column, and --label-column picks among lists by it.
+        needed = split_named(refusal.path.stem) == "train" or not issubclass(refusal.kind, UnknownColumn)
+        left = refusal.photos - {row.path for each in lists for row in each.rows}
+        return needed and len(left) >= min(_many(folder), len(refusal.photos) // 2 + 1)
+    if refusal.kind is Unlabelled and log.columns == USUAL_COLUMNS:
+        held_out = "test" in (split_named(refusal.path.stem), split_named(folder.path.name))
+        return bool(refusal.photos) and not held_out and not _may_hold_classes(folder)
+    return len(refusal.photos) >= _many(folder) or not _may_hold_classes(folder)
+
+
+def _choose(lists: list[PhotoList], folder: Folder) -> list[PhotoList]:
+    """One list, or one for each split. Headings beat none, and a CSV beats the workbook that it came from."""
+
+    def rank(each: PhotoList) -> tuple[bool, bool]:
+        return each.guessed, each.path.suffix.lower() not in _CSV
+
+    by_split: dict[Split | None, list[PhotoList]] = defaultdict(list)
+    for each in sorted(lists, key=rank):
+        group = by_split[split_named(each.path.stem)]
+        if not any(rank(other) < rank(each) for other in group):
+            group.append(each)
+    whole, splits = by_split.pop(None, []), [each for group in by_split.values() for each in group]
+    if whole and splits and rank(whole[0]) != min(map(rank, splits)):
+        whole, splits = (whole, []) if rank(whole[0]) < min(map(rank, splits)) else ([], splits)
+    if whole[1:] or (whole and splits):
+        names = ", ".join(sorted(each.path.name for each in (*whole, *splits)))
         raise LeafcoopError(
-            printable(f"{folder.path} holds several lists: {', '.join(path.name for path in lists)}. ")
+            printable(f"{folder.path} holds several lists: {names}. ")
             + "Give the one to use as the farm, or call them train.csv, val.csv and test.csv."
         )
-    photos: list[Row] = []
-    for path, (rows, problems) in lists.items():
-        photos += [replace(row, split=row.split or split_named(path.stem)) for row in rows]
-        log.layouts.append(f"the list {printable(path.name)}")
-        log.warnings += problems
-    if photos:
-        listed = {os.path.realpath(photo.path) for photo in photos}
-        unlisted = [path for path in folder.all_photos() if os.path.realpath(path) not in listed]
-        log.skipped["unlisted_photo"] += unlisted
-    return photos
+    return whole or splits

@@ -1,29 +1,26 @@
-"""A co-operative's local names and advice, from a spreadsheet saved as CSV. leafcoop writes no advice."""
+"""A co-operative's local names and advice, from a spreadsheet. leafcoop writes no advice."""
 
 import csv
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from leafcoop.data.labels import name_key, read_text
-from leafcoop.data.lists import csv_lines
+from leafcoop.data.labels import name_key
+from leafcoop.data.tables import Sheet, read_sheets
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
 MAX_ADVICE_BYTES = 1_000_000
 
-_DELIMITERS = "\t;,|"
-_TITLE_ROWS = 50
 # Most telling first: of `disease,class`, the model's name is under `class`.
 _CLASS_HEADERS = ("class", "classname", "classes", "label", "disease", "diseasename", "diagnosis")
 _NAME_HEADERS = ("localname", "localnames", "local", "commonname", "displayname", "name")
 _UNSURE = ("notsure", "unsure")
 _EXAMPLE = "class,local name,advice"
-_HOW_TO_SAVE = 'In the spreadsheet, choose Save As with the type "CSV UTF-8".'
 
 
 class Entry(BaseModel, frozen=True):
@@ -51,10 +48,10 @@ class _Header:
 
 def read_advice(path: Path, classes: Sequence[str]) -> tuple[Advice, list[Problem]]:
     """The entries for `classes`, and notes of rows that are not used and of classes without a row."""
-    text = read_text(path, MAX_ADVICE_BYTES, _HOW_TO_SAVE)
+    sheets = read_sheets(path, MAX_ADVICE_BYTES)
     known = {name_key(name): name for name in classes}
     try:
-        rows = _rows(text, _header(text), {*known, *_UNSURE})
+        rows = _rows_of_sheets(sheets, {*known, *_UNSURE})
     except (ValueError, csv.Error) as error:
         raise LeafcoopError(f"{printable(path)}: {error}.") from None
     unsure = [entry for key, (_, entry) in rows.items() if key in _UNSURE and key not in known]
@@ -71,25 +68,48 @@ def read_advice(path: Path, classes: Sequence[str]) -> tuple[Advice, list[Proble
     ]
 
 
-def _header(text: str) -> _Header:
-    for delimiter in _DELIMITERS:
-        for line, cells in islice(csv_lines(text, delimiter), _TITLE_ROWS):
+def _rows_of_sheets(sheets: list[Sheet], keys: set[str]) -> dict[str, tuple[str, Entry]]:
+    """A workbook may have a sheet for each crop, and others that hold no advice."""
+    headed = [(sheet, header) for sheet in sheets if (header := _header(sheet))]
+    if not headed:
+        raise ValueError(f"found no row that heads the columns. Start the file with the row {_EXAMPLE}")
+    rows: dict[str, tuple[str, Entry]] = {}
+    first_sheets: dict[str, str] = {}
+    for sheet, header in headed:
+        try:
+            found = _rows(sheet, header, keys)
+        except ValueError as error:
+            raise ValueError(f"on the sheet {sheet.name!r}, {error}" if sheets[1:] else error) from None
+        for key, (typed, entry) in found.items():
+            if rows.setdefault(key, (typed, entry))[1] != entry and key in keys:
+                raise ValueError(
+                    f"the sheets {first_sheets[key]!r} and {sheet.name!r} both have a row for {typed!r}. "
+                    "Hide the sheet that is not to be used"
+                )
+            first_sheets.setdefault(key, sheet.name)
+    return rows
+
+
+def _header(sheet: Sheet) -> _Header | None:
+    for delimiter, top in sheet.tops():
+        for line, cells in top:
             keys = list(map(name_key, cells))
             label, name = (_column(keys, headers) for headers in (_CLASS_HEADERS, _NAME_HEADERS))
-            if label is not None and sum(map(bool, keys)) > 1:
+            # Advice has spaces of its own.
+            if label is not None and sum(map(bool, keys)) > 1 and delimiter != " ":
                 return _Header(line, cells, label, name, delimiter)
-    raise ValueError(f"found no row that heads the columns. Start the file with the row {_EXAMPLE}")
+    return None
 
 
 def _column(keys: list[str], headers: Sequence[str]) -> int | None:
     return next((keys.index(header) for header in headers if header in keys), None)
 
 
-def _rows(text: str, header: _Header, keys: set[str]) -> dict[str, tuple[str, Entry]]:
+def _rows(sheet: Sheet, header: _Header, keys: set[str]) -> dict[str, tuple[str, Entry]]:
     """The class as typed and its entry, by `name_key`."""
     rows: dict[str, tuple[str, Entry]] = {}
     first_lines: dict[str, int] = {}
-    for line, cells in csv_lines(text, header.delimiter):
+    for line, cells in sheet.lines(header.delimiter):
         if line <= header.line or cells == header.cells:
             continue
         cells += [""] * (len(header.cells) - len(cells))
@@ -108,13 +128,15 @@ def _check_row(line: int, cells: list[str], header: _Header, keys: set[str]) -> 
     """Advice that is cut short, or shown for the wrong disease, does harm. So nothing here is guessed."""
     for at, (heading, cell) in enumerate(zip_longest(header.cells, cells, fillvalue="")):
         # An unclosed quote swallows the rows below it.
-        below = [each.split(header.delimiter) for each in cell.splitlines()[1:]]
+        below = [each.split(header.delimiter) for each in cell.splitlines()[1:] if header.delimiter]
         if any(parts[max(header.label, 1) :] and name_key(parts[header.label]) in keys for parts in below):
             raise ValueError(f"a cell on line {line} runs into the rows below it. Close its quote")
         if cell and not heading and not (at < header.label and cell.isdigit()):
+            quotes = (
+                f", or put quotes around text that holds {header.delimiter!r}" if header.delimiter else ""
+            )
             raise ValueError(
-                f"line {line} has {cell[:30]!r} in a column with no heading. Head the column, or put quotes "
-                f"around text that holds {header.delimiter!r}"
+                f"line {line} has {cell[:30]!r} in a column with no heading. Head the column{quotes}"
             )
     if not cells[header.label]:
         raise ValueError(f"line {line} names no class. Give each class one row, with no merged cells")

@@ -1,0 +1,239 @@
+"""Reading one list: its photos, their labels and splits, and the rows that could not be used."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from leafcoop.data.labels import name_key
+from leafcoop.data.lists.cells import combinations, is_date, joined
+from leafcoop.data.lists.class_names import ClassNames, find_names, numbers_in
+from leafcoop.data.lists.columns import (
+    USUAL_COLUMNS,
+    ColumnNames,
+    Columns,
+    Guesses,
+    UnknownColumn,
+    Unlabelled,
+    find_columns,
+    holds_own_guesses,
+)
+from leafcoop.data.lists.headings import Table, find_table
+from leafcoop.data.lists.paths import FileFinder, Split, split_named
+from leafcoop.data.pictures import SUFFIXES
+from leafcoop.data.tables import Sheet, read_sheets
+from leafcoop.errors import LeafcoopError, Problem, counted, printable
+
+MAX_LIST_BYTES = 100_000_000
+
+_SKIPPED = {
+    "bad_row": "with too many cells; put quotes around names with commas",
+    "missing_file": "that name no existing file",
+    "ambiguous_file": "that match several files; give the folder and the exact name",
+    "missing_label": "with no label, or one such as NA or ?",
+    "repeated_row": "that repeat an earlier one",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A listed photo that exists. `split` is None where the list does not say."""
+
+    path: Path
+    label: str
+    split: Split | None
+
+
+@dataclass(frozen=True)
+class PhotoList:
+    path: Path
+    rows: list[Row]
+    """In the list's order."""
+    problems: list[Problem]
+    layout: str
+    """How it was read, in a few words."""
+    names_file: Path | None = None
+    """What named its numbered classes."""
+    guessed: bool = False
+    """Whether no heading says which column holds the labels."""
+    own_guesses: bool = False
+    """Whether the labels are a model's answers or placeholders, which `--label-column` asked for."""
+
+
+def read_list(path: str | Path, named: ColumnNames = USUAL_COLUMNS) -> tuple[list[Row], list[Problem]]:
+    """The photos that a list names, in its order, and what a user should know of how it was read."""
+    found = read_photo_list(Path(path), named)
+    return found.rows, found.problems
+
+
+def read_photo_list(path: Path, named: ColumnNames = USUAL_COLUMNS) -> PhotoList:
+    """A text file's list, or those on all the sheets of a workbook."""
+    sheets, finder = read_sheets(path, MAX_LIST_BYTES), FileFinder(path.parent)
+    lists: dict[str, PhotoList] = {}
+    errors: list[LeafcoopError] = []
+    for sheet in sheets:
+        where = printable(f"{path}, sheet {sheet.name!r}" if sheets[1:] else path)
+        try:
+            others = [other for other in sheets if other is not sheet]
+            lists[sheet.name] = _read_sheet(path, where, sheet, others, named, finder)
+        except (ValueError, csv.Error, UnknownColumn) as error:
+            kind = type(error) if isinstance(error, UnknownColumn) else LeafcoopError
+            errors.append(kind(f"{where}: {str(error).removesuffix('.')}."))
+    errors.sort(key=lambda error: (isinstance(error, Unlabelled), isinstance(error, UnknownColumn)))
+    if not lists:
+        raise errors[0]
+    headed = {name: each for name, each in lists.items() if not each.guessed} or lists
+    for name in sorted(lists.keys() - headed):
+        errors.append(UnknownColumn(printable(f"{path}, sheet {name!r}: no column is headed label.")))
+    whole = _join_sheets(headed)
+    unused = [Problem("unused_list", f"Not used as a list: {error}", (printable(path),)) for error in errors]
+    notes = [
+        *(note for note, error in zip(unused, errors, strict=True) if not isinstance(error, Unlabelled)),
+        *combinations((row.label for row in whole.rows), printable(path)),
+        *_contradictions(whole, finder),
+    ]
+    return replace(whole, problems=[*whole.problems, *notes])
+
+
+def _join_sheets(lists: dict[str, PhotoList]) -> PhotoList:
+    first, *others = lists.values()
+    if not others:
+        return first
+    labelled: dict[Path, tuple[str, str]] = {}
+    for name, each in lists.items():
+        for row in each.rows:
+            sheet, key = labelled.setdefault(row.path, (name, name_key(row.label)))
+            if sheet != name and key != name_key(row.label):
+                raise LeafcoopError(
+                    printable(f"{first.path}: the sheets {sheet!r} and {name!r} give {row.path.name} ")
+                    + "different labels. Correct it, or hide the sheet that is not to be used."
+                )
+    rows = [replace(row, split=row.split or split_named(name)) for name in lists for row in lists[name].rows]
+    return replace(
+        first,
+        rows=list(dict.fromkeys(rows)),
+        problems=[problem for each in lists.values() for problem in each.problems],
+        layout=f"{first.layout}, on the sheets {', '.join(lists)}",
+    )
+
+
+def _read_sheet(
+    path: Path, where: str, sheet: Sheet, others: list[Sheet], named: ColumnNames, finder: FileFinder
+) -> PhotoList:
+    table = find_table(sheet, named.file, named.label)
+    guesses = _guesses(path, table, named)
+    if guesses and not named.label:
+        raise Guesses(
+            f"its labels are {guesses}, so they are not learnt from or scored against. If a person has "
+            "checked them all, name their column with --label-column"
+        )
+    columns = find_columns(table, named, finder)
+    labels = [columns.labels(number, cells) for number, cells in table.rows]
+    doubts = [columns.doubt, guesses and f"its labels are {guesses}, unless a person has checked them"]
+    distinct = {label for each in labels for label in each}
+    if dates := sorted(filter(is_date, distinct)):
+        doubts.append(f"a label is a date, {dates[0]}. If that is wrong, format the column as text")
+    problems = [Problem("doubtful_labels", f"{where}: {each}", (printable(path),)) for each in doubts if each]
+
+    names: ClassNames | None = None
+    if numbers := {number for label in distinct for number in numbers_in(label)}:
+        names, notes = find_names(path, others, numbers)
+        problems += notes
+    classes = [
+        joined(name for label in each for name in (names.of(label) if names else [label])) for each in labels
+    ]
+    split = split_named(sheet.name) or split_named(path.stem)
+    rows, skipped = _read_rows(table, columns, classes, finder, split)
+    unused = [
+        each for kind in skipped for each in counted(kind, f"Skipped rows {_SKIPPED[kind]}", skipped[kind])
+    ]
+    if not rows:
+        raise (ValueError if distinct else Unlabelled)(
+            "it lists no usable photo. Each row needs a label and a file, whose path starts from the list's "
+            f"folder.{''.join(f' {problem.message}.' for problem in unused)} {table.shown()}, of which "
+            f"{table.title(columns.file)!r} is read as files; --file-column and --label-column name others"
+        )
+    problems += [
+        replace(each, message=each.message.replace("rows", f"rows of {where}", 1)) for each in unused
+    ]
+    layout = ", ".join(_layout(path, table, columns, names))
+    return PhotoList(
+        path, rows, problems, layout, names.path if names else None, columns.guessed, bool(guesses)
+    )
+
+
+def _guesses(path: Path, table: Table, named: ColumnNames) -> str:
+    """What the labels are, if no person gave them."""
+    if holds_own_guesses(table, named):
+        return "a model's own guesses, from leafcoop diagnose"
+    stem = name_key(path.stem)
+    if stem.startswith(("samplesub", "submission")) or stem.endswith("samplesubmission"):
+        return "a competition's placeholders or answers"
+    return ""
+
+
+def _layout(path: Path, table: Table, columns: Columns, names: ClassNames | None) -> Iterator[str]:
+    yield f"the list {printable(path.name)}"
+    if columns.label is None:
+        yield "with a column for each class"
+    elif table.headings and table.keys[columns.label] != "label":
+        yield f"with labels under {table.title(columns.label)!r}"
+    if names:
+        yield f"named by {'another sheet' if names.path == path else printable(names.path.name)}"
+
+
+def _read_rows(
+    table: Table, columns: Columns, classes: list[str], finder: FileFinder, split: Split | None
+) -> tuple[list[Row], dict[str, list[str]]]:
+    rows: dict[tuple[Path, str, Split | None], Row] = {}
+    skipped: dict[str, list[str]] = defaultdict(list)
+    for (number, cells), label in zip(table.rows, classes, strict=True):
+        _check_quotes(number, cells, columns)
+        file = cells[columns.file]
+        hints = [label, split or "", *(cell for at, cell in enumerate(cells) if at != columns.file)]
+        found = finder.find(file, [hint for hint in hints if hint])
+        if any(cells[table.width :]):
+            fault = "bad_row"
+        elif not found:
+            fault = "missing_file"
+        elif found[1:]:
+            fault = "ambiguous_file"
+        elif not label:
+            fault = "missing_label"
+        else:
+            row = Row(found[0], label, _row_split(number, cells, columns) or finder.held_out(found[0]))
+            if rows.setdefault((row.path, name_key(label), row.split), row) is row:
+                continue
+            fault = "repeated_row"
+        skipped[fault].append(file or f"line {number}")
+    return list(rows.values()), skipped
+
+
+def _check_quotes(number: int, cells: list[str], columns: Columns) -> None:
+    # An unclosed quote swallows the rows below it. A note may run over lines, but not name photos there.
+    for at, cell in enumerate(cells):
+        below = cell.lower().splitlines()[1:]
+        if below and (at in (columns.file, columns.label) or any(s in "".join(below) for s in SUFFIXES)):
+            raise ValueError(f"a cell on line {number} runs over several lines. Close its quote or join them")
+
+
+def _row_split(number: int, cells: list[str], columns: Columns) -> Split | None:
+    if columns.split is None or not cells[columns.split]:
+        return None
+    split = split_named(cells[columns.split])
+    if split is None:
+        raise ValueError(f"line {number} has the split {cells[columns.split]!r}. Write train, val or test")
+    return split
+
+
+def _contradictions(found: PhotoList, finder: FileFinder) -> list[Problem]:
+    """Of photos that lie in the folder of one of the list's classes, and are listed under another."""
+    classes = {name_key(row.label) for row in found.rows}
+    paths = []
+    for row in found.rows:
+        folders = classes.intersection(map(name_key, finder.folders_of(row.path)))
+        if folders and name_key(row.label) not in folders:
+            paths.append(row.path)
+    what = f"{printable(found.path)} is followed for photos that lie in the folder of another class"
+    return counted("list_against_folders", what, paths)

@@ -1,0 +1,172 @@
+import zipfile
+
+import pytest
+from made_tables import touch, workbook
+
+from leafcoop.data import folder_lists
+from leafcoop.data.folders import NoLabels, read_farm
+from leafcoop.data.lists import ColumnNames
+from leafcoop.errors import LeafcoopError
+
+ROWS = [("IMG_1.jpg", "mildiú"), ("IMG_2.jpg", "rust"), ("IMG_3.jpg", "mildiú"), ("IMG_4.jpg", "rust")]
+LISTED = [(*row, "train") for row in ROWS]
+
+
+def farm(folder, first="day1", second="day2"):
+    return touch(folder, *(f"{first if at < 2 else second}/{name}" for at, (name, _) in enumerate(ROWS)))
+
+
+def text(header="file,label", delimiter=",", rows=ROWS):
+    return "\n".join([header.replace(",", delimiter), *map(delimiter.join, rows)])
+
+
+def write(folder, **files):
+    for name, content in files.items():
+        path = folder / ".".join(name.rsplit("_", 1))
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def read(folder, **named):
+    found = read_farm(folder, ColumnNames(**named))
+    return sorted((p.path.name, p.label, p.split) for p in found.photos), {p.kind for p in found.problems}
+
+
+@pytest.mark.parametrize("folders", [("day1", "day2"), ("north", "south")])
+@pytest.mark.parametrize("name", ["list.xlsx", "list.txt", "spaces.txt", "annotations/list.csv"])
+def test_a_list_of_any_kind_takes_the_place_of_the_folders(tmp_path, folders, name):
+    path = touch(farm(tmp_path, *folders), name) / name
+    if path.suffix == ".xlsx":
+        workbook(path, one=[["file", "label"], *map(list, ROWS)])
+    else:
+        path.write_text(text(delimiter={"list.txt": "\t", "spaces.txt": " "}.get(name, ",")), "utf-8")
+    photos, kinds = read(tmp_path)
+    assert (photos, kinds - {"empty_class"}) == (LISTED, set())
+
+
+@pytest.mark.parametrize("folders", [("day1", "day2"), ("north", "south")])
+@pytest.mark.parametrize(
+    ("name", "content", "cure"),
+    [
+        ("list.csv", text().encode("cp1252"), "CSV UTF-8"),
+        ("list.txt", text(delimiter="\t").encode("utf-16"), "CSV UTF-8"),
+        ("list.xls", b"\xd0\xcf" + text(delimiter="\t").encode("utf-16-le"), "as .xlsx"),
+        ("list.ods", None, "as .xlsx"),
+        ("list.csv", text("file,estado").encode(), "--label-column"),
+        ("list.csv", text("file,label,label").encode(), "two columns"),
+    ],
+    ids=range(6),
+)
+def test_a_list_that_cannot_be_read_stops_the_run(tmp_path, folders, name, content, cure):
+    if content is None:
+        with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("content.xml", text())
+    else:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(LeafcoopError, match=f"{name}.*{cure}"):
+        read(farm(tmp_path, *folders))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"README_txt": "Each image has a label, as blast/IMG_1.jpg has.\nIMG_1.jpg, blurred"},
+        {"README_txt": "Fotos de la cooperativa, año 2024".encode("cp1252")},
+        {"weather_csv": "día;lluvia\n1;20".encode("cp1252")},
+        {"notes_csv": "IMG_1.jpg,blurred"},
+        {"notes_csv": text("file,photographer")},
+        {"notes_csv": text("foto,fecha", rows=[(name, "1/5/24") for name, _ in ROWS])},
+        {"notes_csv": "file,estado\nIMG_1.jpg,blast\nIMG_2.jpg,blast\nIMG_3.jpg,hispa"},
+        {"train_txt": "\n".join(name for name, _ in ROWS)},
+        {"saved_csv": text("path,label,confidence,unsure")},
+    ],
+    ids=range(9),
+)
+def test_notes_beside_class_folders_change_nothing(tmp_path, files):
+    photos, _ = read(write(farm(tmp_path, "blast", "hispa"), **files))
+    assert [label for _, label, _ in photos] == ["blast", "blast", "hispa", "hispa"]
+
+
+def test_days_are_not_taken_for_classes_beside_a_table_with_no_labels(tmp_path):
+    write(farm(tmp_path), fotos_csv=text("foto,fecha", ";", [(name, "1/5/24") for name, _ in ROWS]))
+    with pytest.raises(LeafcoopError, match=r"fotos\.csv: no labels found"):
+        read(tmp_path)
+
+
+def test_guesses_leave_loose_photos_unlabelled(tmp_path):
+    write(farm(tmp_path, ".", "."), saved_csv=text("path,label,confidence,unsure"))
+    for named in ({}, {"label": "label"}):
+        with pytest.raises(NoLabels, match="guesses"):
+            read(tmp_path, **named)
+
+
+def test_each_day_may_have_its_own_list(tmp_path):
+    write(farm(tmp_path) / "day1", list_csv=text(rows=ROWS[:2]))
+    assert read(tmp_path) == (LISTED[:2], {"unlisted_photo"})
+    write(tmp_path / "day2", list_csv=text(rows=ROWS[2:]))
+    assert read(tmp_path) == (LISTED, set())
+    (tmp_path / "day1").rename(tmp_path / "north")
+    assert "unused_list" in read(tmp_path)[1]
+
+
+@pytest.mark.parametrize(
+    "test", ["image_id\nTest_1", "image_id,label\nTest_1,", "image_id,crop,soil\nTest_1,a,b"]
+)
+def test_a_competition_is_read_from_its_train_list_alone(tmp_path, test):
+    touch(farm(tmp_path, "train_images", "train_images"), "test_images/Test_1.jpg")
+    numbered = text(rows=[(name, str(at % 2)) for at, (name, _) in enumerate(ROWS)])
+    write(tmp_path, train_csv=numbered, test_csv=test, sample_submission_csv="image_id,label\nTest_1,0")
+    write(tmp_path, classes_csv="id,label\n0,mildiú\n1,rust")
+    assert read(tmp_path) == (LISTED, {"unused_list", "unlisted_photo"})
+    write(tmp_path, train_csv=text("image_id,estado"))
+    with pytest.raises(LeafcoopError, match=r"train\.csv: cannot tell"):
+        read(tmp_path)
+    assert read(tmp_path, label="estado")[0] == LISTED
+
+
+def test_each_split_may_have_a_column_for_each_class(tmp_path):
+    for split, marks in (("train", "0, 1, 0"), ("valid", "0, 0, 1"), ("test", "1, 0, 0")):
+        touch(tmp_path, f"{split}/{split}.jpg")
+        write(tmp_path / split, _classes_csv=f"filename, Unlabeled, rust, scab\n{split}.jpg, {marks}")
+    assert read(tmp_path)[0] == [("train.jpg", "rust", "train"), ("valid.jpg", "scab", "val")]
+
+
+def test_one_unreadable_list_of_several_stops_the_run(tmp_path):
+    write(farm(tmp_path), train_csv=text(rows=ROWS[:2]), val_csv=text(rows=ROWS[2:]).encode("cp1252"))
+    with pytest.raises(LeafcoopError, match=r"val\.csv is not UTF-8"):
+        read(tmp_path)
+
+
+def test_flags_pick_among_lists(tmp_path):
+    write(farm(tmp_path), one_csv=text("file,disease"), two_csv="file,class\nIMG_1.jpg,rice")
+    with pytest.raises(LeafcoopError, match="several lists"):
+        read(tmp_path)
+    assert read(tmp_path, label="disease") == (LISTED, {"unused_list"})
+    with pytest.raises(LeafcoopError, match=r"no column 'state'.*'file', 'disease'"):
+        read(tmp_path, label="state")
+
+
+def test_a_workbook_beside_its_csv_is_mentioned_only_if_they_differ(tmp_path):
+    write(farm(tmp_path), list_csv=text())
+    workbook(tmp_path / "list.xlsx", one=[["file", "label"], *map(list, ROWS)])
+    assert read(tmp_path) == (LISTED, set())
+    workbook(tmp_path / "list.xlsx", one=[["file", "label"], *map(list, ROWS[1:])])
+    assert read(tmp_path) == (LISTED, {"unused_list"})
+
+
+def test_a_list_with_no_headings_does_not_replace_class_folders_in_silence(tmp_path):
+    assert read(write(farm(tmp_path, "blast", "hispa"), x_csv=text(""))) == (LISTED, {"list_against_folders"})
+
+
+def test_a_workbook_beside_masks_leaves_them_in_use(tmp_path):
+    touch(tmp_path, "images/a.jpg", "masks/a.png")
+    workbook(tmp_path / "about.xlsx", one=[["file", "label"], ["a.jpg", "rust"]])
+    assert read_farm(tmp_path).has_masks
+
+
+def test_a_list_is_parsed_once(tmp_path, monkeypatch):
+    write(farm(tmp_path / "unpacked"), list_csv=text())
+    parsed, parse = [], folder_lists.read_photo_list
+    monkeypatch.setattr(folder_lists, "read_photo_list", lambda *args: parsed.append(args) or parse(*args))
+    assert read(tmp_path)[0] == LISTED
+    assert len(parsed) == 1
