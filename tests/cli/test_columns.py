@@ -18,9 +18,11 @@ def asked(farms, monkeypatch):
     """The columns with which north's list is read."""
     rows = [f"{path.relative_to(farms[0])},{path.parent.name}" for path in farms[0].glob("*/*.png")]
     (farms[0] / "list.csv").write_text("\n".join(["image,disease", *rows]))
-    found, read = set(), folder_lists.read_list
+    found, read = set(), folder_lists.read_photo_list
     monkeypatch.setattr(
-        folder_lists, "read_list", lambda path, named, *rest: found.add(named) or read(path, named, *rest)
+        folder_lists,
+        "read_photo_list",
+        lambda path, named, *rest: found.add(named) or read(path, named, *rest),
     )
     return found
 
