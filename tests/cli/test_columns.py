@@ -43,7 +43,7 @@ def test_each_command(name, command, farms, asked, tiny_encoder, tmp_path):
     }[name]
     code, _, told = command(name, *arguments, "--file-column", "image", "--label-column", "disease")
     assert (code, asked) == (0, {NAMED}), told
-    assert name == "train" or "rust 12" in told
+    assert "rust (12)" in told
 
 
 def test_a_networked_farm_uses_them_in_each_run(farms, asked, tiny_encoder, tmp_path, monkeypatch):

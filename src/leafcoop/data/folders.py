@@ -7,21 +7,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leafcoop.config import Place
+from leafcoop.data.class_folders import is_packaging, warn_of_doubtful_classes
+from leafcoop.data.corrections import is_correction, take_corrections
 from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, Split, read_list, split_named
+from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, Row, Split, read_list, split_named
 from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
 from leafcoop.data.masks.tiles import leaking_tiles
 from leafcoop.data.site import SITE_FILE_NAMES
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog, scan
-from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
 _SETTINGS = (*LABELS_FILE_NAMES, *SITE_FILE_NAMES)
+_ARCHIVES = (".zip", ".gz", ".tgz", ".tar", ".rar", ".7z")
+_CLASS_FOLDERS = "class folders"
 _LAYOUT = (
-    "A farm is a folder with a subfolder of photos for each class, or a CSV list of file,label, "
-    "or images/ beside masks/ or a COCO file."
+    "A farm is a folder with a subfolder of photos for each class, or a CSV or Excel list of file,label, "
+    "or photos with masks or outlines."
 )
 
 
@@ -49,6 +53,10 @@ class Farm:
     problems: tuple[Problem, ...] = ()
     folder: Path = Path()
     """The farm's folder as given, or the one that holds its CSV list."""
+    layouts: tuple[str, ...] = ()
+    """A few words for each layout that was read."""
+    subfolders: tuple[tuple[str, Path], ...] = ()
+    """Each folder of photos inside a class folder, after the label that its photos were given."""
 
     @property
     def has_masks(self) -> bool:
@@ -59,16 +67,15 @@ class Farm:
 def read_farm(path: str | Path, columns: ColumnNames = USUAL_COLUMNS) -> Farm:
     """List a folder of classes, of splits, of photos with masks or with a CSV list, or the list itself."""
     path = _existing(path)
-    if is_folder := path.is_dir():
-        photos, problems = _read_tree(path, columns)
+    if path.is_dir():
+        farm = _read_tree(path, columns)
     elif path.suffix.lower() in LIST_SUFFIXES:
         rows, problems = read_list(path, columns)
-        photos = [Photo(row.path, row.label, row.split or "train") for row in rows]
+        farm = Farm(_names(path)[0], tuple(_photos(rows)), tuple(problems), path.parent, ("a list",))
     else:
-        cure = "Unpack it first. " if path.suffix.lower() in (".zip", ".gz", ".tar", ".rar", ".7z") else ""
-        raise LeafcoopError(f"{printable(path)} is not a folder or a CSV file. {cure}{_LAYOUT}")
-    photos.sort(key=lambda photo: (photo.path.parts, photo.label, photo.split))
-    return Farm(_names(path)[0], tuple(photos), tuple(problems), path if is_folder else path.parent)
+        cure = "Unpack it first. " if path.suffix.lower() in _ARCHIVES else ""
+        raise LeafcoopError(f"{printable(path)} is not a folder or a list. {cure}{_LAYOUT}")
+    return replace(farm, photos=tuple(sorted(farm.photos, key=lambda p: (p.path.parts, p.label, p.split))))
 
 
 def read_farms(paths: Iterable[str | Path], columns: ColumnNames = USUAL_COLUMNS) -> list[Farm]:
@@ -134,10 +141,14 @@ def _names(path: Path) -> list[str]:
     return [*(printable("/".join(parts[-count:])) for count in range(1, len(parts) + 1)), printable(whole)]
 
 
-def _read_tree(path: Path, columns: ColumnNames) -> tuple[list[Photo], list[Problem]]:
+def _read_tree(path: Path, columns: ColumnNames) -> Farm:
     log = ScanLog(path, columns)
     root = scan(path, log)
+    # Among photos with masks, a correction is a photo like any other, and needs a mask.
+    corrections = [] if holds_masks(root, or_below=True) else take_corrections(root)
     photos = _read_folder(root, None, log)
+    subfolders = _subfolders(photos, path) if _CLASS_FOLDERS in log.layouts else ()
+    photos += _not_yet_read(corrections, photos, log)
     if any(photo.mask for photo in photos):
         # Such as class folders in a test/ beside a train/ with masks.
         log.skipped["missing_mask"] += [photo.path for photo in photos if not photo.mask]
@@ -147,13 +158,48 @@ def _read_tree(path: Path, columns: ColumnNames) -> tuple[list[Photo], list[Prob
         log.skipped["missing_mask"] += log.skipped["loose_photo"]
         log.skipped["loose_photo"] = []
     log.files_read.update(other for other in root.others if other.name.lower() in _SETTINGS)
-    others = (other for folder in root.walk() for other in folder.others)
-    log.skipped["not_a_photo"] += [other for other in others if other not in log.files_read]
+    others = [other for folder in root.walk() for other in folder.others if other not in log.files_read]
+    log.skipped["not_a_photo"] += [other for other in others if other.suffix.lower() not in _ARCHIVES]
+    archives = [other for other in others if other.suffix.lower() in _ARCHIVES]
+    log.warnings += counted("archive", "Skipped archives; unpack any that hold further photos", archives)
     log.skipped["empty_class"] = list({*log.skipped["empty_class"]} - {*log.skipped["unreadable_folder"]})
     if not photos:
         reasons = "".join(f" {problem.message}." for problem in log.problems())
         raise NoLabels(f"{printable(path)} holds no labelled photos. {_LAYOUT}{reasons}")
-    return photos, log.problems()
+    return Farm(
+        _names(path)[0],
+        tuple(photos),
+        tuple(log.problems()),
+        path,
+        (*dict.fromkeys(log.layouts),),
+        subfolders,
+    )
+
+
+def _photos(rows: Iterable[Row], split: Split | None = None) -> list[Photo]:
+    return [Photo(row.path, row.label, split or row.split or "train") for row in rows]
+
+
+def _not_yet_read(corrections: list[Row], photos: list[Photo], log: ScanLog) -> list[Photo]:
+    """The corrections that no list names, with those that were unpacked among a list's own photos."""
+    read, classes = {photo.path for photo in photos}, set(map(name_key, {photo.label for photo in photos}))
+    unlisted = log.skipped["unlisted_photo"]
+    among = {path for path in unlisted if name_key(path.parent.name) in classes and is_correction(path)}
+    unlisted[:] = [path for path in unlisted if path not in among]
+    added = [Photo(path, printable(path.parent.name)) for path in among]
+    added += _photos(row for row in corrections if row.path not in read)
+    if added and not any(photo.mask for photo in photos):
+        log.layouts.append(f"corrections from a phone ({len(added):,})")
+    return added
+
+
+def _subfolders(photos: list[Photo], farm: Path) -> tuple[tuple[str, Path], ...]:
+    found = set()
+    for label, folder in {(photo.label, photo.path.parent) for photo in photos}:
+        above = [each for each in (folder, *folder.parents) if farm in each.parents]
+        if label in (names := [printable(each.name) for each in above]):
+            found |= {(label, each) for each in above[: names.index(label)]}
+    return tuple(sorted(found))
 
 
 def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:
@@ -163,7 +209,7 @@ def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Phot
             Photo(path, "", split or own or "train", mask) for path, own, mask in read_masked(folder, log)
         ]
     if rows := read_lists(folder, log):
-        return [Photo(row.path, row.label, split or row.split or "train") for row in rows]
+        return _photos(rows, split)
     children = folder.nonempty()
     log.skipped["loose_photo"] += folder.photos
     log.skipped["empty_class"] += [child.path for child in folder.folders if child not in children]
@@ -179,7 +225,8 @@ def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Phot
         return photos
     if splits and classes and split is None:
         log.warn("classes_beside_splits", folder.path, "with no train folder, the others are its classes")
-    _warn_of_nesting(folder, classes, log)
+    warn_of_doubtful_classes(classes, log)
+    log.layouts += [_CLASS_FOLDERS] if classes else []
     return photos + [photo for child in classes for photo in _read_class(child, split, log)]
 
 
@@ -187,7 +234,7 @@ def _is_wrapper(folder: Folder, log: ScanLog) -> bool:
     """Whether a lone folder is packaging. It may instead be a one-class farm's `blast/`, over `2024/`."""
     children, key = folder.nonempty(), name_key(folder.path.name)
     # Windows unpacks north.zip to north/north/.
-    packaging = key in (name_key(_names(folder.path.parent)[0]), "data", "dataset")
+    packaging = key == name_key(_names(folder.path.parent)[0]) or is_packaging(folder.path.name)
     return (
         key in IMAGE_FOLDERS
         or holds_list(folder, log)
@@ -209,16 +256,3 @@ def _read_class(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo
     kept = set(without_masks(folder))
     log.skipped["unused_mask"] += [photo.path for photo in photos if photo.path not in kept]
     return [photo for photo in photos if photo.path in kept]
-
-
-def _warn_of_nesting(folder: Folder, classes: list[Folder], log: ScanLog) -> None:
-    """A folder of farms, given as one farm, would quietly train a model that tells farms apart."""
-    names = [below.path.name for child in classes for below in child.nonempty()]
-    words = [name for name in names if not split_named(name) and not any(map(str.isdigit, name))]
-    if len(words) > len(classes) and not any(child.photos for child in classes):
-        log.warn(
-            "nested_classes",
-            folder.path,
-            f"{classes[0].path.name!r} is read as a class, and its subfolders as more photos of it. If they "
-            f"are the classes, give {classes[0].path} as the farm",
-        )

@@ -13,6 +13,7 @@ from leafcoop.config import TrainConfig
 from leafcoop.data.dataset import Dataset, load_for_training, training_labels, without_ignored
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels, likely_same
+from leafcoop.data.summary import announce_farms, refuse_misread, unshared_classes
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem, naming
 from leafcoop.federation.plan import MAX_FEATURES, encoder_for, plan_for, privacy_for
@@ -53,9 +54,14 @@ def train(
         raise LeafcoopError(
             f"--search is for folders of classes, and these farms have {task.name}. Leave it out."
         )
+    announce_farms(farms, labels)
     farms = [without_ignored(farm, labels) for farm in farms]
     found = training_labels(farms)
-    covering = task.complete_labels(farms, labels.covering(chain(*found.values())))
+    covering = labels.covering(chain(*found.values()))
+    refuse_misread(farms, covering)
+    spellings = likely_same({farm: covering.resolved(names) for farm, names in found.items()})
+    spellings = announce(spellings or unshared_classes(found, labels, covering))
+    covering = task.complete_labels(farms, covering)
     if not config.noise:
         labels = covering
     elif len(labels.names) < 2 or task is not task_for(labels):
@@ -68,7 +74,8 @@ def train(
     check_class_count(labels)
     load = partial(load_for_training, farms, labels, labels.names, seed=config.seed, blind=blind)
     dataset = load(encoder, private=bool(config.noise))
-    dataset.problems.extend(likely_same({farm: labels.resolved(names) for farm, names in found.items()}))
+    dataset.problems.extend(spellings)
+    announce(dataset.problems, "Note: ")
     if trials:
         from leafcoop.training.search import search
 
