@@ -33,6 +33,7 @@ def tiny_encoder(tmp_path_factory):
     )
     folder = tmp_path_factory.mktemp("encoder")
     transformers.Dinov2Model(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text('{"size": 56}')
     return folder
 
 

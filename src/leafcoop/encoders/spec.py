@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.encoders.runtime import is_module, probe
-from leafcoop.errors import LeafcoopError, first_line
+from leafcoop.errors import LeafcoopError, Problem, first_line
+from leafcoop.progress import announce, show_progress
 from leafcoop.sums import Arrays
 
 UNTRAINED, PYTHON = "untrained:", "python:"
@@ -29,8 +31,20 @@ _PROBE_TOLERANCE = 0.02
 """Above what 16-bit arithmetic changes."""
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
+_PREPROCESSOR = "preprocessor_config.json"
+# Revision and digest of each of the `QUALITIES`. Their config.json gives 518 pixels, but they take 224.
+_PINNED = {
+    "facebook/dinov2-small": (
+        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        "841979360ebc5a2880fca1c78ec69e7b8449f55957dc10102004b6985682bbd2",
+    ),
+    "facebook/dinov2-base": (
+        "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+        "8f390ac7c3efe1743ba5571db2bfd459df049f24dcbd50360939d6c148e763d6",
+    ),
+}
 # Code and pickled weights are never fetched.
-_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
+_FILES = ["config.json", _PREPROCESSOR, "model*.safetensors", "model.safetensors.index.json"]
 
 
 class Preprocessing(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -119,7 +133,8 @@ class Encoder(BaseModel):
 
     def kept_at(self, place: EncoderSource) -> "Encoder":
         """The same encoder from another folder or repository, or from its Python object."""
-        other = find_encoder(place, self.preprocessing.size if callable(place) else None)
+        with show_progress(False):  # its preprocessing is already settled, so needs no warning
+            other = find_encoder(place, self.preprocessing.size if callable(place) else None)
         same = other.digest == self.digest
         if callable(place) and self.name.startswith(PYTHON):
             ours, theirs = (np.frombuffer(bytes.fromhex(each.digest), "<f2") for each in (self, other))
@@ -162,10 +177,13 @@ def find_encoder(
         source, _, wanted = name.partition("@")
         if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
             source = _timm_repository(source)
-        folder = _fetch(source, wanted or None)
+        folder = _fetch(source, wanted or (_PINNED[source][0] if source in _PINNED else None))
         revision = folder.name
     digest = _digest(folder)
+    if digest in (pinned for _, pinned in _PINNED.values()) and not (folder / _PREPROCESSOR).is_file():
+        return Encoder(name=source, revision=revision, digest=digest, preprocessing=plain)
     try:
+        stated = is_timm(folder) or _has_preprocessor(folder, source, revision)
         preprocessing = _preprocessing(folder)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise LeafcoopError(
@@ -173,6 +191,12 @@ def find_encoder(
             f"Name one such as {DEFAULT_ENCODER}."
         ) from error
     preprocessing = preprocessing.model_copy(update={"size": size or preprocessing.size})
+    if not stated:
+        message = (
+            f"The encoder {name} has no {_PREPROCESSOR}, so it gets photos of {preprocessing.size} pixels "
+            f"with ImageNet's mean and deviation. If it was trained otherwise, put that file in {folder}."
+        )
+        announce([Problem("no_preprocessor", message)])
     return Encoder(name=source, revision=revision, digest=digest, preprocessing=preprocessing)
 
 
@@ -212,6 +236,17 @@ def _fetch(repository: str, revision: str | None) -> Path:
         ) from error
 
 
+def _has_preprocessor(folder: Path, repository: str, revision: str | None) -> bool:
+    """Another program may have cached only the weights. The client remembers a file that does not exist."""
+    if revision and not (folder / _PREPROCESSOR).is_file():
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        if try_to_load_from_cache(repository, _PREPROCESSOR, revision=revision) is None:
+            with suppress(Exception):  # see `_fetch`; the caller warns
+                hf_hub_download(repository, _PREPROCESSOR, revision=revision)
+    return (folder / _PREPROCESSOR).is_file()
+
+
 def _digest(folder: Path) -> str:
     weights = sorted(folder.glob("model*.safetensors"))
     if not weights or not (folder / "config.json").is_file():
@@ -231,7 +266,7 @@ def _preprocessing(folder: Path) -> Preprocessing:
     if is_timm(folder):
         given = config["pretrained_cfg"]
         return Preprocessing(size=given["input_size"][-1], mean=given["mean"], std=given["std"])
-    path = folder / "preprocessor_config.json"
+    path = folder / _PREPROCESSOR
     given = json.loads(path.read_bytes()) if path.is_file() else {}
     size = given.get("crop_size") if given.get("do_center_crop") else None
     return Preprocessing(
