@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import made
 import made_masks
+import made_outlines
 import numpy as np
 import pytest
 from made_cooperative import Cooperative
@@ -32,6 +33,16 @@ def test_masks_give_the_one_computer_model_and_each_farm_its_own_scores(coop):
     own = (coop.homes["north"].path / "report.html").read_text(encoding="utf-8")
     assert f"{local.findings.farms['north'].masks.miou:.1%}" in own
     assert "south" not in own
+
+
+def test_farms_join_with_the_exports_of_their_own_tools(tiny_encoder, tmp_path, monkeypatch):
+    tools = {"north": made_outlines.labelme, "south": made_outlines.yolo, "east": made_outlines.label_studio}
+    for name, tool in tools.items():
+        tool(tmp_path / name, made_outlines.spotted(tmp_path / name, 3))
+    photos, labels = [tmp_path / name for name in tools], "[masks]\nbackground = 0\nrust = 1\n"
+    coop = Cooperative(tmp_path, photos, tiny_encoder, labels).in_place_of_the_transport(monkeypatch)
+    scores = coop.train().findings.masks
+    assert (scores.photos, scores.iou["rust"] > 0.85) == (9, True)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_the_classes_take_their_names_from_the_set(tmp_path, file, text, name):
     assert list(problems(tmp_path)) == (["unnamed_classes"] if name == "class 1" else [])
 
 
-@pytest.mark.parametrize("pattern", ["{}/*/a", "*/{}/a", "{}/a"])
+@pytest.mark.parametrize("pattern", ["{}/*/a", "*/{}/a", "{}_*/a", "{}/a"])
 @pytest.mark.parametrize(
     "settings", [None, NAMES, NAMES + "train: ../train/images\nval: ../valid/images\ntest: ../test/images"]
 )
@@ -51,6 +51,19 @@ def test_valid_is_held_out_in_each_layout(tmp_path, pattern, settings):
     write(tmp_path / "classes.txt", "leaf\nrust")
     assert (list(splits(tmp_path).values()), problems(tmp_path)) == (["train", "val"], {})
     assert is_spot(tmp_path)
+
+
+def test_the_labels_folder_may_have_any_name(tmp_path):
+    (farm(tmp_path, "*/a", settings=None) / "labels").rename(tmp_path / "yolo")
+    assert is_spot(tmp_path, "class 1")
+
+
+def test_a_models_predictions_beside_the_set_are_not_trained_on(tmp_path):
+    farm(tmp_path, "train/*/a", "runs/segment/predict/b", settings=NAMES + "train: train/images")
+    assert (list(splits(tmp_path)), problems(tmp_path)) == (
+        ["train/images/a.jpg"],
+        {"outside_sets": ["b.jpg"]},
+    )
 
 
 def test_a_split_given_as_the_farm_finds_the_names_above_it(tmp_path):

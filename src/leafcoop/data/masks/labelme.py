@@ -55,8 +55,9 @@ def find_labelme(folder: Folder) -> Layout | None:
     nonempty = folder.nonempty()
     apart = [place for child in folder.folders if child not in nonempty for place in child.walk()]
     files = json_files([*annotation_folders(folder), *apart], "LabelMe")
-    # A few trials beside class folders do not make the farm one of outlines.
-    if not files or (10 * len(files) < len(folder.all_photos()) - len(folder.photos) and nonempty[1:]):
+    # A few trials on loose photos beside class folders do not make the farm one of outlines.
+    trials = all(path.parent == folder.path for path in files) and nonempty[1:]
+    if not files or (trials and 10 * len(files) < len(folder.all_photos())):
         return None
     return Layout("LabelMe outlines", partial(_read_all, folder), any(files.values()))
 

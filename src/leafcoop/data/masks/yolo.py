@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from leafcoop.data.labels import name_key, read_text
-from leafcoop.data.lists import SPLITS, Split, file_key
+from leafcoop.data.lists import SPLITS, Split, file_key, split_named
 from leafcoop.data.masks.annotations import (
     UPLOAD_PREFIX,
     Annotated,
@@ -38,12 +38,14 @@ _Place = tuple[str, ...]
 
 
 def find_yolo(folder: Folder) -> Layout | None:
-    """With a data.yaml it may be anywhere below. Without, it is beside the photos or in labels/."""
-    labels = [child for child in folder.folders if name_key(child.path.name) in _LABEL_FOLDERS]
+    """With a data.yaml its files may be anywhere below; without, beside the photos or their folder."""
+    labels = [child for child in folder.folders if _is_label_folder(child.path.name)]
+    nonempty = folder.nonempty()
+    apart = labels or ([] if nonempty[1:] else [child for child in folder.folders if child not in nonempty])
     if settings_files(folder.others):
         places = list(folder.walk())
     else:
-        places = [folder, *(place for child in labels for place in child.walk())]
+        places = [folder, *(place for child in apart for place in child.walk())]
     texts = [path for place in places for path in place.others if path.suffix.lower() == ".txt"]
     stems = {file_key(photo.stem) for photo in folder.all_photos()} if texts else set()
     if not (own := [path for path in texts if {file_key(path.stem), _without_prefix(path)} & stems]):
@@ -54,6 +56,11 @@ def find_yolo(folder: Folder) -> Layout | None:
             return Layout("YOLO polygons", read)
         boxes = boxes or bool(_BOX.search(head))
     return Layout("YOLO polygons", read, False) if boxes or (own and labels) else None
+
+
+def _is_label_folder(name: str) -> bool:
+    """labels/ or train_labels/."""
+    return name_key(name) in _LABEL_FOLDERS or (name_key(name).endswith("labels") and bool(split_named(name)))
 
 
 def _without_prefix(path: Path) -> str:
@@ -74,7 +81,9 @@ def _head(path: Path) -> bytes:
 def _place(path: Path, root: Path) -> _Place:
     """Equal for a photo's folder and that of its label: images/train and labels/train."""
     keys = map(name_key, path.relative_to(root).parts[:-1])
-    return tuple(key for key in keys if key not in IMAGE_FOLDERS and key not in _LABEL_FOLDERS)
+    return tuple(
+        split_named(key) or key for key in keys if key not in IMAGE_FOLDERS and key not in _LABEL_FOLDERS
+    )
 
 
 def _read_all(folder: Folder, places: list[Folder], log: ScanLog) -> list[Masked]:
@@ -95,7 +104,8 @@ def _read_all(folder: Folder, places: list[Folder], log: ScanLog) -> list[Masked
     listed, errors = [], {}
     for path, own in photos.items():
         try:
-            listed.append(Annotated(str(path), own, _read(path, names)))
+            split = (index.split_of(own[0]) if own else None) or index.split_of(path)
+            listed.append(Annotated(str(path), own, _read(path, names), split))
         except LeafcoopError as error:
             errors[path] = error
     report_unreadable(errors, len(photos), log)
@@ -115,12 +125,14 @@ def _photos_of(texts: list[Path], index: PhotoIndex) -> dict[Path, list[Path]]:
     by_place: dict[tuple[_Place, str], list[Path]] = defaultdict(list)
     for photo in index.photos:
         by_place[_place(photo, root), file_key(photo.stem)].append(photo)
-    found = {}
+    places, found = {place for place, _ in by_place}, {}
+    with_photos = {child.path.name for child in index.folder.nonempty()}
     for path in texts:
-        place = _place(path, root)
+        place, relative = _place(path, root), path.relative_to(root)
         found[path] = by_place[place, file_key(path.stem)] or by_place[place, _without_prefix(path)]
-        if not found[path] and not place:  # one labels/ for photos in several folders
-            found[path] = index.with_stem(path.stem)
+        # A folder of labels that does not mirror the photos'. Not runs/, where a model leaves its guesses.
+        if place not in places and relative.parts[0] not in with_photos:
+            found[path] = index.with_stem(relative.with_suffix("").as_posix(), index.split_of(path))
     return found
 
 
