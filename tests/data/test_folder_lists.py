@@ -87,9 +87,18 @@ def test_notes_beside_class_folders_change_nothing(tmp_path, files):
     assert [label for _, label, _ in photos] == ["blast", "blast", "hispa", "hispa"]
 
 
-def test_days_are_not_taken_for_classes_beside_a_table_with_no_labels(tmp_path):
-    write(farm(tmp_path), fotos_csv=text("foto,fecha", ";", [(name, "1/5/24") for name, _ in ROWS]))
-    with pytest.raises(LeafcoopError, match=r"fotos\.csv: no labels found"):
+@pytest.mark.parametrize(
+    "content",
+    [text("foto,fecha", ";", [(name, "1/5/24") for name, _ in ROWS]), "file,label", "n,estado\n1,rust"],
+)
+def test_days_are_not_taken_for_classes_beside_a_table_that_gives_no_labels(tmp_path, content):
+    with pytest.raises(LeafcoopError, match=r"fotos\.csv: .*no (labels found|usable photo|column of photos)"):
+        read(write(farm(tmp_path), fotos_csv=content))
+
+
+def test_a_list_that_cannot_be_read_is_named_inside_a_wrapper_too(tmp_path):
+    write(farm(tmp_path / "unpacked"), list_csv=text().encode("cp1252"))
+    with pytest.raises(LeafcoopError, match=r"list\.csv is not UTF-8"):
         read(tmp_path)
 
 
@@ -128,6 +137,7 @@ def test_each_split_may_have_a_column_for_each_class(tmp_path):
     for split, marks in (("train", "0, 1, 0"), ("valid", "0, 0, 1"), ("test", "1, 0, 0")):
         touch(tmp_path, f"{split}/{split}.jpg")
         write(tmp_path / split, _classes_csv=f"filename, Unlabeled, rust, scab\n{split}.jpg, {marks}")
+    write(tmp_path, weather_csv="día;lluvia\n1;20".encode("cp1252"))
     assert read(tmp_path)[0] == [("train.jpg", "rust", "train"), ("valid.jpg", "scab", "val")]
 
 

@@ -37,6 +37,7 @@ def read(tmp_path):
         "Survey\n\nfoto;healthy;rust;scab\na.jpg;TRUE;FALSE;FALSE\nb.jpg;FALSE;TRUE;FALSE\nc.jpg;FALSE;FALSE;TRUE",
         ",image,healthy,rust,scab,fold\n0,a,1.0,0.0,0.0,1\n1,b,0.0,1.0,0.0,0\n2,c,0.0,0.0,1.0,1",
         "photo,healthy,rust,scab,notes\na.jpg,x,,,wet\nb.jpg,,X,,\nc.jpg,,,x,",
+        "file,healthy,rust,scab\na,1.000e+00,0,0\nb,0,1,0\nc,0,0,1",
     ],
 )
 def test_a_list_may_have_a_column_for_each_class(read, text):
@@ -55,7 +56,8 @@ def test_rows_with_no_class_or_several_are_told(read):
     assert "'rust + scab' is made of 'rust' and 'scab'" in notes["several_labels"]
 
 
-def test_a_mistyped_mark_stops_the_run(read):
+def test_a_mistyped_mark_stops_the_run_and_a_row_of_totals_does_not(read):
+    assert [*read("file,healthy,rust\na.jpg,1,0\nb.jpg,0,1\nc.jpg,0,1\nTotal,1,2")[1]] == ["missing_file"]
     with pytest.raises(LeafcoopError, match="line 4 has 'l' under 'rust'"):
         read("file,healthy,rust\na.jpg,1,0\nb.jpg,0,1\nc.jpg,0,l")
 
@@ -82,6 +84,7 @@ def test_numbers_take_their_names_from_a_file(read, tmp_path, name, content):
 
 def test_numbers_with_no_names_get_a_note_whose_cure_works(read, tmp_path):
     (tmp_path / "class_counts.json").write_text('{"healthy": 40, "rust": 31}')
+    (tmp_path / "disease_report.txt").write_text("Seen in May.\nWorse in June.\nGone by July.")
     labels, notes = read(NUMBERS)
     assert [*labels.values()] == ["0", "1", "2"]
     assert "classes.csv beside it with rows such as 0,healthy" in notes["numbered_classes"]
@@ -89,6 +92,13 @@ def test_numbers_with_no_names_get_a_note_whose_cure_works(read, tmp_path):
     labels, notes = read()
     assert [*labels.values()] == ["healthy", "rust", "2"]
     assert "no name for 2" in notes["numbered_classes"]
+
+
+def test_names_may_follow_a_cover_sheet(read, tmp_path):
+    workbook(
+        tmp_path / "classes.xlsx", cover=[["Survey"], ["May"]], key=[*map(list, enumerate(THREE.values()))]
+    )
+    assert read(NUMBERS) == (THREE, {})
 
 
 def test_names_that_may_be_off_by_one_are_not_used_in_silence(read, tmp_path):

@@ -46,9 +46,15 @@ _surveyed: WeakKeyDictionary[Folder, _Tables] = WeakKeyDictionary()
 
 
 def holds_list(folder: Folder, log: ScanLog) -> bool:
-    lists = _survey(folder, log).lists
+    """Whether `read_lists` is the way to read the folder, or else to say why it cannot be read."""
+    tables = _survey(folder, log)
+    if any(map(_is_plain, tables.lists)) or (tables.lists and log.columns.label):
+        return True
+    unread = any(
+        not issubclass(each.kind, Unlabelled) and len(each.photos) >= _many(folder) for each in tables.refused
+    )
     # Sets with masks often come with a workbook or a text file about their photos.
-    return any(map(_is_plain, lists)) or bool(lists and (log.columns.label or not holds_masks(folder)))
+    return bool(tables.lists or unread) and not holds_masks(folder)
 
 
 def read_lists(folder: Folder, log: ScanLog) -> list[Row]:
@@ -68,6 +74,12 @@ def _own_rows(folder: Folder, log: ScanLog) -> list[Row]:
     chosen = _choose(lists, folder)
     log.files_read |= {*names_files, *(each.path for each in tables.lists), *(each.path for each in refused)}
     reasons = {each.path: each.reason for each in refused}
+    for refusal in refused:
+        # Their cures are for a file that was meant as the list.
+        if refusal.kind is Guesses:
+            reasons[refusal.path] = f"{printable(refusal.path)} holds guesses or placeholders."
+        elif refusal.kind is Unlabelled and chosen:
+            reasons[refusal.path] = f"{printable(refusal.path)} gives no labels."
     for each in lists:
         if not any(each.rows == used.rows for used in chosen):
             reasons[each.path] = printable(f"{each.path}, since {chosen[0].path.name} is.")
@@ -95,9 +107,7 @@ def _warn_of_doubts(found: PhotoList, folder: Folder, log: ScanLog) -> None:
 
 def _rows_of_subfolders(folder: Folder, log: ScanLog) -> list[Row]:
     """For day1/ and day2/, each with a list of its own."""
-    children = [child for child in folder.nonempty() if not split_named(child.path.name)]
-    if not children[1:]:
-        return []
+    children = _groups(folder)
     if not _may_hold_classes(folder):
         return [row for child in children for row in _own_rows(child, log)]
     for child in children:
@@ -107,6 +117,12 @@ def _rows_of_subfolders(folder: Folder, log: ScanLog) -> list[Row]:
                 log.warn("unused_list", each.path, f"not used, since its folder is read as a class. {cure}")
                 log.files_read.add(each.path)
     return []
+
+
+def _groups(folder: Folder) -> list[Folder]:
+    """The subfolders that would be read as classes, if there are several."""
+    children = [child for child in folder.nonempty() if not split_named(child.path.name)]
+    return children if children[1:] else []
 
 
 def _unlisted(photos: Iterable[Path], rows: list[Row]) -> list[Path]:
@@ -149,14 +165,12 @@ def _read_tables(files: list[Path], folder: Folder, log: ScanLog) -> _Tables:
             continue
         # A list that the user did not point to has to be plainly one.
         if found.own_guesses:
-            cause = "holds guesses"
+            tables.refused.append(_Refusal(path, "", Guesses, frozenset()))
         elif not _is_plain(found) and len(found.rows) < many and _may_hold_classes(folder):
-            cause = "names few of the photos, and is taken for notes"
+            reason = f"{printable(path)} names few of the photos. If it is the list, give it as the farm."
+            tables.refused.append(_Refusal(path, reason, Unlabelled, frozenset()))
         else:
             tables.lists.append(found)
-            continue
-        reason = f"{printable(path)} {cause}. To use it all the same, give it as the farm."
-        tables.refused.append(_Refusal(path, reason, Guesses, frozenset()))
     return tables
 
 
@@ -184,8 +198,9 @@ def _stop_for_a_list(refused: list[_Refusal], lists: list[PhotoList], folder: Fo
     meant = [each for each in refused if _was_meant(each, lists, folder, log)]
     if meant:
         first = max(meant, key=lambda each: (split_named(each.path.stem) == "train", len(each.photos)))
-        classes = " If it is only notes, and the folders are the classes, move it out of the farm."
-        raise LeafcoopError(first.reason + (classes if not lists and folder.nonempty()[1:] else ""))
+        doubtful = not lists and (_may_hold_classes(folder) or (first.kind is Unlabelled and _groups(folder)))
+        cure = " If it is only notes, and the folders are the classes, move it out of the farm."
+        raise LeafcoopError(first.reason + (cure if doubtful else ""))
 
 
 def _was_meant(refusal: _Refusal, lists: list[PhotoList], folder: Folder, log: ScanLog) -> bool:
@@ -198,8 +213,14 @@ def _was_meant(refusal: _Refusal, lists: list[PhotoList], folder: Folder, log: S
         return needed and len(left) >= min(_many(folder), len(refusal.photos) // 2 + 1)
     if refusal.kind is Unlabelled and log.columns == USUAL_COLUMNS:
         held_out = "test" in (split_named(refusal.path.stem), split_named(folder.path.name))
-        return bool(refusal.photos) and not held_out and not _may_hold_classes(folder)
-    return len(refusal.photos) >= _many(folder) or not _may_hold_classes(folder)
+        return bool(refusal.photos or _groups(folder)) and not held_out and _needs_list(folder, log)
+    return len(refusal.photos) >= _many(folder) or _needs_list(folder, log)
+
+
+def _needs_list(folder: Folder, log: ScanLog) -> bool:
+    """Whether nothing else could give the photos their labels."""
+    below = (child for each in folder.walk() for child in each.nonempty())
+    return not _may_hold_classes(folder) and not any(holds_masks(f) or _survey(f, log).lists for f in below)
 
 
 def _choose(lists: list[PhotoList], folder: Folder) -> list[PhotoList]:

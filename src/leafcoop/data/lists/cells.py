@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -50,11 +51,13 @@ def is_no_label(cell: str) -> bool:
 
 def is_marked(cell: str) -> bool | None:
     """Whether a cell in a class's own column says yes. None if it says neither yes nor no."""
-    return False if is_no_label(cell) else _MARKS.get(_whole(cell).lower())
+    return False if is_no_label(cell) else _MARKS.get(_whole(unicodedata.normalize("NFKC", cell)).lower())
 
 
 def _whole(cell: str) -> str:
-    """pandas writes whole numbers as 1.0 once a cell of their column is empty."""
+    """pandas writes whole numbers as 1.0 once a cell of their column is empty, and NumPy as 1.0e+00."""
+    if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0[0-9]", cell):
+        cell = str(float(cell))
     return number[1] if (number := re.fullmatch(r"([0-9]+)[.,]0+", cell)) else cell
 
 
@@ -65,9 +68,12 @@ def labels_in(cell: str) -> list[str]:
         labels = re.findall("'([^']*)'", cell)
     elif cell.startswith(("[", "{")):
         try:
-            labels = [*_choices(json.loads(cell))]
+            labels = [*_choices(json.loads(cell.replace("\xa0", " ")))]
         except (json.JSONDecodeError, RecursionError):
-            labels = [cell]
+            if re.match(r"\[?\{", cell):
+                raise ValueError(
+                    f"{cell[:40]!r}, which is damaged JSON. Type the class's name there"
+                ) from None
     return [_whole(label.strip()) for label in labels if not is_no_label(label)]
 
 
@@ -80,7 +86,7 @@ def _choices(value: object) -> Iterator[str]:
             yield from (str(path[-1]) for path in paths if isinstance(path, list) and path)
         case dict() if value:
             raise ValueError(
-                "its labels are outlines or boxes, not classes of whole photos. Export the project as COCO"
+                "outlines or boxes, and not the class of a whole photo. Export the project as COCO"
             )
         case str() | int() | float():
             yield str(value)

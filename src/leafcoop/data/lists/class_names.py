@@ -16,6 +16,11 @@ from leafcoop.errors import LeafcoopError, Problem, printable
 MAX_NAMES_BYTES = 1_000_000
 
 _FILE_NAME = re.compile("clas|label|name|map|categor|disease|legend|codes")
+_NOT_NAMES = re.compile("readme|note|instruction|guide|count")
+# Any lines would pass for names with no numbers, so the file's own name has to say that they are.
+_PLAIN_FILE_NAME = re.compile(
+    r".*(classes|labels|names|categories|diseases|list|map)(txt|csv|tsv|json|xls.)?"
+)
 _NAME_HEADINGS = ("name", "names", "labelname", "classname", "diseasename", "categoryname", *headings.LABELS)
 _NUMBER = re.compile(r"([0-9]{1,9})([.,]0+)?")
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[,;:=|)]\s*|\.\s+|\s+(?:[-–=]\s+)?)(\S.*)")
@@ -99,6 +104,7 @@ def _files_near(path: Path) -> list[Path]:
         for file in sorted(folder.glob("*"))
         if file.suffix.lower() in (*TABLE_SUFFIXES, ".json", ".names")
         and _FILE_NAME.search(name_key(file.name))
+        and not _NOT_NAMES.search(name_key(file.name))
         and not (file == path or is_hidden(file.name) or split_named(file.stem))
     ]
 
@@ -117,10 +123,14 @@ def _read_names(path: Path) -> Iterator[ClassNames]:
         readings = [_line_names(read_text(path, MAX_NAMES_BYTES).splitlines())]
     else:
         readings = [_sheet_names(sheet) for sheet in read_sheets(path, MAX_NAMES_BYTES)]
-    for names in readings:
+    # A workbook's cover sheet may hold a few lines too.
+    for names in sorted(readings, key=lambda names: isinstance(names, list)):
+        plain = isinstance(names, list)
         numbered = names if isinstance(names, dict) else dict(enumerate(names))
-        if _are_names([*numbered.values()]):
-            yield ClassNames(path, numbered, not isinstance(names, dict))
+        if _are_names([*numbered.values()]) and (
+            not plain or _PLAIN_FILE_NAME.fullmatch(name_key(path.name))
+        ):
+            yield ClassNames(path, numbered, plain)
             return
 
 

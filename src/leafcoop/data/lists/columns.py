@@ -52,13 +52,13 @@ class Columns:
     doubt: str = ""
     """Why the labels' column may be the wrong one."""
 
-    def labels(self, number: int, cells: list[str]) -> list[str]:
-        """Of the row on line `number`."""
+    def labels(self, cells: list[str]) -> list[str]:
+        """A row's labels. A ValueError says what it has instead."""
         if self.label is not None:
             return labels_in(cells[self.label])
         for at, name in self.classes.items():
             if is_marked(cells[at]) is None:
-                raise ValueError(f"line {number} has {cells[at][:30]!r} under {name!r}. Write 1 or 0")
+                raise ValueError(f"{cells[at][:30]!r} under {name!r}. Write 1 or 0")
         # Roboflow has a column called Unlabeled.
         return [name for at, name in self.classes.items() if is_marked(cells[at]) and not is_no_label(name)]
 

@@ -1,6 +1,7 @@
 """Reading one list: its photos, their labels and splits, and the rows that could not be used."""
 
 import csv
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -129,9 +130,12 @@ def _read_sheet(
             "checked them all, name their column with --label-column"
         )
     columns = find_columns(table, named, finder)
-    labels = [columns.labels(number, cells) for number, cells in table.rows]
+    labels = [_row_labels(number, cells, columns, finder) for number, cells in table.rows]
     doubts = [columns.doubt, guesses and f"its labels are {guesses}, unless a person has checked them"]
-    distinct = {label for each in labels for label in each}
+    distinct: set[str] = set()
+    for (_, cells), each in zip(table.rows, labels, strict=True):
+        if not distinct.issuperset(each) and finder.find(cells[columns.file]):
+            distinct.update(each)
     if dates := sorted(filter(is_date, distinct)):
         doubts.append(f"a label is a date, {dates[0]}. If that is wrong, format the column as text")
     problems = [Problem("doubtful_labels", f"{where}: {each}", (printable(path),)) for each in doubts if each]
@@ -149,7 +153,7 @@ def _read_sheet(
         each for kind in skipped for each in counted(kind, f"Skipped rows {_SKIPPED[kind]}", skipped[kind])
     ]
     if not rows:
-        raise (ValueError if distinct else Unlabelled)(
+        raise (Unlabelled if labels and not any(labels) else ValueError)(
             "it lists no usable photo. Each row needs a label and a file, whose path starts from the list's "
             f"folder.{''.join(f' {problem.message}.' for problem in unused)} {table.shown()}, of which "
             f"{table.title(columns.file)!r} is read as files; --file-column and --label-column name others"
@@ -163,12 +167,20 @@ def _read_sheet(
     )
 
 
+def _row_labels(number: int, cells: list[str], columns: Columns, finder: FileFinder) -> list[str]:
+    try:
+        return columns.labels(cells)
+    except ValueError as error:
+        if finder.find(cells[columns.file]):
+            raise ValueError(f"line {number} has {error}") from None
+        return []  # such as a row of totals
+
+
 def _guesses(path: Path, table: Table, named: ColumnNames) -> str:
     """What the labels are, if no person gave them."""
     if holds_own_guesses(table, named):
         return "a model's own guesses, from leafcoop diagnose"
-    stem = name_key(path.stem)
-    if stem.startswith(("samplesub", "submission")) or stem.endswith("samplesubmission"):
+    if re.fullmatch(r".*samplesub.*|submission(format|example|template|sample)?", name_key(path.stem)):
         return "a competition's placeholders or answers"
     return ""
 
