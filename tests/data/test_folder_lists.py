@@ -1,3 +1,4 @@
+import json
 import zipfile
 
 import pytest
@@ -94,6 +95,18 @@ def test_notes_beside_class_folders_change_nothing(tmp_path, files):
 def test_days_are_not_taken_for_classes_beside_a_table_that_gives_no_labels(tmp_path, content):
     with pytest.raises(LeafcoopError, match=r"fotos\.csv: .*no (labels found|usable photo|column of photos)"):
         read(write(farm(tmp_path), fotos_csv=content))
+
+
+@pytest.mark.parametrize(
+    ("files", "cure"),
+    [
+        ({"export_json": json.dumps(dict(ROWS))}, "Export it as CSV"),
+        ({"begun_txt": text(delimiter="\t", rows=ROWS[:2]).encode("utf-16")}, "CSV UTF-8"),
+    ],
+)
+def test_days_are_not_taken_for_classes_beside_json_or_the_start_of_a_list(tmp_path, files, cure):
+    with pytest.raises(LeafcoopError, match=cure):
+        read(write(farm(tmp_path), **files))
 
 
 def test_a_list_that_cannot_be_read_is_named_inside_a_wrapper_too(tmp_path):

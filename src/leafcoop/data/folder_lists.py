@@ -20,6 +20,7 @@ from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
 from leafcoop.errors import LeafcoopError, Problem, printable
 
 _CSV = (".csv", ".tsv")
+_JSON = (".json", ".jsonl")
 _OCCASION = re.compile(
     r"(day|d[ií]a|jour|tag|week|semana|visit|batch|session|part|upload|folder|plot|field|images?|photos?)"
     r"[\d.]+|dcim|camera|\d{3}(canon|nikon|apple|media|andro)|20\d\d"
@@ -148,25 +149,33 @@ def _survey(folder: Folder, log: ScanLog) -> _Tables:
 
 def _read_tables(files: list[Path], folder: Folder, log: ScanLog) -> _Tables:
     tables = _Tables()
-    if not (files := [path for path in files if path.suffix.lower() in LIST_SUFFIXES]):
+    if not (files := [path for path in files if path.suffix.lower() in (*LIST_SUFFIXES, *_JSON)]):
         return tables
-    photos = folder.all_photos()
-    stems, many, named_in = {photo.stem for photo in photos}, _many(folder), PhotoMentions(photos).named_in
+    photos, classes, many = folder.all_photos(), _may_hold_classes(folder), _many(folder)
+    stems, named_in = {photo.stem for photo in photos}, PhotoMentions(photos).named_in
+    by_occasion = not classes and bool(_groups(folder))
     for path in files:
-        is_text = path.suffix.lower() == ".txt"
-        if is_text and path.stem in stems:  # a photo's own outlines or caption
+        suffix = path.suffix.lower()
+        if suffix in (".txt", *_JSON) and path.stem in stems:  # a photo's own outlines or caption
+            continue
+        if suffix in _JSON:
+            if by_occasion and len(named := named_in(path)) >= many:
+                reason = (
+                    f"{printable(path)} names the photos, but lists are not read from JSON. Export it as CSV."
+                )
+                tables.refused.append(_Refusal(path, reason, UnknownColumn, named))
             continue
         try:
             found = read_photo_list(path, log.columns)
         except LeafcoopError as error:
             named = named_in(path)
-            if not is_text or len(named) >= many:  # else it is a README
+            if suffix != ".txt" or len(named) >= (min(2, many) if by_occasion else many):  # else a README
                 tables.refused.append(_Refusal(path, str(error), type(error), named))
             continue
         # A list that the user did not point to has to be plainly one.
         if found.own_guesses:
             tables.refused.append(_Refusal(path, "", Guesses, frozenset()))
-        elif not _is_plain(found) and len(found.rows) < many and _may_hold_classes(folder):
+        elif classes and not _is_plain(found) and len(found.rows) < many:
             reason = f"{printable(path)} names few of the photos. If it is the list, give it as the farm."
             tables.refused.append(_Refusal(path, reason, Unlabelled, frozenset()))
         else:

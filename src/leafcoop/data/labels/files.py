@@ -10,10 +10,8 @@ from pydantic import ValidationError
 from leafcoop.config import Place
 from leafcoop.data.labels.classes import Labels, MaskValue, class_by_key, mask_values
 from leafcoop.data.labels.names import name_key
-from leafcoop.data.text_files import read_text, read_toml
+from leafcoop.data.text_files import read_toml
 from leafcoop.errors import LeafcoopError, printable
-
-__all__ = ["MAX_LABELS_BYTES", "read_labels", "read_text"]
 
 MAX_LABELS_BYTES = 1_000_000
 
