@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from leafcoop.atomic import writes_in_out, writing_in
 from leafcoop.config import DEFAULT_SUGGESTIONS, Place, make_config, takes_settings
 from leafcoop.data.folders import as_paths, read_farms
 from leafcoop.data.labels import read_labels
@@ -70,10 +71,11 @@ class Model:
         farm: str | None = None,
     ) -> "Export":
         """Write `model.onnx` and the phone page in `out`. `int8` are photos to check a smaller form on."""
-        from leafcoop.export.run import export  # it imports PyTorch
-
         photos = None if int8 is None else as_paths(int8)
-        return export(self._stored, Path(out), None if advice is None else Path(advice), photos, farm)
+        with writing_in(out):
+            from leafcoop.export.run import export  # it imports PyTorch
+
+            return export(self._stored, Path(out), None if advice is None else Path(advice), photos, farm)
 
     def evaluate(
         self,
@@ -94,6 +96,7 @@ class Model:
         announce_farms(farms, self.card.labels.merged(spellings))
         return self._stored.evaluate(farms, spellings, farm)
 
+    @writes_in_out
     def adapt(
         self,
         folder: Place | None = None,
@@ -157,6 +160,7 @@ class Training:
 
 
 @takes_settings
+@writes_in_out
 def train(
     farms: Place | Iterable[Place],
     *,

@@ -136,6 +136,16 @@ def test_a_photograph_under_two_labels_is_left_out_and_a_wrong_label_is_noted(au
     assert notes == {wrong: "check the label: looks like rust"}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_doubtful_label_keeps_its_note_whichever_copy_is_listed(audit, tmp_path, order):
+    small, large = farm(tmp_path / "small", each=2, first=200), farm(tmp_path / "large", each=15)
+    wrong = [save(each / "healthy/wrong.png", picture("rust", 77)) for each in (small, large)]
+    result = audit(*[small, large][::order])
+    with Path(result.lists["large"]).open(encoding="utf-8-sig") as file:
+        notes = {row["file"]: row["note"] for row in csv.DictReader(file) if row["note"]}
+    assert notes == {wrong[1]: "check the label: looks like rust"}
+
+
 def test_one_class_under_two_names_gets_the_line_that_joins_them(audit, tmp_path):
     north, south = farm(tmp_path / "north"), farm(tmp_path / "south", {"roya": "rust"}, each=4)
     result = audit(north, south)

@@ -37,7 +37,7 @@ def test_shaded_copies_are_a_farm_with_a_mask_for_each_photo(farm, tmp_path):
     before = content(farm)
     result = render_shade(farm, out=tmp_path / "out")
     assert content(farm) == before
-    assert content(tmp_path / "out/shaded").keys() == before.keys()
+    assert {p for p in content(tmp_path / "out/shaded") if p.name != ".leafcoop-copies"} == before.keys()
     assert len({photo.mask for photo in result.photos}) == 3
     for photo in result.photos:
         kept = pixels(photo.picture).sum(2) / pixels(photo.path).sum(2)
@@ -131,7 +131,7 @@ def test_frames_are_smoothed_in_order_and_only_when_asked(tmp_path):
     [
         ("farm --out farm/rust/new", "is within farm"),
         ("farm/rust/a.jpg --out farm", "not an empty folder"),
-        ("farm --out farm.txt", "not an empty folder"),
+        ("farm --out farm.txt", "is a file"),
         ("absent --out out", "does not exist"),
         ("farm.txt --out out", "No photo could be read"),
         ("farm --out out --style heavy", "--style heavy"),

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from leafcoop.auditing.checks import disputed
 from leafcoop.auditing.inventory import Inventory
+from leafcoop.auditing.results import Suspect
 from leafcoop.data.lists import SPLITS, as_csv, inert
 
 # The reader of lists takes a backslash for a slash, and reads one line of UTF-8 for a row.
@@ -37,11 +38,16 @@ def choose(inventory: Inventory) -> tuple[dict[str, list[int]], dict[str, list[s
     return dict(kept), dict(left_out)
 
 
-def as_list(inventory: Inventory, rows: Sequence[int], suggestions: Mapping[str, str]) -> bytes:
-    """`suggestions` are labels by path."""
+def suggestions(inventory: Inventory, suspects: Sequence[Suspect]) -> dict[tuple[int, str], str]:
+    """Better labels, by photograph and label: the copy that is listed need not be the one that was judged."""
+    photographs = dict(zip(inventory.paths, inventory.photographs.tolist(), strict=True))
+    return {(photographs[suspect.path], suspect.label): suspect.suggested for suspect in suspects}
+
+
+def as_list(inventory: Inventory, rows: Sequence[int], suggestions: Mapping[tuple[int, str], str]) -> bytes:
     lines = [["file", "label", "split", "note"]]
     for row in rows:
-        suggested = suggestions.get(inventory.paths[row])
+        suggested = suggestions.get((int(inventory.photographs[row]), inventory.labels[row]))
         note = f"check the label: looks like {suggested}" if suggested else inventory.flaws[row]
         label = inert(" ".join(inventory.labels[row].split()))
         lines.append([_listed(inventory, row), label, inventory.photos[row].split, " ".join(note.split())])

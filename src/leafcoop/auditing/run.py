@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from leafcoop.atomic import write_atomically
+from leafcoop.atomic import write_atomically, writes_in_out
 from leafcoop.auditing import checks, cleaning
 from leafcoop.auditing.cross_validation import check_backgrounds, find_suspects
 from leafcoop.auditing.inventory import Inventory, take_inventory
@@ -28,6 +28,7 @@ _LISTS = "cleaned"
 _WRITTEN = ".written.json"  # the digests of the lists that the last audit wrote
 
 
+@writes_in_out
 def audit(
     folders: Place | Iterable[Place],
     *,
@@ -138,9 +139,8 @@ def _by_farm(inventory: Inventory, kept: dict[str, list[int]]) -> dict[str, Farm
 def _check_destination(out: Path, inputs: Sequence[Path]) -> None:
     """Before the slow part. People correct labels in the lists, so only untouched ones may be replaced."""
     folder, cure = out / _LISTS, "Name another folder with --out."
-    nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(each))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise LeafcoopError(printable(f"Cannot write in {out}: {nearest} is not a writable folder. {cure}"))
+    if os.path.lexists(folder) and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise LeafcoopError(printable(f"Cannot write in {out}: {folder} is not a writable folder. {cure}"))
     for path in inputs:
         if path.resolve().is_relative_to(folder.resolve()):
             raise LeafcoopError(printable(f"The audit would replace {path}, which it is to read. {cure}"))
@@ -151,7 +151,8 @@ def _check_destination(out: Path, inputs: Sequence[Path]) -> None:
     for path in folder.glob("*.csv"):
         if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() not in written:
             raise LeafcoopError(
-                printable(f"{path} is not as the last audit wrote it, and would be lost. {cure}")
+                printable(f"{path} may have been edited since the last audit, and would be lost. ")
+                + printable(f"Move the lists out of {folder}, or name another folder with --out.")
             )
 
 
@@ -160,7 +161,7 @@ def _write(
 ) -> Audit:
     _check_destination(out, ())  # again, since an audit can take an hour
     folder = out / _LISTS
-    suggestions = {suspect.path: suspect.suggested for suspect in result.suspects}
+    suggestions = cleaning.suggestions(inventory, result.suspects)
     places = dict(zip(kept, (folder / name for name in _file_names(kept)), strict=True))
     lists = {places[farm]: cleaning.as_list(inventory, rows, suggestions) for farm, rows in kept.items()}
     # An old list would bring back a farm that this audit has left out.

@@ -1,5 +1,6 @@
 """The commands that use a trained model."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -82,7 +83,7 @@ def adapt(
 ) -> None:
     """Make a farm's personal model from its photos, with or without labels. Nothing is sent."""
     shared = leafcoop.load(model, encoder=encoder)
-    if out.resolve() == model.resolve() and shared.card.personal_to is None:
+    if os.path.realpath(out) == os.path.realpath(model) and shared.card.personal_to is None:
         raise LeafcoopError(f"--out {out} would replace the shared model. Name a new folder.")
     result = shared.adapt(
         folder,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Typer
 
 import leafcoop
+from leafcoop.atomic import writes_in_out
 from leafcoop.cli import flags, printing
 from leafcoop.cli.flags import option
 from leafcoop.cli.printing import say, table
@@ -19,6 +20,7 @@ Minutes = Annotated[float | None, option("M", "Begin no cell after this long.")]
 
 
 @app.command()
+@writes_in_out
 def rice(
     data: Annotated[Path, option("DIR", "Holds rice/farm* and rice-labels.toml.")],
     preset: Preset = "cpu",
@@ -33,6 +35,7 @@ def rice(
 
 
 @app.command()
+@writes_in_out
 def ddd(
     data: Annotated[Path, option("DIR", "Holds plantvillage, plantdoc and lab-to-field-labels.toml.")],
     preset: Preset = "cpu",
@@ -52,6 +55,7 @@ def ddd(
 
 
 @app.command()
+@writes_in_out
 def agrivolt(
     data: Annotated[Path, option("DIR", "Holds plantdoc, plantvillage and an aerial set.")],
     preset: Preset = "cpu",
@@ -65,6 +69,7 @@ def agrivolt(
 
 
 @app.command()
+@writes_in_out
 def transfer(
     data: Annotated[Path, option("DIR", "Holds rice, plantvillage, plantdoc and their labels.")],
     preset: Preset = "cpu",

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames, is_hidden
+from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, is_hidden
+from leafcoop.data.own_files import SHADE_COPIES, is_made_farm, is_result_folder, results_among
 from leafcoop.data.pictures import SUFFIXES
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
@@ -14,6 +15,7 @@ IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "photos", "pictures
 
 _MAX_DEPTH = 64
 _SKIPPED = {
+    "own_output": "Skipped what leafcoop itself wrote",
     "not_a_photo": "Skipped files that are not JPEG, PNG, WebP, TIFF, BMP or HEIC photos",
     "unreadable_folder": "Skipped folders that cannot be read; check their permissions",
     "folder_loop": "Skipped links that lead back to a folder above them",
@@ -89,24 +91,58 @@ class ScanLog:
         return [*self.warnings, *(problem for problems in found for problem in problems)]
 
 
-def scan(path: Path, log: ScanLog, above: tuple[Path, ...] = ()) -> Folder:
-    folder = Folder(path)
+def scan(path: Path, log: ScanLog) -> Folder:
+    """The tree without what leafcoop wrote in it. The --out of `shade` or `demo` gives its farms."""
+    own, made = log.skipped["own_output"], list[Path]()
+    before, root = len(own), _scan(path, log, (), made)
+    has_list = any(other.suffix.lower() in LIST_SUFFIXES for each in root.walk() for other in each.others)
+    if len(own) == before or has_list or root.all_photos():
+        return root
+    farms = [_scan(each, log, (), []) for each in made if each.parent == path]
+    if not farms:
+        raise LeafcoopError(
+            printable(f"{path} holds no photos, only what leafcoop itself wrote, such as {own[before]}. ")
+            + "Give the folder with the original photos."
+        )
+    for farm in farms:
+        own.remove(farm.path)
+    return farms[0] if farms[0].path.name in SHADE_COPIES else replace(root, folders=root.folders + farms)
+
+
+def _scan(path: Path, log: ScanLog, above: tuple[Path, ...], made: list[Path]) -> Folder:
+    """`made` gains the farms that leafcoop made, which are left out."""
+    folder, own = Folder(path), log.skipped["own_output"]
     try:
         with os.scandir(path) as listing:
-            entries = sorted((entry for entry in listing if not is_hidden(entry.name)), key=lambda e: e.name)
+            named = {entry.name: entry for entry in listing}
     except OSError as error:
         if not above:
             raise LeafcoopError(f"{printable(path)} cannot be read ({error.strerror}).") from None
         log.skipped["unreadable_folder"].append(path)
         return folder
+    hidden = set(filter(is_hidden, named))
+    entries = {path / name: named[name] for name in sorted(named.keys() - hidden)}
+    # DirEntry's own tests raise on a link that leads to itself.
+    regular = [p for p, e in entries.items() if (os.path.isfile(p) if e.is_symlink() else e.is_file())]  # noqa: PTH113
+    results = results_among(regular, hidden, is_given=not above)
     above = (*above, path.resolve())
-    for entry in entries:
-        child = path / entry.name
-        # DirEntry.is_dir raises on a link that leads to itself.
-        if not (os.path.isdir(child) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+    for child, entry in entries.items():
+        if child in results:
+            own.append(child)
+        elif not (os.path.isdir(child) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
             (folder.photos if child.suffix.lower() in SUFFIXES else folder.others).append(child)
         elif len(above) > _MAX_DEPTH or any(parent.is_relative_to(child.resolve()) for parent in above):
             log.skipped["folder_loop"].append(child)
+        elif is_result_folder(child, named):
+            own.append(child)
+        elif is_made_farm(child, named):
+            own.append(child)
+            made.append(child)
         else:
-            folder.folders.append(scan(child, log, above))
+            before = len(own)
+            below = _scan(child, log, above, made)
+            if len(own) == before or below.photos or below.others or below.folders:
+                folder.folders.append(below)
+            else:  # it is no empty class, and one name says it all
+                own[before:] = [child]
     return folder

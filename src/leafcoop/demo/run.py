@@ -10,9 +10,10 @@ from random import Random
 from PIL import Image
 
 from leafcoop import api
-from leafcoop.atomic import write_atomically
+from leafcoop.atomic import write_atomically, writing_in
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.lists import is_hidden
+from leafcoop.data.own_files import DEMO_MANIFEST
 from leafcoop.data.pictures import encode
 from leafcoop.demo.leaves import CLASSES, draw_chessboard, draw_leaf
 from leafcoop.errors import LeafcoopError
@@ -41,7 +42,7 @@ _LEAVES_IN_A_FOLDER = 11
 _LABELS = "labels.toml"
 _MODEL = "synthetic-model"
 _NEW = "synthetic-new"
-_MANIFEST = ".leafcoop-demo.json"
+_MANIFEST = DEMO_MANIFEST
 """The name and hash of every file that a demo wrote, by which the next run tells them from a user's."""
 
 _LABELS_TEXT = """\
@@ -56,13 +57,14 @@ _LABELS_TEXT = """\
 
 def run_demo(out: Place, *, encoder: Place = DEFAULT_ENCODER) -> Demo:
     """Draw synthetic farms in `out`, as `draw_farms` does, train a model there, and diagnose new pictures."""
-    folder, (farms, labels) = Path(out), draw_farms(out)
-    try:
-        training = api.train(farms, out=folder / _MODEL, labels=labels, encoder=encoder)
-    finally:
-        model = _files(folder, f"{_MODEL}/") if (folder / _MODEL).is_dir() else ()
-        entries = {_entry(name, (folder / name).read_bytes()) for name in model}
-        _write_manifest(folder, _read_manifest(folder) | entries)
+    with writing_in(out):
+        folder, (farms, labels) = Path(out), draw_farms(out)
+        try:
+            training = api.train(farms, out=folder / _MODEL, labels=labels, encoder=encoder)
+        finally:
+            model = _files(folder, f"{_MODEL}/") if (folder / _MODEL).is_dir() else ()
+            entries = {_entry(name, (folder / name).read_bytes()) for name in model}
+            _write_manifest(folder, _read_manifest(folder) | entries)
     return Demo(training, training.model.diagnose(folder / _NEW))
 
 
@@ -71,18 +73,19 @@ def draw_farms(out: Place) -> tuple[list[Path], Path]:
 
     `out` is new, empty, or holds an earlier demo's files as it left them. Anything else is refused.
     """
-    folder = Path(out)
-    earlier = _earlier_files(folder)
-    files = dict(_drawn_files())
-    drawn = {_entry(name, data) for name, data in files.items()}
-    # Recorded before they are written, so that a run that is cut short can be repeated.
-    _write_manifest(folder, {*earlier.values(), *drawn})
-    for name in earlier.keys() - files.keys():
-        if not name.startswith(f"{_MODEL}/"):  # an older release's drawings would join the training
-            (folder / name).unlink()
-    for name, data in files.items():
-        if earlier.get(name) not in drawn:
-            write_atomically(folder / name, data)
+    with writing_in(out):
+        folder = Path(out)
+        earlier = _earlier_files(folder)
+        files = dict(_drawn_files())
+        drawn = {_entry(name, data) for name, data in files.items()}
+        # Recorded before they are written, so that a run that is cut short can be repeated.
+        _write_manifest(folder, {*earlier.values(), *drawn})
+        for name in earlier.keys() - files.keys():
+            if not name.startswith(f"{_MODEL}/"):  # an older release's drawings would join the training
+                (folder / name).unlink()
+        for name, data in files.items():
+            if earlier.get(name) not in drawn:
+                write_atomically(folder / name, data)
 
     return [folder / farm for farm in _FARMS], folder / _LABELS
 
@@ -112,10 +115,6 @@ def _jpeg(picture: Image.Image) -> bytes:
 def _earlier_files(folder: Path) -> dict[str, str]:
     """The manifest's entry for each file in `folder`. Raises unless a demo wrote them all."""
     try:
-        if not folder.exists():
-            return {}
-        if not folder.is_dir():
-            raise LeafcoopError(f"--out {folder} is a file. Name a new folder.")
         recorded, found = _read_manifest(folder), {}
         for name in _files(folder):
             path = folder / name

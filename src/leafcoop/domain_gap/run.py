@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leafcoop.atomic import check_writable, write_atomically
+from leafcoop.atomic import write_atomically, writes_in_out
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.dataset import Dataset, held_out_split, load_for_scoring, subset, unsplit, without_ignored
 from leafcoop.data.examples import Examples
@@ -33,6 +33,7 @@ _FEW = 5
 _TYPICAL = 3
 
 
+@writes_in_out
 def gap(
     training: Place | Iterable[Place],
     test: Place,
@@ -49,7 +50,7 @@ def gap(
 
     `encoder` may be a model's folder, and `classifier` is one. `out` gets gap.html and gap.json.
     """
-    check_flags(alpha, out)
+    check_alpha(alpha)
     places = [training] if isinstance(training, str | os.PathLike) else list(training)
     farms, problems = _read_farms(
         [Path(place) for place in places], Path(test), ColumnNames(file_column, label_column)
@@ -103,14 +104,10 @@ def gap(
     return save(findings, out)
 
 
-def check_flags(alpha: float | None, out: Place | None) -> None:
+def check_alpha(alpha: float | None) -> None:
     """Before any long work."""
     if alpha is not None and not 0 < alpha <= 1e6:
         raise LeafcoopError(f"--alpha {alpha:g}: give a number above 0, up to a million, or leave it out.")
-    if out is not None:
-        if Path(out).is_file():
-            raise LeafcoopError(f"--out {out} is a file. Name a folder, which will get {PAGE}.")
-        check_writable(Path(out))
 
 
 def save(findings: Gap, out: Place | None) -> Gap:

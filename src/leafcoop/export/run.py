@@ -1,21 +1,23 @@
 """Writing a model as `model.onnx`, with the phone page beside it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import onnx
 from pydantic import BaseModel
 
-from leafcoop.atomic import check_writable, write_atomically
+from leafcoop.atomic import write_atomically
+from leafcoop.data.folders import find_photos
 from leafcoop.data.lists import is_hidden
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page, quantisation
-from leafcoop.export.contract import FILE
+from leafcoop.export.contract import FILE, KEY
 from leafcoop.export.graph import contract_of, graph_of, serialised
 from leafcoop.export.page.advice import read_advice
-from leafcoop.export.runtime import ExportedModel, load_exported
+from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.card import SavedModel
-from leafcoop.model.diagnose import photos_in
 
 
 class Export(BaseModel, frozen=True):
@@ -35,7 +37,7 @@ def export(
     _check_destination(out, advice)
     if advice is not None:
         read_advice(advice, contract.classes)  # a mistake in it is told before the long work
-    photos = None if int8 is None else photos_in(int8)
+    photos = None if int8 is None else find_photos(int8)
     if photos is not None and len(photos) < quantisation.LEAST_PHOTOS:
         raise LeafcoopError(
             f"--int8 needs {quantisation.LEAST_PHOTOS} photos or more, and was given {len(photos)}."
@@ -68,12 +70,21 @@ def export(
 
 def _check_destination(folder: Path, advice: Path | None) -> None:
     """The whole folder is to be published, and some of its names are replaced."""
-    check_writable(folder)
-    held = [path for path in folder.iterdir() if not is_hidden(path.name)] if folder.exists() else []
-    if any(advice is None or path.resolve() != advice.resolve() for path in held):
-        try:
-            load_exported(folder / FILE)
-        except LeafcoopError:
-            raise LeafcoopError(
-                f"--out {folder} holds files and is not an earlier export. Name a new folder."
-            ) from None
+    own = None if advice is None else os.path.realpath(advice)
+    held = [p.name for p in folder.glob("*") if not is_hidden(p.name) and os.path.realpath(p) != own]
+    if held and not _is_export(folder, held):
+        raise LeafcoopError(f"--out {folder} holds files and is not an earlier export. Name a new folder.")
+
+
+def _is_export(folder: Path, names: Sequence[str]) -> bool:
+    """A damaged one too, since the cure for it is to export again."""
+    if page.holds_page(folder):
+        return True
+    if not (folder / FILE).is_file():
+        return False
+    try:
+        stored = onnx.load_model_from_string((folder / FILE).read_bytes())
+    except Exception:  # protobuf's, which onnx does not export
+        stored = onnx.ModelProto()
+    is_cut_short = not stored.opset_import  # it is stored after the graph
+    return any(each.key == KEY for each in stored.metadata_props) or (is_cut_short and names == [FILE])

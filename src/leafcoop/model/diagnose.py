@@ -8,10 +8,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from leafcoop.atomic import check_writable, write_atomically
+from leafcoop.atomic import write_atomically, writing_in
 from leafcoop.data.folders import find_photos
 from leafcoop.data.lists import as_csv, inert
-from leafcoop.data.pictures import UnreadablePhoto, encode, read_bytes
+from leafcoop.data.own_files import encode_marked
+from leafcoop.data.pictures import UnreadablePhoto, read_bytes
 from leafcoop.errors import LeafcoopError, Problem, by_cause, printable
 from leafcoop.model.diagnosis import Diagnoser, Diagnoses, Diagnosis, Request
 from leafcoop.progress import track
@@ -24,7 +25,12 @@ _STEM_BYTES = 200
 
 def diagnose(diagnoser: Diagnoser, places: Sequence[Path], request: Request) -> Diagnoses:
     diagnoser.check(request)
-    paths = photos_in(places, request.out)
+    with writing_in(request.out):
+        return _diagnose(diagnoser, places, request)
+
+
+def _diagnose(diagnoser: Diagnoser, places: Sequence[Path], request: Request) -> Diagnoses:
+    paths = find_photos(places)
     output = None if request.out is None else OutputFolder(request.out)
     if quick := diagnoser.diagnose_many(paths, request):
         found, problems = quick
@@ -43,11 +49,6 @@ def diagnose(diagnoser: Diagnoser, places: Sequence[Path], request: Request) -> 
     return result
 
 
-def photos_in(places: Sequence[Path], out: Path | None = None) -> list[Path]:
-    named = set(places)
-    return [path for path in find_photos(places) if path in named or not is_drawn(path, out)]
-
-
 def pictures_of(
     paths: Sequence[Path], diagnoser: Diagnoser, problems: list[Problem], doing: str
 ) -> Iterator[tuple[Path, Image.Image]]:
@@ -64,7 +65,6 @@ def pictures_of(
 
 class OutputFolder:
     def __init__(self, folder: Path) -> None:
-        check_writable(folder)
         self._folder, self._taken = folder, set[str]()
 
     def pictures(self, photo: Path, pictures: Mapping[str, Image.Image]) -> dict[str, str]:
@@ -74,7 +74,7 @@ class OutputFolder:
             stem = stem[:-1]
         for kind, picture in pictures.items():
             # With subsampling, small lesions would lose their colour.
-            files[_ENDINGS[kind]] = encode(
+            files[_ENDINGS[kind]] = encode_marked(
                 picture, "PNG" if kind == "mask" else "JPEG", quality=90, subsampling=0
             )
         return dict(zip(pictures, map(printable, self._write(stem, files)), strict=True))
@@ -97,14 +97,6 @@ class OutputFolder:
             if not path.exists():
                 write_atomically(path, data)
         return list(places)
-
-
-def is_drawn(path: Path, out: Path | None) -> bool:
-    """Whether a picture in a folder of photos is one that an earlier `diagnose` wrote."""
-    return path.name.endswith(tuple(_ENDINGS.values())) and (
-        (path.parent / f"{_TABLE}.csv").exists()
-        or (out is not None and path.parent.resolve() == out.resolve())
-    )
 
 
 def _is_free(path: Path, data: bytes) -> bool:

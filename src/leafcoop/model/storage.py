@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -11,8 +13,9 @@ import safetensors.numpy
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 
-from leafcoop.atomic import check_writable, write_atomically
+from leafcoop.atomic import write_atomically, writing_in
 from leafcoop.data.lists import is_hidden
+from leafcoop.data.pictures import UnreadablePhoto, read_bytes
 from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.sums import add_prefix, strip_prefix
@@ -23,6 +26,7 @@ CARD = "model.json"
 REPORT = "report.html"
 _ARRAYS = r"arrays-[0-9a-f]{16}\.safetensors"
 _MAX_CARD_BYTES = 20_000_000
+_READ_TRIES = 20
 
 
 class _File(Card, frozen=True):
@@ -31,37 +35,52 @@ class _File(Card, frozen=True):
 
 
 def check_destination(folder: Path) -> None:
-    """Refuse, before any long work, a place that cannot be written or that holds something else."""
+    """Refuse, before any long work, a place that cannot be written, is being written or holds other files."""
+    with writing_in(folder):
+        names = {path.name for path in folder.iterdir() if not is_hidden(path.name)}
+        if names and not _is_model(folder):
+            raise LeafcoopError(f"--out {folder} holds files and is not a leafcoop model. Name a new folder.")
+
+
+def _is_model(folder: Path) -> bool:
+    """A damaged one too, since the cure for it is to train again."""
     try:
-        if folder.exists() and not folder.is_dir():
-            raise LeafcoopError(f"--out {folder} is a file. Name a new folder.")
-        names = [path.name for path in folder.iterdir()] if folder.exists() else []
-    except OSError as error:
-        raise LeafcoopError(f"--out {folder}: {error.strerror}. Name another folder.") from error
-    if not any(re.fullmatch(_ARRAYS, name) for name in names) and not all(map(is_hidden, names)):
-        raise LeafcoopError(f"--out {folder} holds files and is not a leafcoop model. Name a new folder.")
-    check_writable(folder)
+        names = {path.name for path in folder.iterdir() if not is_hidden(path.name)}
+        if any(re.fullmatch(_ARRAYS, name) for name in names):
+            return True
+        if names <= {CARD, REPORT} and REPORT in names and b"leafcoop</title>" in read_bytes(folder / REPORT):
+            return True
+        return re.search(_ARRAYS.encode(), read_bytes(folder / CARD, _MAX_CARD_BYTES)) is not None
+    except (OSError, UnreadablePhoto):
+        return False
 
 
 def save(model: SavedModel, folder: Path) -> None:
     """Replacing `model.json` is the one step that turns an old model into the new one."""
-    check_destination(folder)
     tuning = model.card.encoder.tuning
     arrays = model.arrays() | add_prefix("encoder", tuning.tensors if tuning else {})
     data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
     file = _File(format=1, arrays=_arrays_name(data), **dict(model.card))
-    write_atomically(folder / file.arrays, data)
-    (folder / REPORT).unlink(missing_ok=True)  # it describes the old model
-    write_atomically(folder / CARD, file.model_dump_json(indent=2).encode())
-    for path in folder.iterdir():
-        if re.fullmatch(_ARRAYS, path.name) and path.name != file.arrays:
-            path.unlink()
+    with writing_in(folder):
+        check_destination(folder)
+        write_atomically(folder / file.arrays, data)
+        (folder / REPORT).unlink(missing_ok=True)  # it describes the old model
+        write_atomically(folder / CARD, file.model_dump_json(indent=2).encode())
+        for path in folder.iterdir():
+            if re.fullmatch(_ARRAYS, path.name) and path.name != file.arrays:
+                with suppress(PermissionError):  # on Windows a reader has it open; the next save removes it
+                    path.unlink()
 
 
 def load(folder: Path) -> SavedModel:
     try:
-        if not (folder / CARD).is_file():
+        if not (folder / CARD).is_file() and not _is_model(folder):
             raise LeafcoopError(f"{folder} has no {CARD}. Give the folder that `leafcoop train` wrote.")
+        for _ in range(_READ_TRIES - 1):
+            # A save may remove the arrays between the reading of the card and of them.
+            with suppress(FileNotFoundError, PermissionError):
+                return _read(folder)
+            time.sleep(0.01)
         return _read(folder)
     except ValidationError as error:
         cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:3])

@@ -10,7 +10,8 @@ from PIL import ExifTags, Image
 from leafcoop.atomic import write_atomically
 from leafcoop.data import pictures
 from leafcoop.data.folders import find_photos
-from leafcoop.data.lists import file_key
+from leafcoop.data.lists import file_key, is_hidden
+from leafcoop.data.own_files import encode_marked
 from leafcoop.data.site import SITE_FILE_NAMES
 from leafcoop.data.tree import ScanLog, scan
 from leafcoop.errors import LeafcoopError, printable
@@ -70,11 +71,17 @@ def check_destination(out: Path, given: Sequence[Path]) -> None:
         raise LeafcoopError(
             printable(f"--out {out} is within {inside}. Choose a folder apart from the photos.")
         )
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if not all(is_hidden(path.name) for path in out.iterdir()):
         raise LeafcoopError(printable(f"--out {out} is not an empty folder. Choose a new one."))
 
 
-def write_picture(picture: Image.Image, path: Path, like: bytes | None = None) -> None:
+def write_result(picture: Image.Image, path: Path) -> None:
+    """A mask or a comparison, as PNG or JPEG by the suffix."""
+    kind = "PNG" if path.suffix == ".png" else "JPEG"
+    write_atomically(path, encode_marked(picture, kind, quality=95, compress_level=1))
+
+
+def write_copy(picture: Image.Image, path: Path, like: bytes) -> None:
     """In the format that the suffix names, without metadata.
 
     A copy `like` a JPEG is stored turned as that is, so that a mask drawn on the one fits the other.
@@ -83,12 +90,11 @@ def write_picture(picture: Image.Image, path: Path, like: bytes | None = None) -
     if lossless := pictures.LOSSLESS_FORMATS.get(path.suffix.lower()):
         picture.save(content, lossless, lossless=True, compress_level=1)
     else:
-        if like:
-            with pictures.opened(io.BytesIO(like)) as image:
-                orientation = pictures.orientation_of(image) if image.format in ("JPEG", "MPO") else None
-            if orientation in _TO_STORED:
-                picture = picture.transpose(_TO_STORED[orientation])
-                exif[ExifTags.Base.Orientation] = orientation
+        with pictures.opened(io.BytesIO(like)) as image:
+            orientation = pictures.orientation_of(image) if image.format in ("JPEG", "MPO") else None
+        if orientation in _TO_STORED:
+            picture = picture.transpose(_TO_STORED[orientation])
+            exif[ExifTags.Base.Orientation] = orientation
         picture.save(content, "JPEG", quality=95, exif=exif)
     write_atomically(path, content.getvalue())
 

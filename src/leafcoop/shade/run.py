@@ -12,8 +12,10 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from leafcoop.atomic import writes_in_out
 from leafcoop.config import DEFAULT_STYLE, Place
 from leafcoop.data.folders import as_paths
+from leafcoop.data.own_files import SHADE_MASKS, mark_as_copies
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.data.site import Site, find_site_file, read_site_file
 from leafcoop.errors import LeafcoopError, Problem, by_cause, counted, printable
@@ -68,6 +70,7 @@ class _Photo(NamedTuple):
     conditions: Conditions
 
 
+@writes_in_out
 def render_shade(
     photos: Place | Iterable[Place],
     *,
@@ -94,6 +97,7 @@ def render_shade(
     return run.result(done, "What the geometry lacks was drawn at random", usual="no site file")
 
 
+@writes_in_out
 def estimate_shade(
     photos: Place | Iterable[Place], *, out: Place, site: Place | None = None, frames: bool = False
 ) -> Shading:
@@ -115,7 +119,7 @@ def estimate_shade(
         mask = resized(found.mask, (photo.picture.height, photo.picture.width))
         comparison = run.out / "compared" / f"{photo.source.stem}.jpg"
         panels = _side_by_side(photo.picture, _grey(mask), Image.fromarray(pixels))
-        output_folder.write_picture(panels, comparison)
+        output_folder.write_result(panels, comparison)
         done.append(
             EstimatedPhoto(
                 **dict(run.write(photo, "corrected", pixels, mask)),
@@ -156,9 +160,10 @@ class _Run:
     def write(self, photo: _Photo, folder: str, pixels: Array, mask: Array) -> ShadedPhoto:
         source = photo.source
         copy = self.out / folder / source.name
-        mask_path = self.out / "shade-masks" / f"{source.stem}.png"
-        output_folder.write_picture(Image.fromarray(pixels), copy, like=photo.data)
-        output_folder.write_picture(_grey(mask), mask_path)
+        mask_path = self.out / SHADE_MASKS / f"{source.stem}.png"
+        mark_as_copies(self.out / folder)
+        output_folder.write_copy(Image.fromarray(pixels), copy, like=photo.data)
+        output_folder.write_result(_grey(mask), mask_path)
         return ShadedPhoto(
             path=printable(source.path),
             picture=printable(copy),

@@ -19,9 +19,10 @@ from matplotlib.figure import Figure
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from leafcoop.atomic import check_writable, write_atomically
+from leafcoop.atomic import write_atomically, writing_in
 from leafcoop.config import Place
 from leafcoop.data.dataset import Dataset
+from leafcoop.data.own_files import MARK
 from leafcoop.errors import LeafcoopError
 from leafcoop.progress import show_progress, track
 from leafcoop.studies.tables import Table
@@ -67,13 +68,18 @@ class Runner:
             raise LeafcoopError(f"--minutes {minutes:g}: it must be 0 or more.")
         self.out = Path(out)
         self._deadline = float("inf") if minutes is None else monotonic() + 60 * minutes
-        check_writable(self.out)
+        with writing_in(self.out):  # so that a refusal comes before the photos are read
+            pass
 
     def run(self, cells: Sequence[Cell[Any]], results: Callable[[dict[str, Any], int], R]) -> R:
         """Measure the cells that are not yet saved, and write the results, after an interrupt too.
 
         `results` gets the finished cells by name, in the order of `cells`, and the number left.
         """
+        with writing_in(self.out):
+            return self._run(cells, results)
+
+    def _run(self, cells: Sequence[Cell[Any]], results: Callable[[dict[str, Any], int], R]) -> R:
         found = {cell.name: self.load(cell) for cell in cells}
         left = [cell for cell in cells if found[cell.name] is None]
 
@@ -127,7 +133,7 @@ class Runner:
         write_atomically(self.out / "tables.md", "\n".join(parts).encode())
         for name, figure in results.figures().items():
             image = BytesIO()
-            figure.savefig(image, format="png", dpi=110)
+            figure.savefig(image, format="png", dpi=110, metadata={"Software": MARK})
             write_atomically(self.out / name, image.getvalue())
         return results
 

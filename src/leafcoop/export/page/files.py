@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+import re
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Literal
@@ -11,7 +13,7 @@ from PIL import Image, ImageDraw
 from pydantic import BaseModel, ValidationError
 
 from leafcoop.atomic import write_atomically
-from leafcoop.data.pictures import encode
+from leafcoop.data.own_files import encode_marked
 from leafcoop.export.contract import FILE
 from leafcoop.export.page.advice import Advice, read_advice
 from leafcoop.export.page.engine import engine_files, integrity
@@ -91,6 +93,19 @@ def page_files(folder: Path) -> list[str]:
     return names if whole else []
 
 
+def holds_page(folder: Path) -> bool:
+    """Whether `write_page` wrote in `folder`, whatever has become of some of the files."""
+    with suppress(OSError, ValidationError):
+        if FILE in Listing.model_validate_json((folder / LISTING).read_bytes()).files:
+            return True
+    with suppress(OSError):
+        return (
+            re.match(rb'const VERSION = "\w{16}";\nconst HEADERS', (folder / SERVICE_WORKER).read_bytes())
+            is not None
+        )
+    return False
+
+
 def _listed(data: bytes) -> Listed:
     return Listed(integrity=integrity(data), size=len(data))
 
@@ -126,4 +141,4 @@ def _draw_icon(side: int) -> bytes:
     pen.polygon([at(*point) for point in edge] + [at(along, -out) for along, out in edge[::-1]], "white")
     pen.line([at(-0.12, 0), at(0.05, 0)], "white", large // 36)
     pen.polygon([at(0.08, 0.009), at(0.8, 0), at(0.08, -0.009)], _GREEN)
-    return encode(picture.reduce(4), "PNG")
+    return encode_marked(picture.reduce(4), "PNG")

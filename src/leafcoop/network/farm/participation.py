@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from leafcoop.atomic import write_atomically
+from leafcoop.atomic import write_atomically, writing_in
 from leafcoop.data.dataset import Dataset, NoPhotos, load_for_training, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, read_farm
@@ -34,6 +34,8 @@ from leafcoop.tasks import task_for, task_of
 
 MODEL = "model"
 PERSONAL = "personal"
+_WAIT_SECONDS = 60
+"""For an `adapt` or a `train` that is writing in one of those folders."""
 
 
 def read_own_farm(photos: Path, columns: ColumnNames) -> Farm:
@@ -141,12 +143,14 @@ class TrainingParticipation(Participation):
             model = outcome.model
         except (SafetensorError, ValueError, LookupError, TypeError) as error:
             raise Refused(f"The hub's model does not fit the run: {str(error)[:300]}") from None
-        report = save_with_report(model, outcome.findings(blind=True), home / MODEL)
+        with writing_in(home / MODEL, _WAIT_SECONDS):
+            report = save_with_report(model, outcome.findings(blind=True), home / MODEL)
         if not len(own):
             return report
         spelt = replace(model, card=model.card.model_copy(update={"labels": prepared.labels}))
         if personal := spelt.personal(own, client.name):
-            storage.save(personal, home / PERSONAL)
+            with writing_in(home / PERSONAL, _WAIT_SECONDS):
+                storage.save(personal, home / PERSONAL)
         sent = sum(entry.size for entry in sent_messages(home) if entry.run == offer.run)
         farm = FarmData(own, own, client.memory.before(len(schedule.rounds)), sent, question.summed)
         # Under noise no figure of the other farms was released, so the overall ones are this farm's.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from leafcoop.api import Model, Training
+from leafcoop.atomic import check_links, writes_in_out
 from leafcoop.config import (
     DEFAULT_DEADLINE,
     DEFAULT_ENCODER,
@@ -85,6 +86,7 @@ class Hub:
 
     def invite(self, name: str, *, out: Place, days: float = DEFAULT_INVITATION_DAYS) -> datetime:
         """Write an invitation, and return when it expires."""
+        check_links(Path(out))
         return self._folder.invite(name, Path(out), days).expires
 
     def revoke(self, name: str) -> None:
@@ -100,6 +102,7 @@ class Hub:
                 restart_if_dead()
 
     @takes_settings
+    @writes_in_out
     def train(
         self,
         *,
@@ -129,6 +132,8 @@ class Hub:
             )
         check_destination(Path(out))
         with self._exclusive_use(deadline):
+            if not restart:
+                _check_resumable(hub)
             found = encoder_for(config, task_for(hub.labels()))
             run = training.open_run(hub, config, found, expected, restart, tell)
             with FarmConnections(hub, run, deadline, tell) as connections:
@@ -136,6 +141,7 @@ class Hub:
         problems = (Problem("farm_left_out", f"{name}: {why}") for name, why in run.record.left_out.items())
         return Training(Model(model), findings, report, tuple(problems))
 
+    @writes_in_out
     def gap(
         self,
         test: str,
@@ -154,7 +160,7 @@ class Hub:
         config = make_config(epsilon=epsilon, delta=delta, colluders=colluders)
         _check_encoder(encoder)
         run = gap.open_run(self._folder, test, only, config, find_encoder(encoder))
-        gaps.check_flags(alpha, out)
+        gaps.check_alpha(alpha)
         with self._exclusive_use(deadline), FarmConnections(self._folder, run, deadline, tell) as connections:
             return gaps.save(gap.measure(connections, alpha), out)
 
@@ -220,6 +226,20 @@ class Hub:
                         connections.set_stage("finished")
                     due = {(run.offer.run, n) for n, how in connections.faults.items() if how == "refused"}
                 tried = due
+
+
+def _check_resumable(hub: HubFolder) -> None:
+    """Farms send a round only once, so a run that has lost its checkpoint cannot go back to its start."""
+    run = Run.latest(hub.path)
+    if run is None or run.record.pending is None or run.record.closed:
+        return
+    with suppress(LeafcoopError):
+        if run.checkpoints().load().finished >= run.record.pending.release.round:
+            return
+    raise LeafcoopError(
+        f"Run {run.offer.run} is unfinished, and its checkpoint {run.checkpoints().folder} is damaged or "
+        "gone. Add --restart to start a new run, for which farms are charged again."
+    )
 
 
 def _check_encoder(encoder: object) -> None:
