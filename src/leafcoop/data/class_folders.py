@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import split_named
+from leafcoop.data.lists.cells import is_date
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
 from leafcoop.errors import counted
 
@@ -20,9 +21,9 @@ _UNLABELLED = re.compile(
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = "|".join(f"{month[:3]}({month[3:]})?" for month in _MONTHS.split())
 _VISIT = re.compile(
-    rf"(day|week|month|season|visit|batch|session|part|plot|field|farm|site)\d+|\d*({_MONTH})\d*"
+    "(day|d[ií]a|jour|tag|week|semana|month|season|visit|batch|session|part|upload|folder|plot|field|farm|site|"
+    rf"images?|photos?)[\d.]+|\d*({_MONTH})\d*|(19|20)\d\d(\.?\d\d?){{0,2}}"
 )
-_DATE = re.compile(r"(19|20)\d\d([-_. ]?\d\d?){0,2}|\d\d?[-_. ]\d\d?[-_. ](20)?\d\d")
 
 
 def is_packaging(name: str) -> bool:
@@ -33,7 +34,7 @@ def is_packaging(name: str) -> bool:
 def names_no_class(name: str) -> bool:
     """Whether a folder is named for a date, a visit, a split or photos in general."""
     key = name_key(name)
-    sorts = _UNLABELLED.fullmatch(key) or _VISIT.fullmatch(key) or _DATE.fullmatch(name.strip())
+    sorts = _UNLABELLED.fullmatch(key) or _VISIT.fullmatch(key) or is_date(name)
     return bool(sorts or is_packaging(name) or split_named(name))
 
 

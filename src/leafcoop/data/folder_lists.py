@@ -1,30 +1,25 @@
 """Which files in a farm's folder are its lists of photos, which are notes, and which must stop the run."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from leafcoop.data.class_folders import names_no_class
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, Split, split_named
-from leafcoop.data.lists.cells import is_date
 from leafcoop.data.lists.columns import Guesses, UnknownColumn, Unlabelled
 from leafcoop.data.lists.mentions import PhotoMentions
 from leafcoop.data.lists.paths import LIST_FOLDERS
 from leafcoop.data.lists.reading import PhotoList, Row, read_photo_list
 from leafcoop.data.masks.layouts import holds_masks
-from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
+from leafcoop.data.tree import Folder, ScanLog
 from leafcoop.errors import LeafcoopError, Problem, printable
 
 _CSV = (".csv", ".tsv")
 _JSON = (".json", ".jsonl")
-_OCCASION = re.compile(
-    r"(day|d[ií]a|jour|tag|week|semana|visit|batch|session|part|upload|folder|plot|field|images?|photos?)"
-    r"[\d.]+|dcim|camera|\d{3}(canon|nikon|apple|media|andro)|20\d\d"
-)
 
 
 @dataclass(frozen=True)
@@ -194,12 +189,7 @@ def _many(folder: Folder) -> int:
 
 def _may_hold_classes(folder: Folder) -> bool:
     """Whether a folder with photos is named unlike a split, images/, a date or day1/."""
-    for child in folder.nonempty():
-        name, key = child.path.name, name_key(child.path.name)
-        grouping = split_named(name) or key in IMAGE_FOLDERS or is_date(name) or _OCCASION.fullmatch(key)
-        if not grouping or _may_hold_classes(child):
-            return True
-    return False
+    return any(not names_no_class(child.path.name) or _may_hold_classes(child) for child in folder.nonempty())
 
 
 def _stop_for_a_list(refused: list[_Refusal], lists: list[PhotoList], folder: Folder, log: ScanLog) -> None:

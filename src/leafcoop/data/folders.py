@@ -11,7 +11,8 @@ from leafcoop.data.class_folders import is_packaging, warn_of_doubtful_classes
 from leafcoop.data.corrections import is_correction, take_corrections
 from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, Row, Split, read_list, split_named
+from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, Row, Split, split_named
+from leafcoop.data.lists.reading import read_photo_list
 from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
@@ -70,8 +71,10 @@ def read_farm(path: str | Path, columns: ColumnNames = USUAL_COLUMNS) -> Farm:
     if path.is_dir():
         farm = _read_tree(path, columns)
     elif path.suffix.lower() in LIST_SUFFIXES:
-        rows, problems = read_list(path, columns)
-        farm = Farm(_names(path)[0], tuple(_photos(rows)), tuple(problems), path.parent, ("a list",))
+        found = read_photo_list(path, columns)
+        farm = Farm(
+            _names(path)[0], (*_photos(found.rows),), (*found.problems,), path.parent, (found.layout,)
+        )
     else:
         cure = "Unpack it first. " if path.suffix.lower() in _ARCHIVES else ""
         raise LeafcoopError(f"{printable(path)} is not a folder or a list. {cure}{_LAYOUT}")
@@ -162,7 +165,8 @@ def _read_tree(path: Path, columns: ColumnNames) -> Farm:
     log.skipped["not_a_photo"] += [other for other in others if other.suffix.lower() not in _ARCHIVES]
     archives = [other for other in others if other.suffix.lower() in _ARCHIVES]
     log.warnings += counted("archive", "Skipped archives; unpack any that hold further photos", archives)
-    log.skipped["empty_class"] = list({*log.skipped["empty_class"]} - {*log.skipped["unreadable_folder"]})
+    not_empty = {*log.skipped["unreadable_folder"], *(file.parent for file in log.files_read)}
+    log.skipped["empty_class"] = list({*log.skipped["empty_class"]} - not_empty)
     if not photos:
         reasons = "".join(f" {problem.message}." for problem in log.problems())
         raise NoLabels(f"{printable(path)} holds no labelled photos. {_LAYOUT}{reasons}")
