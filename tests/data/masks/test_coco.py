@@ -71,6 +71,7 @@ def problems(root):
         ("valid/_annotations.coco.json", "a.jpg", "valid/a.jpg", "val"),
         ("annotations/instances_val2017.json", "a.jpg", "val2017/a.jpg", "val"),
         ("zip/annotations/instances_default.json", "a.jpg", "zip/images/default/a.jpg", "train"),
+        ("pasted.json", " a\xa01.jpg ", "a 1.jpg", "train"),
         ("all.json", "test/a.jpg", "test/a.jpg", "test"),
     ],
 )

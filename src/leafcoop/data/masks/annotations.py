@@ -59,6 +59,11 @@ def split_of_path(path: Path, root: Path) -> Split | None:
     return next(filter(None, (split_named(name.rstrip("0123456789")) for name in folders)), None)
 
 
+def _key(name: str) -> str:
+    """A name that was pasted may have spaces round it, or no-break ones inside."""
+    return " ".join(file_key(name).split())
+
+
 class PhotoIndex:
     """Finds a photo by the end of its path, since the start is often another machine's."""
 
@@ -72,11 +77,11 @@ class PhotoIndex:
         self._by_stem: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._by_letters: dict[str, list[Path]] = defaultdict(list)
         for photo in self.photos:
-            parts = tuple(map(file_key, photo.relative_to(folder.path).parts))
+            parts = tuple(map(_key, photo.relative_to(folder.path).parts))
             self._by_letters[name_key(photo.name)].append(photo)
             for start in range(len(parts)):
                 self._by_name[parts[start:]].append(photo)
-                self._by_stem[(*parts[start:-1], file_key(photo.stem))].append(photo)
+                self._by_stem[(*parts[start:-1], _key(photo.stem))].append(photo)
 
     def named(self, name: str, split: Split | None = None) -> list[Path]:
         return self._ending(self._by_name, name, split)
@@ -94,7 +99,7 @@ class PhotoIndex:
         return split_of_path(path, self.folder.path)
 
     def _ending(self, index: dict[tuple[str, ...], list[Path]], name: str, split: Split | None) -> list[Path]:
-        parts = tuple(map(file_key, Path(name.replace("\\", "/")).parts))
+        parts = tuple(map(_key, Path(name.replace("\\", "/")).parts))
         found = next(filter(None, (index.get(parts[at:]) for at in range(len(parts)))), [])
         if not found[1:]:
             # A lone val/1.jpg is not the missing train/1.jpg.

@@ -25,7 +25,7 @@ _NAME_LISTS = ("labelmap.txt", "class_names.txt", "label_names.txt", "classes.tx
 _VOID = ("ignore", "void")
 _COLOURED = re.compile(r"([^:]+):" + ",".join([r"\s*([0-9]{1,3})\s*"] * 3) + "(?::.*)?")
 _NUMBERED = re.compile(r"([0-9]{1,5})(?:\s*[:=,;]\s*|\.?\s+)(.+)")
-_INDEX = re.compile(r"[0-9]{1,5}(?:\.0+)?")
+_INDEX = re.compile(r"[0-9]{1,5}(?:\.0+)?(?:[eE]\+00)?")
 
 
 def files_upwards(start: Path, log: ScanLog) -> Iterator[list[Path]]:

@@ -35,7 +35,7 @@ from leafcoop.training.learner import Learner
 
 class Segmentation(Task):
     name = "masks"
-    layout = "images/ beside masks/"
+    layout = "images/ beside masks/, or outlines from an annotation tool"
     only_one_class = "The masks hold only {}. Mark at least one more class."
     max_classes = MAX_MASK_CLASSES
     per_photo = False
