@@ -163,6 +163,13 @@ def test_boxes_stop_only_a_farm_without_class_folders(tmp_path, boxes, classes):
         read_farm(tmp_path / "rust")
 
 
+def test_other_numbers_beside_the_photos_of_class_folders_are_not_outlines(tmp_path):
+    for name in ("rust", "scab"):
+        made.photos(tmp_path / name, "a.jpg")
+        made.write(tmp_path / name / "a.txt", "17 44.51 11.32 120.5 0.2 0.1 181.0")
+    assert [photo.label for photo in read_farm(tmp_path).photos] == ["rust", "scab"]
+
+
 def test_class_folders_may_have_a_tree_of_boxes_beside_them(tmp_path):
     made.write(tmp_path / "data.yaml", "names: [spot]")
     for name in ("rust", "scab"):

@@ -119,6 +119,11 @@ def test_a_line_may_be_spelt_in_other_ways(tmp_path, line):
     assert is_spot(farm(tmp_path, "a", line=line))
 
 
+def test_numpys_way_of_writing_numbers_is_read(tmp_path):
+    line = " ".join(f"{float(number):.18e}" for number in LINE.split())
+    assert is_spot(farm(tmp_path, "may/a", "june/b", line=line))
+
+
 def test_label_studios_prefix_on_a_label_file_is_passed_over(tmp_path):
     (farm(tmp_path, "*/a") / "labels/a.txt").rename(tmp_path / "labels/0a1b2c3d-a.txt")
     assert is_spot(tmp_path)

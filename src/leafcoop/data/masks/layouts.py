@@ -67,9 +67,9 @@ def without_masks(folder: Folder) -> list[Path]:
 
 
 def _read(layout: Layout, log: ScanLog) -> list[Masked]:
-    if layout.name not in log.layouts:
+    if found := layout.read(log):
         log.layouts.append(layout.name)
-    return layout.read(log)
+    return found
 
 
 def _layout(folder: Folder) -> Layout | None:
@@ -128,7 +128,7 @@ def _several_sets(folder: Folder) -> Layout | None:
     """data/ and aug_data/, each with its own masks. Read as classes, they would be told apart."""
     if not _may_be_sets(folder) or not (parts := list(_parts(folder, None))):
         return None
-    return Layout("several sets", partial(_read_sets, folder, parts))
+    return Layout("joined from several sets", partial(_read_sets, folder, parts))
 
 
 def _may_be_sets(folder: Folder) -> bool:

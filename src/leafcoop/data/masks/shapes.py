@@ -91,7 +91,8 @@ def ellipse(centre: ArrayLike, across: float, down: float, degrees: float = 0) -
     """The corners of a polygon that follows it. `across` and `down` are its radii before a clockwise turn."""
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)
     rim = (across * np.cos(angles) + 1j * down * np.sin(angles)) * np.exp(1j * np.radians(degrees))
-    return np.column_stack([rim.real, rim.imag]) + np.asarray(centre, np.float64)
+    corners: Array = np.add(np.column_stack([rim.real, rim.imag]), centre)
+    return corners
 
 
 def stroke(points: Array, width: float) -> Iterator[Array]:

@@ -28,9 +28,10 @@ MAX_LABEL_BYTES = 50_000_000
 
 _LABEL_FOLDERS = ("labels", "label", "annotations", "annotation")
 _SNIFFED_BYTES = 1 << 16
-_LINE = rb"(?m)^[^\w\n]*[0-9][0-9.]*+(?:[ \t,;]++-?[0-9.][0-9.e+-]*+)"
-_BOX = re.compile(_LINE + rb"{4}")
-_POLYGON = re.compile(_LINE + rb"{6}")
+_CLASS = rb"(?m)^[^\w\n]*+[0-9][0-9.e+]*+"
+_BOX = re.compile(_CLASS + rb"(?:[ \t,;]++-?[0-9.][0-9.e+-]*+){4}")
+# Only shares, so that a drone's readings beside each photo are not taken for outlines.
+_POLYGON = re.compile(_CLASS + rb"(?:[ \t,;]++-?(?:[01]?\.[0-9]++|[01]|[0-9.]++e-[0-9]++)(?![0-9.])){6}")
 _MARGIN = 0.5
 """How far outside the photo a corner may lie before the numbers are taken for pixels."""
 
