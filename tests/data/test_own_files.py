@@ -193,6 +193,16 @@ def test_shaded_copies_are_a_farm_of_their_own_and_no_part_of_theirs(farm, relea
         check()
 
 
+def test_shaded_copies_that_are_put_among_a_users_photos_hide_none(farm, tmp_path):
+    check = unchanged(farm)
+    for name in ("0.png", "new.png"):
+        made.picture(made.COLOURS["smut"], 0).save(tmp_path / name)
+    leafcoop.render_shade([tmp_path / "0.png", tmp_path / "new.png"], out=tmp_path / "drawn")
+    (tmp_path / "drawn/shaded/0.png").unlink()  # the farm has one of that name
+    shutil.copytree(tmp_path / "drawn/shaded", farm / "rust", dirs_exist_ok=True)
+    check()
+
+
 def test_the_demos_farms_are_read_only_when_given(farm):
     check = unchanged(farm)
     drawn, _ = draw_farms(farm / "demo")

@@ -4,8 +4,10 @@ A result is known file by file, so that a user's photos beside it are still read
 known by their content, which survives a move or a new name. docs/formats.md lists the signs.
 """
 
+import json
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from leafcoop.atomic import write_atomically
-from leafcoop.data.pictures import JPEG_SUFFIXES, encode
+from leafcoop.data.pictures import JPEG_SUFFIXES, UnreadablePhoto, encode, read_bytes
 
 MARK = "A result of leafcoop, and no photo"
 DEMO_MANIFEST = ".leafcoop-demo.json"
@@ -62,18 +64,25 @@ def encode_marked(picture: Image.Image, kind: str, **options: Any) -> bytes:
 
 
 def mark_as_copies(folder: Path) -> None:
-    """For changed copies of a farm's photos, which are a farm of their own and no part of another."""
-    if not (folder / _COPIES_MARK).exists():
-        write_atomically(folder / _COPIES_MARK, b"leafcoop made these pictures from a farm's photos.\n")
+    """List the changed copies of a farm's files, which are a farm of their own and no part of another."""
+    sizes = {p.relative_to(folder).as_posix(): p.stat().st_size for p in folder.rglob("*") if p.is_file()}
+    write_atomically(folder / _COPIES_MARK, json.dumps({"format": 1, "sizes": sizes}).encode())
+
+
+def copies_in(folder: Path, hidden: Collection[str]) -> set[Path]:
+    """What `mark_as_copies` listed, and is unchanged. The list may have been copied among a user's photos."""
+    if _COPIES_MARK in hidden:
+        with suppress(UnreadablePhoto, OSError, ValueError, LookupError, TypeError, AttributeError):
+            sizes = json.loads(read_bytes(folder / _COPIES_MARK))["sizes"]
+            paths = ((folder / name, size) for name, size in sizes.items())
+            return {path for path, size in paths if path.is_file() and path.stat().st_size == size}
+    return set()
 
 
 def is_made_farm(folder: Path, beside: Collection[str]) -> bool:
-    """Whether `shade` or `demo` made this folder to be read as a farm. `beside` are its parent's names."""
-    return (
-        (folder.name in SHADE_COPIES and SHADE_MASKS in beside)
-        or (folder.name.startswith("synthetic-") and DEMO_MANIFEST in beside)
-        or _head(folder / _COPIES_MARK) != b""
-    )
+    """Whether it is a farm in the --out of `shade` or `demo`. `beside` are its parent's names."""
+    is_shaded = folder.name in SHADE_COPIES and SHADE_MASKS in beside
+    return is_shaded or (folder.name.startswith("synthetic-") and DEMO_MANIFEST in beside)
 
 
 def is_result_folder(folder: Path, beside: Collection[str]) -> bool:

@@ -1,13 +1,13 @@
 """A folder tree, scanned once, and a log of what was skipped in it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, is_hidden
-from leafcoop.data.own_files import SHADE_COPIES, is_made_farm, is_result_folder, results_among
+from leafcoop.data.own_files import SHADE_COPIES, copies_in, is_made_farm, is_result_folder, results_among
 from leafcoop.data.pictures import SUFFIXES
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
 
@@ -109,8 +109,10 @@ def scan(path: Path, log: ScanLog) -> Folder:
     return farms[0] if farms[0].path.name in SHADE_COPIES else replace(root, folders=root.folders + farms)
 
 
-def _scan(path: Path, log: ScanLog, above: tuple[Path, ...], made: list[Path]) -> Folder:
-    """`made` gains the farms that leafcoop made, which are left out."""
+def _scan(
+    path: Path, log: ScanLog, above: tuple[Path, ...], made: list[Path], copies: Set[Path] = frozenset()
+) -> Folder:
+    """`made` gains the farms that leafcoop made, which are left out. A folder above lists `copies`."""
     folder, own = Folder(path), log.skipped["own_output"]
     try:
         with os.scandir(path) as listing:
@@ -125,9 +127,11 @@ def _scan(path: Path, log: ScanLog, above: tuple[Path, ...], made: list[Path]) -
     # DirEntry's own tests raise on a link that leads to itself.
     regular = [p for p, e in entries.items() if (os.path.isfile(p) if e.is_symlink() else e.is_file())]  # noqa: PTH113
     results = results_among(regular, hidden, is_given=not above)
+    if listed := copies_in(path, hidden) if above else None:
+        copies = copies | listed
     above = (*above, path.resolve())
     for child, entry in entries.items():
-        if child in results:
+        if child in results or child in copies:
             own.append(child)
         elif not (os.path.isdir(child) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
             (folder.photos if child.suffix.lower() in SUFFIXES else folder.others).append(child)
@@ -140,7 +144,7 @@ def _scan(path: Path, log: ScanLog, above: tuple[Path, ...], made: list[Path]) -
             made.append(child)
         else:
             before = len(own)
-            below = _scan(child, log, above, made)
+            below = _scan(child, log, above, made, copies)
             if len(own) == before or below.photos or below.others or below.folders:
                 folder.folders.append(below)
             else:  # it is no empty class, and one name says it all

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from leafcoop.atomic import writes_in_out
 from leafcoop.config import DEFAULT_STYLE, Place
 from leafcoop.data.folders import as_paths
-from leafcoop.data.own_files import SHADE_MASKS, mark_as_copies
+from leafcoop.data.own_files import SHADE_COPIES, SHADE_MASKS, mark_as_copies
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.data.site import Site, find_site_file, read_site_file
 from leafcoop.errors import LeafcoopError, Problem, by_cause, counted, printable
@@ -161,7 +161,6 @@ class _Run:
         source = photo.source
         copy = self.out / folder / source.name
         mask_path = self.out / SHADE_MASKS / f"{source.stem}.png"
-        mark_as_copies(self.out / folder)
         output_folder.write_copy(Image.fromarray(pixels), copy, like=photo.data)
         output_folder.write_result(_grey(mask), mask_path)
         return ShadedPhoto(
@@ -179,6 +178,8 @@ class _Run:
         problems = by_cause(self._skipped)
         if not done:
             raise LeafcoopError("\n".join(["No photo could be read.", *(each.message for each in problems)]))
+        for folder in filter(Path.exists, (self.out / name for name in SHADE_COPIES)):
+            mark_as_copies(folder)
         for fallback, cause in _CAUSES.items():
             paths = [photo.path for photo in done if photo.fallback == fallback != usual]
             problems += counted(fallback.replace(" ", "_"), f"{instead}, as {cause}", paths)
