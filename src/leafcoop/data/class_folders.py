@@ -11,7 +11,7 @@ from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
 from leafcoop.errors import counted
 
 _PACKAGING = re.compile(
-    "(all|my|raw|original|labell?ed|sorted|classified|annotated)?"
+    "(all|my|raw|orig(inal)?|aug(mented)?|labell?ed|sorted|classified|annotated)?"
     f"(|data|dataset|classes|archive|export|{'|'.join(IMAGE_FOLDERS)})"
 )
 _UNLABELLED = re.compile(
@@ -21,8 +21,8 @@ _UNLABELLED = re.compile(
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = "|".join(f"{month[:3]}({month[3:]})?" for month in _MONTHS.split())
 _VISIT = re.compile(
-    "(day|d[ií]a|jour|tag|week|semana|month|season|visit|batch|session|part|upload|folder|plot|field|farm|site|"
-    rf"images?|photos?)[\d.]+|\d*({_MONTH})\d*|(19|20)\d\d(\.?\d\d?){{0,2}}"
+    "(day|d[ií]a|jour|tag|week|semana|month|season|visit|batch|session|part|upload|folder|plot|field|farm|"
+    rf"site|(data)?set|data|images?|photos?)([\d.]+|[a-c])|\d*({_MONTH})\d*|(19|20)\d\d(\.?\d\d?){{0,2}}"
 )
 
 

@@ -13,7 +13,7 @@ from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, Row, Split, split_named
 from leafcoop.data.lists.reading import read_photo_list
-from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
+from leafcoop.data.masks.layouts import has_masks_below, holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
 from leafcoop.data.masks.tiles import leaking_tiles
@@ -230,6 +230,11 @@ def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Phot
     if splits and classes and split is None:
         log.warn("classes_beside_splits", folder.path, "with no train folder, the others are its classes")
     warn_of_doubtful_classes(classes, log)
+    log.warnings += counted(
+        "classes_with_masks",
+        "Read as classes, though they hold masks or outlines. To learn the outlines, give each as a farm",
+        [child.path for child in classes if has_masks_below(child)],
+    )
     log.layouts += [_CLASS_FOLDERS] if classes else []
     return photos + [photo for child in classes for photo in _read_class(child, split, log)]
 

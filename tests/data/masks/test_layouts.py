@@ -108,7 +108,13 @@ def test_class_folders_stay_classes_and_their_masks_are_not_photos(tmp_path, pho
     farm = read_farm(make(tmp_path, f"rust/{photo}", f"rust/{mask}", "healthy/b_label.jpg"))
     assert not farm.has_masks
     assert [photo.label for photo in farm.photos] == ["healthy", "rust"]
-    assert problems(tmp_path) == {"unused_mask": ["a_mask.png"]}
+    assert problems(tmp_path) == {"classes_with_masks": ["rust"], "unused_mask": ["a_mask.png"]}
+
+
+def test_classes_that_all_have_masks_stay_classes(tmp_path):
+    farm = read_farm(make(tmp_path, "rust/a.jpg", "rust/a_mask.png", "scab/b.jpg", "scab/b_mask.png"))
+    assert [photo.label for photo in farm.photos] == ["rust", "scab"]
+    assert problems(tmp_path)["classes_with_masks"] == ["rust", "scab"]
 
 
 def test_photos_whose_coco_file_is_empty_are_not_a_class_called_images(tmp_path):

@@ -86,7 +86,7 @@ def _choices(value: object) -> Iterator[str]:
             yield from (str(path[-1]) for path in paths if isinstance(path, list) and path)
         case dict() if value:
             raise ValueError(
-                "outlines or boxes, and not the class of a whole photo. Export the project as COCO"
+                "outlines or boxes, and not the class of a whole photo. Export the project as JSON"
             )
         case str() | int() | float():
             yield str(value)

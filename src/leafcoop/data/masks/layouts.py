@@ -1,6 +1,5 @@
 """Which layout of masks a folder has, of those that data sets and annotation tools use."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,9 +8,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from leafcoop.data.class_folders import names_no_class
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import LIST_SUFFIXES, Split, split_named
-from leafcoop.data.masks.annotations import BRUSH_FILE
+from leafcoop.data.masks.annotations import BRUSH_FILE, is_labelme_export
 from leafcoop.data.masks.coco import find_coco
 from leafcoop.data.masks.json_files import annotation_folders, json_files, read_json
 from leafcoop.data.masks.label_studio import find_brush_files, find_label_studio
@@ -30,8 +30,6 @@ from leafcoop.data.masks.yolo import find_yolo
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog
 from leafcoop.errors import counted
 
-_HEALTHY = re.compile(r"healthy|^(?:normal|san[oa]s?|saud[aá]vel|saine?s?|gesund|sehat|健康)$")
-
 _Part = tuple[Split | None, Folder, Layout]
 
 
@@ -44,6 +42,11 @@ def holds_masks(folder: Folder, or_below: bool = False) -> bool:
         return True
     children = folder.nonempty()
     return any(holds_masks(f, True) for f in children if not children[1:] or split_named(f.path.name))
+
+
+def has_masks_below(folder: Folder) -> bool:
+    """Boxes do not count."""
+    return any((layout := _own_layout(each)) and layout.has_masks for each in folder.walk())
 
 
 def read_masked(folder: Folder, log: ScanLog) -> list[Masked]:
@@ -132,11 +135,12 @@ def _several_sets(folder: Folder) -> Layout | None:
 
 
 def _may_be_sets(folder: Folder) -> bool:
-    """Not splits alone, which are read one by one, nor a folder for healthy leaves beside the diseases'."""
-    names = [child.path.name for child in folder.nonempty()]
-    splits = [*map(split_named, names)]
-    healthy = any(_HEALTHY.search(name_key(name)) for name in names)
-    return len(names) > 1 and None in splits and "train" not in splits and not healthy
+    """Not splits alone, which are read one by one, nor folders whose names may be those of classes."""
+    children = folder.nonempty()
+    splits = {split_named(child.path.name) for child in children}
+    others = [child for child in children if not split_named(child.path.name)]
+    sets = sum(names_no_class(child.path.name) or is_labelme_export(child) for child in others)
+    return len(children) > 1 and "train" not in splits and 0 < len(others) <= 2 * sets
 
 
 def _parts(folder: Folder, split: Split | None) -> Iterator[_Part]:

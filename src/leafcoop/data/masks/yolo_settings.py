@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 from leafcoop.data.labels import name_key, read_text
 from leafcoop.data.labels.files import MAX_LABELS_BYTES
