@@ -37,7 +37,7 @@ from leafcoop.federation.simulation import InProcessAggregator
 def head(data: Path, scratch: Path) -> dict[str, object]:
     dataset, labels = photo_sets.rice(data)
     runs = {"oneshot": TrainConfig(masking=False)} | {
-        method: TrainConfig.model_validate({"method": method, "masking": False})
+        method: TrainConfig.model_validate({"method": method, "masking": False, "last_round": True})
         for method in ("fedavg", "moon")
     }
     return {name: _held_out(dataset, labels, config, 5) for name, config in runs.items()}
@@ -48,7 +48,10 @@ def blocks(data: Path, scratch: Path) -> dict[str, object]:
     kept = np.zeros(len(dataset.everyone), bool)
     kept[dataset.rows["farm3"]] = True
     recipe = Recipe(train="blocks", augment=True, cosine=True, momentum=0.9, lr=0.001)
-    runs = {"oneshot": TrainConfig(), "blocks": TrainConfig(method="fedavg", rounds=3, recipe=recipe)}
+    runs = {
+        "oneshot": TrainConfig(),
+        "blocks": TrainConfig(method="fedavg", rounds=3, recipe=recipe, last_round=True),
+    }
     return {name: _held_out(subset(dataset, kept), labels, config, 1) for name, config in runs.items()}
 
 

@@ -28,7 +28,9 @@ Figures = Iterator[dict[str, object]]
 
 
 def coffee(data: Path) -> Figures:
-    return _on_coffee(data, {"oneshot": TrainConfig(), "fedavg": TrainConfig(method="fedavg", rounds=10)})
+    return _on_coffee(
+        data, {"oneshot": TrainConfig(), "fedavg": TrainConfig(method="fedavg", rounds=10, last_round=True)}
+    )
 
 
 def shade(data: Path) -> Figures:
@@ -50,7 +52,7 @@ def cwfid(data: Path, folds: int = 3) -> Figures:
     runs = {
         "oneshot": (TrainConfig(), None, None),
         "DeepLabV3+": (
-            TrainConfig(method="fedavg", rounds=10, recipe=recipe, masking=False),
+            TrainConfig(method="fedavg", rounds=10, recipe=recipe, masking=False, last_round=True),
             "resnet18.a1_in1k",
             128,
         ),

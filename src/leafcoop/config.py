@@ -200,10 +200,13 @@ class TrainConfig(_Settings):
     colluders: int = setting(0, "How many farms may be in league with the hub.", PRIVACY, ge=0)
     encoder: Any = setting(None, "A Hugging Face or timm model, a folder, or untrained:NAME.", RUN, "NAME")
     size: int | None = setting(None, "The encoder's input size, if not its own.", RUN, "PIXELS")
+    last_round: bool = setting(False, "Keep the last round's model, and not the best validated one.")
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         self.method.check(self)
+        if self.last_round and not self.in_rounds:
+            raise ValueError("--last-round needs a round-based --method, such as fedavg")
         return self
 
     @property

@@ -9,9 +9,9 @@ from made_cooperative import Cooperative
 
 import leafcoop
 from leafcoop.domain_gap.federated import gap_schedule
+from leafcoop.federation import results
 from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
-from leafcoop.network.hub import training
 from leafcoop.privacy.config import PrivacyConfig
 
 
@@ -80,7 +80,7 @@ def test_a_plan_that_would_fail_only_on_a_photo_gets_no_schedule(changed):
 
 
 def test_a_farm_refuses_a_model_that_could_not_segment(coop, monkeypatch):
-    save = training.safetensors.numpy.save
+    save = results.safetensors.numpy.save
     spoilt = SimpleNamespace(save=lambda arrays: save({**arrays, "tile": np.zeros(2)}))
     monkeypatch.setattr(training, "safetensors", SimpleNamespace(numpy=spoilt))
     assert "out of range" in coop.train().problems[0].message

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import safetensors.numpy
 from released import surface, using
-from released.using import differences, for_each, for_each_release, printed, read, succeed
+from released.using import as_far_as, differences, for_each, for_each_release, printed, read, succeed
 
 import leafcoop
 
@@ -19,7 +19,8 @@ def check_answers(model, then):
 
 
 def check_outcome(folder, then):
-    assert differences(using.promises(then["card"]), using.promises(using.card(folder)), NEAR) == []
+    card = as_far_as(then["card"], using.card(folder))
+    assert differences(using.promises(then["card"]), using.promises(card), NEAR) == []
     assert using.layout(folder) == then["layout"]
     assert differences(then["summaries"], using.summaries(folder), NEAR) == []
     check_answers(leafcoop.load(folder), then)
@@ -70,7 +71,8 @@ def test_training_again_gives_the_same_model(release, cold, entry):
     if findings["in_rounds"] and using.torch_draw() != release.expected["torch"]:
         # This PyTorch starts layers from other values, so the trained ones cannot be compared.
         trained = {"settings": None}
-        assert differences(then["card"] | trained, using.card("trained") | trained, NEAR) == []
+        card = as_far_as(then["card"], using.card("trained"))
+        assert differences(then["card"] | trained, card | trained, NEAR) == []
         assert using.layout("trained") == then["layout"]
     else:
         check_outcome("trained", then)

@@ -1,7 +1,8 @@
 """The round loop, the same for every method and every transport."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -23,18 +24,37 @@ class Aggregator(Protocol):
         """Fetch the photos that each farm hands over, for a method that takes them."""
 
 
-def steps(schedule: RoundSchedule, aggregator: Aggregator, start: Checkpoint) -> Iterator[Checkpoint]:
-    """A checkpoint after each of the rounds that remain."""
-    state, remaining = start.state, range(start.finished, len(schedule.rounds))
-    pool = cache(lambda: joined(list(aggregator.handed_over().values())))
-    for number in track(remaining, "Training", len(remaining)):
-        current = schedule.rounds[number]
+@dataclass
+class RoundRunner:
+    schedule: RoundSchedule
+    aggregator: Aggregator
+
+    @cached_property
+    def _pool(self) -> Examples:
+        return joined(list(self.aggregator.handed_over().values()))
+
+    def __call__(self, number: int, state: Arrays) -> Arrays:
+        """The hub's state after round `number`."""
+        current = self.schedule.rounds[number]
+        state = {**state, **current.prepare(state)} if current.prepare else state
         sent = {name: state[name] for name in current.reads}
         if current.at_hub:
-            total, known = current.farm_step(pool(), sent), {HANDED_OVER: np.array([len(pool())])}
+            total, known = current.farm_step(self._pool, sent), {HANDED_OVER: np.array([len(self._pool)])}
         else:
-            summed = aggregator.collect(number, sent)
+            summed = self.aggregator.collect(number, sent)
             total, known = summed.total, {FARMS: np.array([len(summed.farms)])}
         state = {**state, **known}
-        state = {**state, **current.hub_step(state, total)}
+        return {**state, **current.hub_step(state, total)}
+
+
+def remaining(schedule: RoundSchedule, start: Checkpoint) -> Iterator[int]:
+    numbers = range(start.finished, len(schedule.rounds))
+    return track(numbers, "Training", len(numbers))
+
+
+def steps(schedule: RoundSchedule, aggregator: Aggregator, start: Checkpoint) -> Iterator[Checkpoint]:
+    """A checkpoint after each of the rounds that remain."""
+    state, run = start.state, RoundRunner(schedule, aggregator)
+    for number in remaining(schedule, start):
+        state = run(number, state)
         yield Checkpoint(number + 1, state)

@@ -1,26 +1,35 @@
 """From the hub's last state to the model and its findings, for a local run, a hub and a farm alike."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from leafcoop.atomic import write_atomically
+from leafcoop.config import DEFAULT_ROUNDS
 from leafcoop.data.examples import Examples
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
-from leafcoop.federation.round import CURVE, FARMS, HANDED_OVER, SIZE
+from leafcoop.errors import Problem, printable
+from leafcoop.federation.model_warnings import model_warnings
+from leafcoop.federation.notes import Notes
+from leafcoop.federation.round import CURVE, FARMS, HANDED_OVER, SIZE, STATISTICS
 from leafcoop.federation.schedule import TrainingSchedule
 from leafcoop.methods import Method
-from leafcoop.model.card import Card, SavedModel
-from leafcoop.model.storage import REPORT, save
+from leafcoop.model.card import Card, Rounds, SavedModel
+from leafcoop.model.storage import CARD, REPORT, save
 from leafcoop.privacy.statement import Statement
+from leafcoop.progress import announce, inform
 from leafcoop.report.findings import FarmFindings, Findings, Point
 from leafcoop.report.page import render
-from leafcoop.sums import Arrays, Shapes
+from leafcoop.sums import Arrays, Shapes, check_shapes
 from leafcoop.tasks import TaskName
 
 
@@ -51,18 +60,36 @@ class Outcome:
     @cached_property
     def model(self) -> SavedModel:
         context = self.schedule.context
-        recipe = context.plan.recipe.model_dump(exclude_defaults=True) if context.uses_sgd else None
-        card = self.card.model_copy(update={"recipe": recipe})
-        return context.task.model_class.from_state(card, self.state, context)
+        return context.task.model_class.from_state(self._card_of_what_ran(), self.state, context)
+
+    def _card_of_what_ran(self) -> Card:
+        context, notes = self.schedule.context, Notes.of(self.state)
+        plan, method = context.plan, context.method
+        if not context.uses_sgd:
+            ran = method.runs_as(plan.privacy_unit)
+            return self.card if ran is method else self.card.model_copy(update={"method": ran.spec})
+        planned = len(_validated(self.schedule)) or plan.rounds or DEFAULT_ROUNDS
+        rounds = Rounds(
+            algorithm=method.algorithm(context),
+            planned=planned,
+            trained=planned if notes.trained is None else notes.trained,
+            kept=planned if plan.privacy_unit else notes.kept,
+            chosen=notes.chosen,
+        )
+        # A baseline's rounds have one farm, so none is left out of any.
+        unused = {"sample"} if self.card.method != method.spec else set()
+        recipe = plan.recipe.model_dump(exclude=unused, exclude_defaults=True)
+        return self.card.model_copy(update={"recipe": recipe, "rounds": rounds})
 
     def findings(self, *, blind: bool) -> Findings:
         """Under noise, the sums give no count or score. `blind`: copies across farms went unseen."""
-        card, context, everyone = self.card, self.schedule.context, self.everyone
+        card, context, everyone = self.model.card, self.schedule.context, self.everyone
         photos, photographs = self.state.get(SIZE, (None, None))
         if everyone is not None and self.schedule.privacy.noise:
             photos, photographs = len(everyone), everyone.photograph_count
-        names = _validated(self.schedule)
-        points = zip(names, self.state[CURVE].tolist(), strict=True) if names else ()
+        notes = Notes.of(self.state)
+        names = _validated(self.schedule)[: notes.trained]
+        points = zip(names, self.state[CURVE][: notes.trained].tolist(), strict=True) if names else ()
         findings = new_findings(
             card,
             classes=self.model.classes,
@@ -71,15 +98,27 @@ class Outcome:
             photos_handed_over=int(self.state.get(HANDED_OVER, [0])[0]),
             blind=blind and card.privacy.farms > 1,
             in_rounds=context.uses_sgd,
+            algorithm=context.method.algorithm(context),
             curve=tuple(Point(round=n, loss=loss, accuracy=None if a < 0 else a) for n, (loss, a) in points),
             farms={name: describe_farm(farm, card.classes) for name, farm in self.farms.items()},
         )
-        return context.task.add_scores(findings, self)
+        findings = context.task.add_scores(findings, self)
+        return with_warnings(findings, model_warnings(findings, notes, context))
+
+
+def with_warnings(findings: Findings, warnings: Sequence[Problem]) -> Findings:
+    problems = () if findings.privacy.epsilon else tuple(warnings)
+    return findings.model_copy(update={"warnings": tuple(warnings), "problems": problems})
 
 
 def new_findings(card: Card, **fields: Any) -> Findings:
     return Findings(
-        method=card.method, task=card.task, encoder=card.encoder.name, privacy=card.privacy, **fields
+        method=card.method,
+        task=card.task,
+        encoder=card.encoder.name,
+        privacy=card.privacy,
+        rounds=card.rounds,
+        **fields,
     )
 
 
@@ -116,10 +155,55 @@ def result_shapes(schedule: TrainingSchedule) -> Shapes:
     }
 
 
+def pack_result(schedule: TrainingSchedule, state: Arrays) -> bytes:
+    """The notes go as metadata, which a farm of the first release passes over."""
+    # As float32, which is how a model keeps them, the shared sums are half the download.
+    arrays = {
+        name: np.ascontiguousarray(state[name], np.float32 if name.startswith(STATISTICS) else None)
+        for name in result_shapes(schedule)
+    }
+    if CURVE in arrays:  # its length is agreed, even if training stopped early
+        missing = len(_validated(schedule)) - len(arrays[CURVE])
+        arrays[CURVE] = np.vstack([arrays[CURVE], np.tile([0.0, -1.0], (missing, 1))])
+    return safetensors.numpy.save(arrays, {"notes": Notes.of(state).model_dump_json()})
+
+
+def unpack_result(schedule: TrainingSchedule, body: bytes) -> Arrays:
+    """A ValueError or SafetensorError means that it does not fit the run."""
+    state = safetensors.numpy.load(body)
+    check_shapes(state, result_shapes(schedule))
+    if any(np.isnan(array).any() for array in state.values()):
+        raise ValueError("it holds values that are not numbers")
+    # The library reads metadata only from a file. The format starts with the length of its JSON header.
+    header = json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")])
+    notes = (header.get("__metadata__") or {}).get("notes", "{}")
+    return {**state, **Notes.model_validate_json(notes).arrays()}
+
+
 def save_with_report(model: SavedModel, findings: Findings, folder: Path) -> Path:
+    """An earlier model in `folder` is not lost to a run that went wrong."""
+    if findings.warnings and (folder / CARD).is_file():
+        message = f"The earlier model in {printable(folder)} is kept as {printable(_keep_beside(folder))}."
+        warnings = (*findings.warnings, Problem("earlier_model_kept", message))
+        findings = findings.model_copy(update={"warnings": warnings})
     save(model, folder)
+    if findings.kept_round:
+        inform(findings.kept_round)
+    announce(list(findings.warnings))
     write_atomically(folder / REPORT, render(findings).encode())
     return folder / REPORT
+
+
+def _keep_beside(folder: Path) -> Path:
+    """Not inside it: whoever is handed a private model's folder must not get an exact one with it."""
+    whole = folder.resolve()
+    names = (f"{whole.name}-earlier{f'-{number}' if number > 1 else ''}" for number in count(1))
+    beside = next(path for name in names if not os.path.lexists(path := whole.with_name(name)))
+    # The card goes last, so an interrupted copy is no model.
+    for path in sorted(whole.iterdir(), key=lambda path: path.name == CARD):
+        if path.is_file() and not path.name.startswith("."):
+            write_atomically(beside / path.name, path.read_bytes())
+    return beside
 
 
 def _validated(schedule: TrainingSchedule) -> list[str]:

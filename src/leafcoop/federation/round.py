@@ -17,6 +17,16 @@ OWN = "own"
 
 
 @dataclass(frozen=True)
+class Validation:
+    """How the hub scores any round's weights, by asking for a round that changes nothing at the farms."""
+
+    score: Callable[[Arrays, Sequence[str]], tuple[float, float]]
+    """From the sum and the classes, to a score from 0 to 1 and how many photographs it is of."""
+    further_reads: Callable[[Arrays], Arrays] = lambda state: {}
+    """From a state with those weights, to whatever else the round reads."""
+
+
+@dataclass(frozen=True)
 class Round:
     name: str
     reads: Shapes
@@ -36,6 +46,11 @@ class Round:
     """The share of the farms that takes part."""
     at_hub: bool = False
     """The hub takes the farm step itself, on the photos that were handed over."""
+    after_training: bool = False
+    """It reads the finished weights, so the hub chooses which round's to keep before the first of these."""
+    prepare: Callable[[Arrays], Arrays] | None = None
+    """From the hub's state to the entries that change before any go out."""
+    validation: Validation | None = None
 
 
 def with_later_step(some: Sequence[Round], further: Callable[[Arrays], Arrays]) -> list[Round]:

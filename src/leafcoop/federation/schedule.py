@@ -65,6 +65,17 @@ class RoundSchedule:
 class TrainingSchedule(RoundSchedule):
     context: Context
 
+    def opening(self, asked: str) -> str | None:
+        """What the run will do, where the `spec` of the method that was `asked` for does not say it all."""
+        method, unit = self.context.method, self.plan.privacy_unit
+        ran, algorithm = method.runs_as(unit), method.algorithm(self.context)
+        if ran is method:
+            return f"Method {asked}: {algorithm}." if self.context.uses_sgd else None
+        return (
+            f"Method {ran.spec}, in place of {asked}, whose local steps have no bound for one {unit}: "
+            f"{algorithm}. To run {asked} itself with noise, give --unit farm."
+        )
+
     def asks_photos_of(self, farm: str) -> bool:
         return self.context.method.hands_over_photos and self.context.method.asks_photos_of(farm, self.plan)
 

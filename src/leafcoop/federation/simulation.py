@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,21 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from leafcoop.config import TrainConfig
 from leafcoop.data.dataset import Dataset
 from leafcoop.data.examples import Examples
+from leafcoop.errors import Problem
 from leafcoop.federation.aggregation import Release, Sum, collect
 from leafcoop.federation.checkpoints import Checkpoint, Checkpoints
 from leafcoop.federation.client import FarmClient
 from leafcoop.federation.loop import steps
+from leafcoop.federation.model_warnings import CHECK_LABELS
 from leafcoop.federation.plan import plan_for, privacy_for
-from leafcoop.federation.results import FarmData, Outcome, describe_farm, new_findings
+from leafcoop.federation.results import FarmData, Outcome, describe_farm, new_findings, with_warnings
 from leafcoop.federation.round import HANDED_OVER
 from leafcoop.federation.schedule import RoundSchedule, build_schedule
+from leafcoop.federation.training_loop import training_steps
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.progress import announce
+from leafcoop.report.collapse import near_chance
 from leafcoop.report.findings import Findings
 from leafcoop.sums import Arrays, add_prefix, strip_prefix
 
@@ -40,14 +46,16 @@ class InProcessAggregator:
             for name, client in self.clients.items()
         }
 
-    def run(self, checkpoints: Checkpoints | None = None) -> Arrays:
+    def run(
+        self, checkpoints: Checkpoints | None = None, loop: Callable[..., Iterator[Checkpoint]] = steps
+    ) -> Arrays:
         """The hub's last state. With `checkpoints` it resumes from them, farms' memories and all."""
         saved = checkpoints.load() if checkpoints else Checkpoint()
         for at, (name, client) in enumerate(self.clients.items()) if saved.finished else ():
             client.memory.arrays = strip_prefix(f"farm.{at}", saved.state)
             self.bytes_sent[name] = int(saved.state["bytes"][at])
         latest = Checkpoint(saved.finished, strip_prefix("hub", saved.state))
-        for latest in steps(self.schedule, self, latest):  # noqa: B020
+        for latest in loop(self.schedule, self, latest):  # noqa: B020
             if checkpoints:
                 arrays = add_prefix("hub", latest.state)
                 for at, client in enumerate(self.clients.values()):
@@ -80,6 +88,8 @@ class Simulation:
     config: TrainConfig
     checkpoints: Path | None
     compare: bool
+    _alone: dict[str, Findings] = field(default_factory=dict, init=False)
+    """Of each farm that has trained by itself."""
 
     def run(self, *, pooled: bool = False) -> tuple[SavedModel, Findings]:
         """With the farms as clients or, if `pooled`, as one client that holds all their photos."""
@@ -100,6 +110,26 @@ class Simulation:
     def farm_data(self, own: Examples, memory: Arrays, bytes_sent: int = 0) -> FarmData:
         everyone = self.dataset.everyone
         return FarmData(own, everyone[np.isin(everyone.photographs, own.photographs)], memory, bytes_sent)
+
+    def run_alone(self) -> tuple[SavedModel, Findings]:
+        """With a diagnoser for each farm, and so with a kept round and warnings for each."""
+        model, findings = self.dataset.task.train_alone(self)
+        warnings = [
+            replace(warning, message=f"For {name}: {warning.message}")
+            for name, own in self._alone.items()
+            for warning in own.warnings
+        ]
+        if each := {name: own.rounds for name, own in self._alone.items() if own.rounds}:
+            kept = {name: own.trained if own.kept is None else own.kept for name, own in each.items()}
+            rounds = max(each.values(), key=lambda own: (own.chosen, own.trained))
+            rounds = rounds.model_copy(update={"kept": None, "kept_by_farm": kept})
+            model = replace(model, card=model.card.model_copy(update={"rounds": rounds}))
+        algorithm = next((own.algorithm for own in self._alone.values()), None)
+        algorithm = algorithm or model.closed_form_algorithm(plan_for(self.config, 2, 2, model.card.task))
+        findings = findings.model_copy(update={"rounds": model.card.rounds, "algorithm": algorithm})
+        return model, with_warnings(
+            findings, warnings if self._alone else near_chance(findings, CHECK_LABELS)
+        )
 
     def findings_alone(
         self, model: SavedModel, farms: Sequence[Mapping[str, Any]], **overall: Any
@@ -124,6 +154,8 @@ class Simulation:
             features = self.dataset.task.feature_count(card.encoder, config.recipe)
         plan = plan_for(config, len(card.classes), features, card.task)
         schedule = build_schedule(plan, privacy, card.encoder, config.method.solver(config))
+        if opening := schedule.opening(card.method):
+            announce([Problem("algorithm", opening)], heading="")  # once, however many farms train alone
         aggregator, checkpoints = InProcessAggregator(schedule, holders), None
         if self.checkpoints and schedule.context.uses_sgd:
             # A checkpoint is taken up only by a run of the same flags on the same photos.
@@ -133,4 +165,8 @@ class Simulation:
                 arrays = own.features, own.labels, own.weights, own.folds
                 key.update(b"".join([name.encode(), *(array.tobytes() for array in arrays)]))
             checkpoints = Checkpoints(self.checkpoints / key.hexdigest()[:16])
-        return Outcome(schedule, aggregator.run(checkpoints), card), aggregator
+        loop = partial(training_steps, classes=card.classes, last_round=config.last_round)
+        outcome = Outcome(schedule, aggregator.run(checkpoints, loop), card)
+        if len(holders) == 1 and config.method.baseline and not config.method.hands_over_photos:
+            self._alone[next(iter(holders))] = outcome.findings(blind=False)
+        return outcome, aggregator

@@ -85,6 +85,14 @@ class Method(ABC):
         """Whether farms train `context.learner`, when noise protects this unit."""
         return False
 
+    def runs_as(self, unit: "Unit | None") -> "Method":
+        """The method whose algorithm its rounds are, when noise protects this unit. The card names it."""
+        return self
+
+    def algorithm(self, context: "Context") -> str:
+        """What its rounds do, in a few words."""
+        return "its own rounds"
+
     def solver(self, config: "TrainConfig") -> "Method":
         """The method whose rounds are run."""
         return self

@@ -40,4 +40,4 @@ class Alone(_Baseline):
     """A baseline on one computer: a diagnoser for each farm, from its own photos."""
 
     def simulate(self, simulation: "Simulation") -> tuple["SavedModel", "Findings"]:
-        return simulation.dataset.task.train_alone(simulation)
+        return simulation.run_alone()

@@ -9,9 +9,11 @@ import numpy as np
 from leafcoop.config import DEFAULT_ROUNDS, Unit
 from leafcoop.data.examples import Examples
 from leafcoop.errors import LeafcoopError
+from leafcoop.federation.divergence import Diverged, in_range
 from leafcoop.federation.plan import Context, Plan
 from leafcoop.federation.round import CURVE, FARMS, OWN, Round
 from leafcoop.methods import Method
+from leafcoop.methods.oneshot import OneShot
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 
 if TYPE_CHECKING:
@@ -83,9 +85,23 @@ class FedAvg(Method):
         # then takes one clipped gradient step a round, which would pass over a subclass's hooks.
         return unit != "photo" or type(self) is not FedAvg
 
+    def runs_as(self, unit: Unit | None) -> Method:
+        return self if self.uses_sgd(unit) else OneShot()
+
+    def algorithm(self, context: Context) -> str:
+        if not context.uses_sgd:
+            return OneShot().algorithm(_with_steps(context))
+        recipe = context.plan.recipe
+        blocks = (
+            f"the encoder's last {recipe.blocks} blocks" if recipe.blocks > 1 else "the encoder's last block"
+        )
+        trained = {"head": "the head", "blocks": f"the head and {blocks}", "all": "the whole network"}
+        noise = ", with clipped and noised updates" if context.plan.privacy_unit else ""
+        return f"SGD on {trained[recipe.train]}, from {recipe.start}{noise}"
+
     def rounds(self, context: Context) -> list[Round]:
         if not context.uses_sgd:
-            return context.task.closed_form(context.with_rounds(context.plan.rounds or DEFAULT_ROUNDS))
+            return OneShot().rounds(_with_steps(context))
         initial = partial(self._initial_state, context)
         return context.task.with_start_and_scores(context, self.updates(context), initial)
 
@@ -154,6 +170,10 @@ class FedAvg(Method):
         }
         if plan.privacy_unit:
             upload["buffers"][learner.whole_numbers()] = 0  # counts of batches would use up the clipping norm
-        elif not np.isfinite(upload["change"]).all():
-            raise LeafcoopError(f"Training diverged in round {number}. Lower --lr from {plan.recipe.rate:g}.")
+        elif not (in_range(upload) and in_range(trained)):
+            raise Diverged(plan.recipe.rate, number)
         return {name: upload[name] for name in shapes} | add_prefix(OWN, self.remember(update))
+
+
+def _with_steps(context: Context) -> Context:
+    return context.with_rounds(context.plan.rounds or DEFAULT_ROUNDS)

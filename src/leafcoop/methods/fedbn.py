@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from leafcoop.data.examples import Examples
+from leafcoop.federation.divergence import Diverged, in_range
 from leafcoop.federation.plan import Context, Plan
 from leafcoop.federation.round import FARMS, OWN, Round
 from leafcoop.methods import Architecture
@@ -37,7 +38,9 @@ def _send(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
     if plan.privacy_unit:
         return {"change": change}
     size = np.float32(0 if own is None else examples.weights[plan.trains_on(examples)].sum())
-    return {"change": size * change, "photographs": np.array([size])}
+    if not in_range(upload := {"change": size * change, "photographs": np.array([size])}):
+        raise Diverged(plan.recipe.rate)
+    return upload
 
 
 def _average(state: Arrays, total: Arrays) -> Arrays:

@@ -15,6 +15,9 @@ class OneShot(Method):
     def rounds(self, context: Context) -> list[Round]:
         return context.task.closed_form(context)
 
+    def algorithm(self, context: Context) -> str:
+        return context.task.model_class.closed_form_algorithm(context.plan)
+
     def check(self, config: TrainConfig) -> None:
         if config.rounds and not config.noise:
             raise LeafcoopError(f"--method {self.name} has no rounds to count. Leave out --rounds.")

@@ -50,6 +50,14 @@ class PrivAgriVolt(FedAvg):
 
         return with_sites(dataset, farms)
 
+    def algorithm(self, context: Context) -> str:
+        """Both of its parts for shade work on pixels, which a head never sees."""
+        recipe, sgd = context.plan.recipe, super().algorithm(context)
+        if recipe.train != "head":
+            return sgd
+        normaliser = "the shade detector in place of a normaliser" if recipe.normaliser else "no normaliser"
+        return f"{sgd}, with {normaliser} and no shadow-consistency loss"
+
     def penalty(self, context: Context, examples: Examples, received: Arrays) -> "Penalty":
         return _Objective(context, examples, received)
 

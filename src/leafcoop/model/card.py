@@ -1,12 +1,12 @@
 """What a model says of itself, and the interface that each task's trained model meets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_serializer
 
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from leafcoop.data.examples import Examples
     from leafcoop.data.folders import Farm
-    from leafcoop.federation.plan import Context
+    from leafcoop.federation.plan import Context, Plan
     from leafcoop.model.diagnosis import Diagnoser
     from leafcoop.model.mask_scores import MaskEvaluation
     from leafcoop.model.scores import Evaluation
@@ -41,10 +41,26 @@ class Settings:
         return replace(head, temperature=self.temperature, ood_threshold=self.reach)
 
 
+class Rounds(BaseModel, frozen=True, extra="forbid"):
+    """How a model was trained by SGD. Rounds count from 1, the hub's own included, and 0 is the start."""
+
+    algorithm: str
+    planned: int
+    trained: int
+    """Fewer than were planned, if training diverged."""
+    kept: int | None
+    """The round whose weights the model has. None for `alone`, and where the hub did not say."""
+    chosen: bool = False
+    """Whether it was kept for the best score on the validation photographs, and not for being the last."""
+    kept_by_farm: dict[str, int] = {}
+    """Only for `alone`."""
+
+
 class Card(BaseModel, frozen=True, extra="forbid"):
     """What a model says of itself."""
 
     method: str
+    """The one that ran, which under noise may be another than was asked for."""
     task: TaskName = "classes"
     classes: tuple[str, ...] = Field(min_length=1)
     labels: Labels
@@ -58,6 +74,12 @@ class Card(BaseModel, frozen=True, extra="forbid"):
     farms: tuple[str, ...] = ()
     """Only for `alone`, which has a head for each farm, in this order."""
     personal_to: str | None = None
+    rounds: Rounds | None = None
+
+    @model_serializer(mode="wrap")
+    def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """Checkpoints know a run by a digest of this, so `rounds` appears only once there are any."""
+        return {name: value for name, value in dump(self).items() if name != "rounds" or self.rounds}
 
 
 @dataclass(frozen=True)
@@ -75,6 +97,11 @@ class SavedModel(ABC):
     @abstractmethod
     def from_arrays(cls, card: Card, arrays: Arrays) -> "SavedModel":
         """The inverse of `arrays`. A ValueError or KeyError means that they are damaged."""
+
+    @staticmethod
+    @abstractmethod
+    def closed_form_algorithm(plan: "Plan") -> str:
+        """What the rounds of `oneshot` do, in a few words."""
 
     @abstractmethod
     def arrays(self) -> dict[str, Array]: ...

@@ -3,10 +3,14 @@
 from pydantic import BaseModel
 
 from leafcoop.errors import Problem
+from leafcoop.model.card import Rounds
 from leafcoop.model.mask_scores import MaskScores
 from leafcoop.model.scores import Interval, Scores
 from leafcoop.privacy.statement import Statement
 from leafcoop.tasks import TaskName
+
+UNFIT = NEAR_CHANCE, COLLAPSED, SWAMPED = "near_chance", "collapsed", "swamped_by_noise"
+"""The kinds of warning that a model is of no use."""
 
 
 class FarmFindings(BaseModel, frozen=True):
@@ -70,3 +74,30 @@ class Findings(BaseModel, frozen=True):
     curve: tuple[Point, ...] = ()
     farms: dict[str, FarmFindings] = {}
     problems: tuple[Problem, ...] = ()
+    algorithm: str = ""
+    """What the method did, in a few words."""
+    rounds: Rounds | None = None
+    warnings: tuple[Problem, ...] = ()
+    """About the model itself. They follow from released sums alone, so they are given under noise too."""
+
+    @property
+    def unfit(self) -> bool:
+        return any(warning.kind in UNFIT for warning in self.warnings)
+
+    @property
+    def measure(self) -> str:
+        return "mean IoU" if self.masks else "accuracy"
+
+    @property
+    def kept_round(self) -> str | None:
+        """In words, for the terminal and the report."""
+        if (rounds := self.rounds) is None or (rounds.kept is None and not rounds.kept_by_farm):
+            return None
+        if not rounds.chosen:
+            return f"The model is that of the last round, {rounds.trained}."
+        kept = ", ".join(f"{number} for {farm}" for farm, number in rounds.kept_by_farm.items())
+        start = " (round 0 is the start)" if 0 in (rounds.kept, *rounds.kept_by_farm.values()) else ""
+        return (
+            f"Of {rounds.planned} rounds, it kept round {kept or rounds.kept}{start}, for the best "
+            f"validation {self.measure}. The scores are on the same photographs, so are a little optimistic."
+        )

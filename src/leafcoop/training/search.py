@@ -39,8 +39,10 @@ def search(
 ) -> tuple[Encoder, TrainConfig]:
     """The best of `trials` short runs, proposed by a tree-structured Parzen estimator (Bergstra et al. 2011).
 
-    A trial has a third of the rounds, 20 at most, and is scored on fold 0. So later scores on that fold are
-    a little optimistic. The first trial is of the defaults. A rate or a setting that was given stays as it
+    A trial has a third of the rounds, 20 at most, and its last is scored on fold 0: at its best round, a rate
+    that diverges would score as well as the start. Later scores on that fold are a little optimistic.
+
+    The first trial is of the defaults. A rate or a setting that was given stays as it
     is, and the network's settings are searched only where it is trained whole from scratch: otherwise the
     dataset's features belong to the settings that it has.
     """
@@ -106,7 +108,7 @@ def _shortened(config: TrainConfig, rounds: int) -> TrainConfig:
     if recipe.pool_rounds:
         pool_rounds = max(1, recipe.pool_rounds * rounds // (config.rounds or DEFAULT_ROUNDS))
         recipe = recipe.model_copy(update={"pool_rounds": pool_rounds})
-    return config.model_copy(update={"rounds": rounds, "recipe": recipe})
+    return config.model_copy(update={"rounds": rounds, "recipe": recipe, "last_round": True})
 
 
 @contextmanager

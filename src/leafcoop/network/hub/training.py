@@ -2,30 +2,34 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-import safetensors.numpy
 
 from leafcoop.config import TrainConfig
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.loop import steps
+from leafcoop.federation.divergence import Diverged
 from leafcoop.federation.plan import plan_for, privacy_for
-from leafcoop.federation.results import Outcome, result_shapes, save_with_report
-from leafcoop.federation.round import STATISTICS
+from leafcoop.federation.results import Outcome, pack_result, save_with_report
 from leafcoop.federation.schedule import build_schedule
+from leafcoop.federation.training_loop import training_steps
 from leafcoop.methods import ENTRY_POINTS, Method, built_in, find_method, installed
 from leafcoop.model.card import SavedModel
-from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Run, new_run_id
+from leafcoop.network.hub.training_sums import TrainingAggregator
 from leafcoop.network.messages import Offer, Question
 from leafcoop.privacy.budget import noise_warnings
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Aborted
 from leafcoop.report.findings import Findings
 from leafcoop.tasks import task_for
+
+
+@dataclass
+class TrainingRun(Run):
+    last_round: bool = False
+    """It is the hub's own choice, so it is not in the offer, and may differ when the run is resumed."""
 
 
 def check_method(method: Method) -> None:
@@ -44,6 +48,15 @@ def open_run(
     hub: HubFolder, config: TrainConfig, encoder: Encoder, farms: int, restart: bool, tell: Tell
 ) -> Run:
     """The unfinished run, if it was started with the same flags; else a new one."""
+    run = _resumed_or_new(hub, config, encoder, farms, restart, tell)
+    if opening := build_schedule(run.offer.plan, run.offer.privacy).opening(run.offer.plan.method):
+        tell(opening)
+    return TrainingRun(run.path, run.record, config.last_round)
+
+
+def _resumed_or_new(
+    hub: HubFolder, config: TrainConfig, encoder: Encoder, farms: int, restart: bool, tell: Tell
+) -> Run:
     labels, run = hub.labels(), None if restart else Run.latest(hub.path)
     task = task_for(labels)
     if run and run.record.pending and not run.record.closed:
@@ -75,18 +88,31 @@ def train(
 ) -> tuple[SavedModel, Findings, Path]:
     run, checkpoints = connections.run, connections.run.checkpoints()
     schedule = build_schedule(run.offer.plan, run.offer.privacy, run.offer.encoder)
+    aggregator, classes = TrainingAggregator(schedule, connections), run.offer.labels.names
+    last_round = isinstance(run, TrainingRun) and run.last_round
     try:
         if not run.record.members:
             run.update(members=wait_for_farms(connections, farms, only))
-        for checkpoint in steps(schedule, NetworkAggregator(schedule, connections), checkpoints.load()):
+        for checkpoint in training_steps(schedule, aggregator, checkpoints.load(), classes, last_round):
             checkpoints.save(checkpoint)
+    except Diverged:
+        run.update(stage="diverged", closed=True)  # resuming would only diverge again
+        raise
     except Aborted as error:
         connections.set_stage(f"aborted: {error}")
         raise Aborted(f"The run was aborted. {error}\nGive the same command again to resume it.") from None
-    run.mark_trained()
     card = run.offer.card(schedule.context.method, len(run.record.members), run.record.cost(schedule))
     outcome = Outcome(schedule, checkpoints.load().state, card)
     model, findings = outcome.model, outcome.findings(blind=True)
+    # With noise the farms have paid for the model, and it can still serve their personal ones.
+    if findings.unfit and not schedule.privacy.noise:
+        report = save_with_report(model, findings, out)
+        connections.tell(
+            "The model is unfit for use, so it was not handed out. Farms keep the ones they have."
+        )
+        run.update(stage="finished, and not handed out", closed=True)
+        return model, findings, report
+    run.mark_trained()
     report = save_with_report(model, findings, out)
     if not deliver(connections):
         away = ", ".join(run.record.undelivered())
@@ -98,13 +124,8 @@ def train(
 def deliver(connections: FarmConnections) -> bool:
     """Give the model to the run's farms that are connected. Returns whether all have it."""
     run, offer = connections.run, connections.run.offer
-    schedule, state = build_schedule(offer.plan, offer.privacy), run.checkpoints().load().state
-    # As float32, which is how a model keeps them, the shared sums are half the download.
-    arrays = {
-        name: np.ascontiguousarray(state[name], np.float32 if name.startswith(STATISTICS) else None)
-        for name in result_shapes(schedule)
-    }
-    body = safetensors.numpy.save(arrays)
+    schedule = build_schedule(offer.plan, offer.privacy)
+    body = pack_result(schedule, run.checkpoints().load().state)
     question = Question(
         kind="result", offer=offer.digest(), farms=len(run.record.members), cost=run.record.cost(schedule)
     )

@@ -190,7 +190,9 @@ class _Setup:
         classes = {name: self.labels.classes[name] for name in self.classes(crop)}
         labels = Labels(classes=classes, ignore=self.labels.ignore)
         checkpoints = self.out / ".checkpoints"
-        trained = train_dataset(part, labels, self.network, self.preset.options(), checkpoints, compare=False)
+        # Not in the options, by whose digest finished cells are known: they were of the last epoch too.
+        config = self.preset.options().model_copy(update={"last_round": True})
+        trained = train_dataset(part, labels, self.network, config, checkpoints, compare=False)
         shutil.rmtree(checkpoints, ignore_errors=True)
         return trained
 

@@ -172,6 +172,7 @@ class _Setup:
             method=method,
             rounds=self.plan.settings(model).rounds,
             masking=False,
+            last_round=True,  # the fold that would choose a round is the test fold
             hand_over_photos=find_method(method).hands_over_photos,
             recipe=Recipe.model_validate({"lr": lr, **recipe}),
         )

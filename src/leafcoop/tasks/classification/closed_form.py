@@ -37,6 +37,14 @@ def rounds(plan: Plan) -> list[Round]:
     return [*solving(plan), scoring(plan)]
 
 
+def algorithm(plan: Plan) -> str:
+    if plan.privacy_unit:
+        return (
+            f"private gradient descent on a linear head, in {plan.rounds or _PRIVATE_STEPS} full-batch steps"
+        )
+    return "shrinkage LDA, in closed form"
+
+
 def solving(plan: Plan) -> list[Round]:
     shapes, candidates = Statistics.shapes(plan.classes, plan.features), len(SHRINKAGES)
     return [

@@ -10,6 +10,8 @@ import numpy as np
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.embedding import embedded_by
 from leafcoop.encoders.spec import Encoder
+from leafcoop.errors import LeafcoopError
+from leafcoop.federation.divergence import Diverged
 from leafcoop.federation.plan import VALIDATION_FOLD, Context
 from leafcoop.federation.round import (
     CONFUSION,
@@ -17,6 +19,7 @@ from leafcoop.federation.round import (
     START,
     STATISTICS,
     Round,
+    Validation,
     with_budget_share,
     with_later_step,
 )
@@ -64,17 +67,32 @@ def with_start_and_scores(
     else:
         start = [START]
     if plan.recipe.train != "head":
+        sum_up = partial(_sum_up, context)
         middle.append(
-            Round("tuned statistics", context.reads, partial(_sum_up, context), shapes, _keep_statistics)
+            Round("tuned statistics", context.reads, sum_up, shapes, _keep_statistics, after_training=True)
         )
     reads, scores = held_out_reads(context), {**confusion_shapes(plan.classes), SIZE: (2,)}
-    validate = partial(_validate, context)
+    validate, calibrate = partial(_validate, context), partial(_calibrate, context)
+    calibration = Round("calibration", reads, validate, calibration_shapes(1), calibrate, after_training=True)
+    scoring = Round("scores", reads, partial(_score, context), scores, _keep_scores, after_training=True)
     return [
         *with_later_step(start, begin),
-        *with_later_step(middle, partial(_end, context)),
-        Round("calibration", reads, validate, calibration_shapes(1), partial(_calibrate, context)),
-        Round("scores", reads, partial(_score, context), scores, _keep_scores),
+        *middle,
+        replace(calibration, prepare=partial(_end, context)),
+        replace(scoring, validation=Validation(_accuracy, partial(_head_to_validate, context))),
     ]
+
+
+def _head_to_validate(context: Context, state: Arrays) -> Arrays:
+    """The classes' centres may not be known yet, and do not bear on which class is best."""
+    centres = np.zeros_like(state["base.weights"])
+    head = _loaded(context, state).head(state["base.weights"], state["base.bias"], centres)
+    return add_prefix(HELD_OUT, head.arrays())
+
+
+def _accuracy(total: Arrays, classes: Sequence[str]) -> tuple[float, float]:
+    photographs = float(total["photographs"].sum())
+    return float(np.trace(total["photographs"])) / max(photographs, 1e-9), photographs
 
 
 def held_out_reads(context: Context) -> Shapes:
@@ -93,8 +111,16 @@ def tuned_encoder(context: Context, state: Arrays) -> Encoder:
 
 def as_tuned(context: Context, examples: Examples, state: Arrays) -> Examples:
     """With the features that the trained encoder gives."""
-    frozen = context.plan.recipe.train == "head"
-    return examples if frozen else embedded_by(tuned_encoder(context, state), examples)
+    if context.plan.recipe.train == "head":
+        return examples
+    try:
+        return embedded_by(tuned_encoder(context, state), examples)
+    except LeafcoopError:
+        from leafcoop.training import sgd
+
+        if np.isfinite(sgd.evaluate(_loaded(context, state), examples)[0]):
+            raise
+        raise Diverged(context.plan.recipe.rate) from None
 
 
 def predict_validation(context: Context, examples: Examples, state: Arrays) -> tuple[Examples, Predictions]:

@@ -70,6 +70,13 @@ def head_in(state: Arrays, fold: int) -> dict[str, Array]:
     return {"coarse": state["coarse"][fold], "projection": state["projection"], "fine": state["fine"][fold]}
 
 
+def algorithm(plan: Plan) -> str:
+    if not plan.privacy_unit:
+        return "ridge regression, in closed form"
+    steps = f", then private gradient descent in {plan.rounds} full-batch steps" if plan.rounds else ""
+    return f"ridge regression from noised sums{steps}"
+
+
 def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
     reads = state_shapes(plan)
 

@@ -1,6 +1,7 @@
 """The rounds of a method on masks, and the segmenter that they leave in the hub's state."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +11,19 @@ from torch import Tensor
 
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
+from leafcoop.federation.divergence import Diverged, in_range
 from leafcoop.federation.plan import VALIDATION_FOLD, Context, Plan
-from leafcoop.federation.round import CONFUSION, OWN, SIZE, START, Round, with_budget_share, with_later_step
-from leafcoop.model.mask_scores import pixel_confusion, pixel_confusion_shapes
+from leafcoop.federation.round import (
+    CONFUSION,
+    OWN,
+    SIZE,
+    START,
+    Round,
+    Validation,
+    with_budget_share,
+    with_later_step,
+)
+from leafcoop.model.mask_scores import mask_scores, pixel_confusion, pixel_confusion_shapes
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix, total
 from leafcoop.tasks.segmentation import closed_form
@@ -69,7 +80,13 @@ def with_start_and_scores(
     if plan.privacy_unit:
         share = 0.5 if solved else 0.001
         return [*with_budget_share(start, share), *with_budget_share(updates, 1 - share)]
-    return [*start, *updates, _scoring(plan, context.reads, partial(_by_learner, context), True)]
+    scoring = _scoring(plan, context.reads, partial(_by_learner, context), True)
+    return [*start, *updates, replace(scoring, after_training=True, validation=Validation(_mean_iou))]
+
+
+def _mean_iou(total: Arrays, classes: Sequence[str]) -> tuple[float, float]:
+    """Unlike pixel accuracy, it counts a small lesion for as much as the leaf."""
+    return mask_scores(strip_prefix(CONFUSION, total), classes).miou, float(total["scored"][0])
 
 
 def _bases(plan: Plan, state: Arrays) -> Arrays:
@@ -120,6 +137,8 @@ def _scoring(plan: Plan, reads: Shapes, predictor: Callable[[Arrays], _Predict],
     def farm_step(examples: Examples, received: Arrays) -> Arrays:
         held = examples[examples.folds == VALIDATION_FOLD] if one_fold else examples
         summed = total(_each_photo(held, predictor(received)), shapes)
+        if one_fold and not in_range(summed):
+            raise Diverged(plan.recipe.rate)
         size = np.array([len(examples), examples.weights.sum()])
         return {**summed, SIZE: size, **add_prefix(OWN, {name: summed[name] for name in counts})}
 

@@ -1,0 +1,101 @@
+"""Keeping the best validated round of a round-based method, with no change to what farms do.
+
+In each update the farms score the weights that they receive, which gives the hub a shortlist: the start, the
+best on that curve, and the last, which no update has scored. The curve alone cannot decide: it may be of a
+sample of the farms, of FedBN's local layers, or of pixels. So the hub asks for the round "scores" once for
+each, which scores the model as it would be saved, on all validation photographs.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from leafcoop.federation.checkpoints import Checkpoint
+from leafcoop.federation.divergence import Diverged, in_range
+from leafcoop.federation.loop import Aggregator, RoundRunner, remaining
+from leafcoop.federation.notes import Notes
+from leafcoop.federation.round import CURVE
+from leafcoop.federation.schedule import TrainingSchedule
+from leafcoop.sums import Arrays, add_prefix, strip_prefix
+
+_BEST = "best"
+_TIE = 1e-6
+
+
+def keeping_best(
+    schedule: TrainingSchedule,
+    aggregator: Aggregator,
+    start: Checkpoint,
+    classes: Sequence[str],
+    last_round: bool,
+) -> Iterator[Checkpoint]:
+    """As `loop.steps`. Unless `last_round` is asked for, divergence ends the updates and not the run."""
+    state, run = start.state, RoundRunner(schedule, aggregator)
+    end = next(number for number, each in enumerate(schedule.rounds) if each.after_training)
+    for number in remaining(schedule, start):
+        current, notes = schedule.rounds[number], Notes.of(state)
+        if number == end:
+            state = _choose(schedule, aggregator, state, classes, last_round)
+        elif notes.diverged and "progress" in current.shapes:
+            continue
+        try:
+            if current.kind == "update":
+                _check_range(schedule, {name: state[name] for name in current.reads})
+            state = _with_best(state, run(number, state))
+        except Diverged:
+            if last_round or number >= end:
+                raise
+            state = {**state, **Notes(diverged=True).arrays()}
+        yield Checkpoint(number + 1, state)
+
+
+def _with_best(before: Arrays, after: Arrays) -> Arrays:
+    """An update's point on the curve is of the weights from before it. A tie goes to the later ones."""
+    if CURVE not in before or len(after[CURVE]) == len(before[CURVE]):
+        return after
+    accuracy, best = after[CURVE][-1, 1], strip_prefix(_BEST, before)
+    if accuracy < (best["accuracy"][0] if best else 0) - _TIE:
+        return after
+    best = {"round": np.array([len(before[CURVE])]), "accuracy": np.array([accuracy])}
+    return {**after, **add_prefix(_BEST, best | {name: before[name] for name in ("parameters", "buffers")})}
+
+
+def _choose(
+    schedule: TrainingSchedule,
+    aggregator: Aggregator,
+    state: Arrays,
+    classes: Sequence[str],
+    last_round: bool,
+) -> Arrays:
+    context, best, diverged = schedule.context, strip_prefix(_BEST, state), Notes.of(state).diverged
+    state = {name: array for name, array in state.items() if not name.startswith(f"{_BEST}.")}
+    trained = len(state[CURVE])
+    # FedBN's layers are averaged only at the end, so an earlier round is tried with those.
+    models = {int(best["round"][0]): {name: best[name] for name in ("parameters", "buffers")}} if best else {}
+    models |= {trained: {}} | {0: context.learner.start}
+    number, validation = next((n, r.validation) for n, r in enumerate(schedule.rounds) if r.validation)
+    scores, photographs = {}, 0.0
+    for count in sorted(models):
+        with suppress(Diverged):
+            weights = {**state, **models[count]}
+            _check_range(schedule, {name: weights[name] for name in context.vectors})
+            weights |= validation.further_reads(weights)
+            sent = {name: weights[name] for name in schedule.rounds[number].reads}
+            _check_range(schedule, sent)
+            summed = aggregator.collect(number, sent).total
+            scores[count], photographs = validation.score(summed, classes)
+    chosen, diverged = photographs > 0 and not last_round, diverged or trained not in scores
+    if diverged and not chosen:
+        raise Diverged(context.plan.recipe.rate)
+    kept = max(n for n in scores if scores[n] >= max(scores.values()) - _TIE) if chosen else trained
+    scores = scores if photographs else {}
+    notes = Notes(
+        kept=kept, trained=trained, chosen=chosen, diverged=diverged, scores=scores, photographs=photographs
+    )
+    return {**state, **models[kept], **notes.arrays()}
+
+
+def _check_range(schedule: TrainingSchedule, arrays: Arrays) -> None:
+    if not in_range(arrays):
+        raise Diverged(schedule.plan.recipe.rate)

@@ -1,0 +1,20 @@
+"""A training run's rounds, with what the hub decides by itself along the way."""
+
+from collections.abc import Iterator, Sequence
+
+from leafcoop.federation.best_round import keeping_best
+from leafcoop.federation.checkpoints import Checkpoint
+from leafcoop.federation.loop import Aggregator, steps
+from leafcoop.federation.schedule import TrainingSchedule
+
+
+def training_steps(
+    schedule: TrainingSchedule,
+    aggregator: Aggregator,
+    start: Checkpoint,
+    classes: Sequence[str],
+    last_round: bool,
+) -> Iterator[Checkpoint]:
+    if any(each.validation for each in schedule.rounds):
+        return keeping_best(schedule, aggregator, start, classes, last_round)
+    return steps(schedule, aggregator, start)

@@ -1,0 +1,36 @@
+"""A training run's sums over the network: a round may be asked for again, and a farm's SGD may diverge."""
+
+from leafcoop.federation.aggregation import Sum
+from leafcoop.federation.divergence import DIVERGED, Diverged
+from leafcoop.network.hub.aggregation import NetworkAggregator
+from leafcoop.network.hub.run_record import Pending
+from leafcoop.privacy.secure_aggregation import Aborted
+from leafcoop.sums import Arrays
+
+
+class TrainingAggregator(NetworkAggregator):
+    def collect(self, number: int, sent: Arrays) -> Sum:
+        cohort = self._run.record.summed
+        try:
+            summed = super().collect(number, sent)
+        except Aborted:
+            self._raise_if_diverged(cohort)
+            raise
+        finally:
+            self._allow_again(number)
+        self._raise_if_diverged(cohort)
+        return summed
+
+    def _allow_again(self, number: int) -> None:
+        """Each model that is validated takes a release of its own, even if two are the same."""
+        pending = self._run.record.pending
+        if self._schedule.rounds[number].validation and pending and pending.release.round == number:
+            release = pending.release.model_copy(update={"generation": pending.release.generation + 1})
+            self._run.update(pending=Pending(release=release))
+
+    def _raise_if_diverged(self, cohort: tuple[str, ...] | None) -> None:
+        """That farm stays in the cohort, for the rounds that remain."""
+        causes = self._run.record.left_out
+        if any(causes.get(name, "").startswith(DIVERGED) for name in self._connections.faults):
+            self._run.update(summed=cohort)
+            raise Diverged(self._schedule.plan.recipe.rate)
