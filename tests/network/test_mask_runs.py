@@ -81,8 +81,8 @@ def test_a_plan_that_would_fail_only_on_a_photo_gets_no_schedule(changed):
 
 def test_a_farm_refuses_a_model_that_could_not_segment(coop, monkeypatch):
     save = results.safetensors.numpy.save
-    spoilt = SimpleNamespace(save=lambda arrays: save({**arrays, "tile": np.zeros(2)}))
-    monkeypatch.setattr(training, "safetensors", SimpleNamespace(numpy=spoilt))
+    spoilt = SimpleNamespace(save=lambda arrays, notes: save({**arrays, "tile": np.zeros(2)}, notes))
+    monkeypatch.setattr(results, "safetensors", SimpleNamespace(numpy=spoilt))
     assert "out of range" in coop.train().problems[0].message
     assert leafcoop.farm_status(coop.homes["north"].path).model is None
 

@@ -6,6 +6,7 @@ from leafcoop.federation.best_round import keeping_best
 from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import Aggregator, steps
 from leafcoop.federation.schedule import TrainingSchedule
+from leafcoop.federation.swamping import checking_noise
 
 
 def training_steps(
@@ -15,6 +16,8 @@ def training_steps(
     classes: Sequence[str],
     last_round: bool,
 ) -> Iterator[Checkpoint]:
+    if schedule.privacy.noise:
+        return checking_noise(schedule, aggregator, start)
     if any(each.validation for each in schedule.rounds):
         return keeping_best(schedule, aggregator, start, classes, last_round)
     return steps(schedule, aggregator, start)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from leafcoop.data.examples import Examples
     from leafcoop.data.folders import Farm
     from leafcoop.federation.plan import Context, Plan
+    from leafcoop.federation.swamping import NoiseLevels
     from leafcoop.model.diagnosis import Diagnoser
     from leafcoop.model.mask_scores import MaskEvaluation
     from leafcoop.model.scores import Evaluation
@@ -102,6 +103,16 @@ class SavedModel(ABC):
     @abstractmethod
     def closed_form_algorithm(plan: "Plan") -> str:
         """What the rounds of `oneshot` do, in a few words."""
+
+    @staticmethod
+    @abstractmethod
+    def is_swamped(state: Arrays, context: "Context", noise: "NoiseLevels") -> bool:
+        """Whether the model in a private run's last state owes more to the noise than to the photos."""
+
+    @staticmethod
+    def made_unsure(state: Arrays) -> Arrays:
+        """The entries of that state that change if so. Its `Notes` then say so too."""
+        return {}
 
     @abstractmethod
     def arrays(self) -> dict[str, Array]: ...

@@ -15,7 +15,7 @@ from leafcoop.model.card import Card, SavedModel
 from leafcoop.model.diagnosis import Predictions
 from leafcoop.privacy.statement import personal_statement
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
-from leafcoop.tasks.classification import closed_form
+from leafcoop.tasks.classification import closed_form, swamping
 from leafcoop.tasks.classification.adaptation import adapt
 from leafcoop.tasks.classification.calibration import settings_in
 from leafcoop.tasks.classification.diagnoser import ClassDiagnoser
@@ -38,6 +38,8 @@ class ClassModel(SavedModel):
     evaluate = evaluate
     adapt = adapt
     closed_form_algorithm = staticmethod(closed_form.algorithm)
+    is_swamped = staticmethod(swamping.is_swamped)
+    made_unsure = staticmethod(swamping.made_unsure)
 
     @classmethod
     def from_state(cls, card: Card, state: Arrays, context: Context) -> "ClassModel":

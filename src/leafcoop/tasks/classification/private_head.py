@@ -6,6 +6,7 @@ ratios and directions, so they also work when each farm's whole upload is clippe
 """
 
 import math
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -67,6 +68,19 @@ def calibration(plan: Plan) -> Round:
     return Round("calibration", reads, partial(_check, plan), shapes, _finish, "sums", _CALIBRATION_SHARE)
 
 
+def noisy_count(state: Arrays, deviations: Mapping[str, float]) -> float:
+    """Of photographs, from the three rounds that sum one, each weighted by its precision."""
+    counts = [
+        (state.get("centre count"), _COUNT_SCALE, deviations["centre"]),
+        (state.get("spread count"), 2**-0.5, deviations["spread"]),
+        (state[ESTIMATE][1:], (len(_TEMPERATURES) + 3) ** -0.5, deviations["calibration"]),
+    ]
+    # A checkpoint of the first release lacks the first two.
+    known = [(count[0] / scale, (scale / noise) ** 2) for count, scale, noise in counts if count is not None]
+    values, precisions = zip(*known, strict=True)
+    return float(np.average(values, weights=precisions))
+
+
 def head_shape(plan: Plan) -> tuple[int, int]:
     """Only the first half of the features: a transformer's class token, which bears noise best."""
     return plan.classes, plan.features // 2
@@ -111,6 +125,7 @@ def _centre(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
         "weights": zeros,
         "pull": np.zeros(1),
         "pulled_weights": zeros,
+        "centre count": total["count"],
     }
 
 
@@ -120,7 +135,10 @@ def _sum_distances(examples: Examples, received: Arrays) -> Arrays:
 
 def _spread(state: Arrays, total: Arrays) -> Arrays:
     """The mean squared distance from the centre."""
-    return {"spread": np.maximum(_means(total)["distance"] + 1, _LEAST_SPREAD)}
+    return {
+        "spread": np.maximum(_means(total)["distance"] + 1, _LEAST_SPREAD),
+        "spread count": total["count"],
+    }
 
 
 def _gradient(examples: Examples, received: Arrays) -> Arrays:

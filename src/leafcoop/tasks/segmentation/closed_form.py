@@ -34,6 +34,8 @@ from leafcoop.tasks.segmentation.tiling import side_for
 
 WHOLE = -1
 """Among the hub's heads, the one from all folds. Each of the others leaves its own fold out."""
+PIXEL_SUMS = "pixel sums"
+"""In the hub's state, under noise: the summed squares of the fine head's sums, and their number."""
 
 _PLACES = 2048
 _PRIVATE_UNITS = 48
@@ -213,7 +215,9 @@ def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
     fine = _regress(total, _FINE_RIDGE)
     fine[..., :-1] *= _shrinking(fine.shape[-1] - 1)
     if plan.privacy_unit:
-        return {"fine": (_PLAIN_GAIN * fine).astype(np.float32)}
+        values = np.concatenate([each.ravel() for each in total.values()])
+        size = np.array([values @ values, len(values)])
+        return {"fine": (_PLAIN_GAIN * fine).astype(np.float32), PIXEL_SUMS: size}
     drawn = total["cross"][:, -1].sum(axis=0)
     fine[:, drawn < 1e-7, -1] = _NEVER
     # How much more often each class was drawn than it occurs.

@@ -22,7 +22,7 @@ from leafcoop.model.mask_scores import MaskEvaluation, mask_scores, pixel_confus
 from leafcoop.model.scores import not_scored
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, check_shapes, strip_prefix, total
-from leafcoop.tasks.segmentation import closed_form
+from leafcoop.tasks.segmentation import closed_form, swamping
 from leafcoop.tasks.segmentation.diagnoser import MaskDiagnoser
 from leafcoop.tasks.segmentation.module import Segmenter
 from leafcoop.tasks.segmentation.rounds import segmenter_in
@@ -34,6 +34,7 @@ class MaskModel(SavedModel):
     segmenters: tuple[Arrays, ...]
 
     closed_form_algorithm = staticmethod(closed_form.algorithm)
+    is_swamped = staticmethod(swamping.is_swamped)
 
     def __post_init__(self) -> None:
         for arrays in self.segmenters:

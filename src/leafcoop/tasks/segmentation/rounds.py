@@ -12,6 +12,7 @@ from torch import Tensor
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
 from leafcoop.federation.divergence import Diverged, in_range
+from leafcoop.federation.notes import Notes
 from leafcoop.federation.plan import VALIDATION_FOLD, Context, Plan
 from leafcoop.federation.round import (
     CONFUSION,
@@ -34,6 +35,8 @@ from leafcoop.tasks.segmentation.tiling import FAMILIAR, SUMMARY, labels_at, sid
 
 _UNKNOWN = {"centre": np.zeros(SUMMARY), "reach": np.array([4.0]), "tile": np.array([512.0, 512.0])}
 """Where nothing was released of the training photos, every photo is familiar."""
+_NOTHING_FAMILIAR = 1e-3
+"""An OOD threshold that every summary passes, as each is 1 from that centre."""
 _OOD_SPREADS = 3.0
 _FEWEST_TO_KNOW = 5
 
@@ -61,6 +64,8 @@ def result_shapes(context: Context) -> Shapes:
 
 def segmenter_in(state: Arrays, context: Context) -> Arrays:
     arrays = {name: state.get(name, unknown).astype(np.float32) for name, unknown in _UNKNOWN.items()}
+    if Notes.of(state).swamped:
+        arrays["reach"] = np.array([_NOTHING_FAMILIAR], np.float32)
     if not context.uses_sgd:
         return arrays | head_in(state, WHOLE)
     learner = context.learner
