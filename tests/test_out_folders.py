@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import made
@@ -112,6 +113,21 @@ def test_a_save_between_the_reading_of_the_card_and_of_the_arrays(places, tmp_pa
     others = [leafcoop.load(places["other"])]
     monkeypatch.setattr(storage, "check_format", lambda *given: others and others.pop().save(tmp_path))
     assert leafcoop.load(tmp_path).classes == ("rust", "smut")
+
+
+def test_a_farms_new_model_waits_for_another_writer(farms, tiny_encoder, tmp_path, monkeypatch):
+    coop = Cooperative(tmp_path, farms, tiny_encoder).in_place_of_the_transport(monkeypatch)
+    personal = coop.homes["north"].path / "personal"
+    with running(TRAIN_UNTIL_KILLED, personal) as other:
+
+        def end_it_soon(name, question):
+            if (name, question.kind) == ("north", "result"):
+                threading.Timer(1, other.kill).start()
+
+        coop.before = end_it_soon
+        assert coop.train().problems == ()
+        assert other.poll() is not None
+    assert leafcoop.load(personal).card.personal_to == "north"
 
 
 @pytest.mark.parametrize("line", COMMANDS)

@@ -11,6 +11,8 @@ import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.export.page.files import page_files
 from leafcoop.federation.checkpoints import Checkpoints
+from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.transport.tls_listener import _tls_context
 
 DAMAGE = {
     "deleted": lambda path: path.unlink(),
@@ -187,6 +189,16 @@ def test_a_file_is_restored_from_a_backup(coop, name):
         coop.hub.status(), leafcoop.farm_status(coop.homes["west"].path)
     (coop.folder / name).write_bytes(backup)
     assert coop.train().problems == ()
+
+
+def test_a_hubs_key_is_restored(coop):
+    hub = HubFolder.open(coop.folder / "hub")
+    backup = (hub.path / "key.pem").read_bytes()
+    cut_short(hub.path / "key.pem")
+    with pytest.raises(LeafcoopError, match="Restore them"):
+        _tls_context(hub)
+    (hub.path / "key.pem").write_bytes(backup)
+    assert _tls_context(hub)
 
 
 def test_a_farms_news_is_deleted(coop):
