@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import wraps
 from itertools import takewhile
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from leafcoop.errors import LeafcoopError
 
@@ -74,7 +74,8 @@ def writes_in_out(command: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(command)
     def locked(*arguments: P.args, **keywords: P.kwargs) -> T:
-        with writing_in(keywords.get("out")):  # type: ignore[arg-type]
+        given: dict[str, Any] = (command.__kwdefaults__ or {}) | keywords
+        with writing_in(given.get("out")):
             return command(*arguments, **keywords)
 
     return locked

@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from pydantic import BaseModel
 
+import leafcoop
 from leafcoop.errors import LeafcoopError
 from leafcoop.studies.runner import Cell, Results, Runner
 from leafcoop.studies.tables import Table
@@ -89,6 +90,6 @@ def test_another_format_is_refused(tmp_path):
 def test_bad_arguments_are_refused_before_any_work(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(LeafcoopError, match="--out"):
-        Runner(tmp_path / "file")
+        leafcoop.study_rice(tmp_path / "no data", out=tmp_path / "file")
     with pytest.raises(LeafcoopError, match="--minutes -1"):
         Runner(tmp_path, -1)

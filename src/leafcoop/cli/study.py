@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Typer
 
 import leafcoop
-from leafcoop.atomic import writes_in_out
 from leafcoop.cli import flags, printing
 from leafcoop.cli.flags import option
 from leafcoop.cli.printing import say, table
@@ -20,7 +19,6 @@ Minutes = Annotated[float | None, option("M", "Begin no cell after this long.")]
 
 
 @app.command()
-@writes_in_out
 def rice(
     data: Annotated[Path, option("DIR", "Holds rice/farm* and rice-labels.toml.")],
     preset: Preset = "cpu",
@@ -35,7 +33,6 @@ def rice(
 
 
 @app.command()
-@writes_in_out
 def ddd(
     data: Annotated[Path, option("DIR", "Holds plantvillage, plantdoc and lab-to-field-labels.toml.")],
     preset: Preset = "cpu",
@@ -55,7 +52,6 @@ def ddd(
 
 
 @app.command()
-@writes_in_out
 def agrivolt(
     data: Annotated[Path, option("DIR", "Holds plantdoc, plantvillage and an aerial set.")],
     preset: Preset = "cpu",
@@ -69,7 +65,6 @@ def agrivolt(
 
 
 @app.command()
-@writes_in_out
 def transfer(
     data: Annotated[Path, option("DIR", "Holds rice, plantvillage, plantdoc and their labels.")],
     preset: Preset = "cpu",

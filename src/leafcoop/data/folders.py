@@ -20,6 +20,7 @@ from leafcoop.data.masks.tiles import leaking_tiles
 from leafcoop.data.site import SITE_FILE_NAMES
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog, scan
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
+from leafcoop.progress import announce
 
 _SETTINGS = (*LABELS_FILE_NAMES, *SITE_FILE_NAMES)
 _ARCHIVES = (".zip", ".gz", ".tgz", ".tar", ".rar", ".7z")
@@ -118,7 +119,9 @@ def find_photos(paths: Iterable[str | Path]) -> list[Path]:
     """Files as given, whatever their suffix, and the photos anywhere under folders; each once, no masks."""
     found: list[Path] = []
     for path in map(_existing, paths):
-        photos = sorted(without_masks(scan(path, ScanLog(path)))) if path.is_dir() else [path]
+        log = ScanLog(path)
+        photos = sorted(without_masks(scan(path, log))) if path.is_dir() else [path]
+        announce(log.problems(), "Note: ")
         if not photos:
             raise LeafcoopError(f"{printable(path)} holds no JPEG, PNG, WebP, TIFF, BMP or HEIC photos.")
         found += photos

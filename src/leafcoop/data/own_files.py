@@ -16,6 +16,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from leafcoop.atomic import write_atomically
+from leafcoop.data.lists.columns import DIAGNOSIS_COLUMNS
 from leafcoop.data.pictures import JPEG_SUFFIXES, UnreadablePhoto, encode, read_bytes
 
 MARK = "A result of leafcoop, and no photo"
@@ -29,7 +30,7 @@ _TABLE_HEAD_BYTES = 8192
 _MAX_TABLE_BYTES = 100_000_000
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 """A workbook is slow to open, and the reader of lists knows the table in one."""
-_DIAGNOSIS_COLUMNS = {b"path", b"label", b"confidence", b"unsure"}
+_DIAGNOSIS_COLUMNS = {heading.encode() for heading in DIAGNOSIS_COLUMNS}
 _DRAWN = re.compile(r"_(heat|overlay)\b.*\.jpg$")
 
 # Where a folder has a name for each pattern of a key, the names that match its value are leafcoop's.

@@ -11,14 +11,24 @@ from leafcoop.progress import announce, inform
 _MOST_CLASSES = 40
 
 
-def announce_farms(farms: Iterable[Farm], labels: Labels) -> None:
-    """Say each farm's layout, its classes with their counts, and what was left out. Warnings come last."""
+def announce_farms(farms: Iterable[Farm], labels: Labels, *, strict: bool = False) -> None:
+    """Say each farm's layout, its classes with their counts, and what was left out. Warnings come last.
+
+    If `strict`, a class that is surely a folder of classes is an error.
+    """
     farms = list(farms)
     labels = labels.covering(photo.label for farm in farms for photo in farm.photos if photo.label)
     for farm in farms:
         inform("\n".join(_lines(farm, labels)))
         announce([problem for problem in farm.problems if problem.message.startswith("Skipped")], "  ")
-    announce([problem for farm in farms for problem in farm.problems])
+    problems = [problem for farm in farms for problem in farm.problems]
+    held = {labels.resolve(p.label) for farm in farms for p in farm.photos if not labels.ignores(p.label)}
+    misplaced = _misplaced(farms, labels, held)
+    if strict and misplaced:
+        raise LeafcoopError(misplaced[0].message)
+    if strict and len(held) < 2 and (nested := [each for each in problems if each.kind == "nested_classes"]):
+        raise LeafcoopError(f"All photos are of one class. {nested[0].message}")
+    announce(problems + misplaced)
 
 
 def _lines(farm: Farm, labels: Labels) -> Iterator[str]:
@@ -45,23 +55,18 @@ def _counts(counts: Counter[str]) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_MOST_CLASSES)) + more
 
 
-def refuse_misread(farms: Sequence[Farm], labels: Labels) -> None:
-    """Stop where a class is surely a folder of classes. `labels` covers the farms' classes."""
-    held = {labels.resolve(photo.label) for farm in farms for photo in farm.photos}
-    for farm in farms:
-        for label, folder in farm.subfolders:
-            outer, inner = labels.resolve(label), labels.resolve(folder.name)
-            if outer in held and inner not in (None, outer) and not labels.ignores(label):
-                raise LeafcoopError(
-                    printable(
-                        f"{folder} is named for the class {inner!r}, but lies inside {label!r}, so its "
-                        f"photos would be learnt as {label!r}. Move it beside the other class folders, or "
-                        f"rename it. If {folder.parent} holds all the classes, give that as the farm."
-                    )
-                )
-        for problem in farm.problems:
-            if problem.kind == "nested_classes" and len(held) < 2:
-                raise LeafcoopError(f"All photos are of one class. {problem.message}")
+def _misplaced(farms: Sequence[Farm], labels: Labels, held: set[str | None]) -> list[Problem]:
+    """The first folder that is named for one class and lies in the folder of another that is `held`."""
+    for label, folder in (each for farm in farms for each in farm.subfolders):
+        outer, inner = labels.resolve(label), labels.resolve(folder.name)
+        if outer in held and inner not in (None, outer) and not labels.ignores(label):
+            message = (
+                f"{folder} is named for the class {inner!r}, but lies inside {label!r}, so its photos count "
+                f"as {label!r}. Move it beside the other class folders, or rename it. If {folder.parent} "
+                "holds all the classes, give that as the farm."
+            )
+            return [Problem("misplaced_class", printable(message))]
+    return []
 
 
 def unshared_classes(found: Mapping[str, set[str]], named: Labels, labels: Labels) -> list[Problem]:

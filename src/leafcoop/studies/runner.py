@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from leafcoop.atomic import write_atomically, writing_in
+from leafcoop.atomic import write_atomically
 from leafcoop.config import Place
 from leafcoop.data.dataset import Dataset
 from leafcoop.data.own_files import MARK
@@ -68,18 +68,12 @@ class Runner:
             raise LeafcoopError(f"--minutes {minutes:g}: it must be 0 or more.")
         self.out = Path(out)
         self._deadline = float("inf") if minutes is None else monotonic() + 60 * minutes
-        with writing_in(self.out):  # so that a refusal comes before the photos are read
-            pass
 
     def run(self, cells: Sequence[Cell[Any]], results: Callable[[dict[str, Any], int], R]) -> R:
         """Measure the cells that are not yet saved, and write the results, after an interrupt too.
 
         `results` gets the finished cells by name, in the order of `cells`, and the number left.
         """
-        with writing_in(self.out):
-            return self._run(cells, results)
-
-    def _run(self, cells: Sequence[Cell[Any]], results: Callable[[dict[str, Any], int], R]) -> R:
         found = {cell.name: self.load(cell) for cell in cells}
         left = [cell for cell in cells if found[cell.name] is None]
 

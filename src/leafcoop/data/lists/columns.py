@@ -12,7 +12,7 @@ from leafcoop.data.lists.paths import FileFinder, is_photo_name, split_named
 from leafcoop.errors import LeafcoopError
 
 _SAMPLE = 200
-_OWN_GUESSES = {"path", "label", "confidence", "unsure"}
+DIAGNOSIS_COLUMNS = {"path", "label", "confidence", "unsure"}
 """The first columns of the table that `diagnose` writes, in every release."""
 
 
@@ -65,7 +65,7 @@ class Columns:
 
 def holds_own_guesses(table: Table, named: ColumnNames) -> bool:
     """Whether the labels that would be read are those that `diagnose` wrote."""
-    return {*table.keys} >= _OWN_GUESSES and name_key(named.label or "label") == "label"
+    return {*table.keys} >= DIAGNOSIS_COLUMNS and name_key(named.label or "label") == "label"
 
 
 def find_columns(table: Table, named: ColumnNames, finder: FileFinder) -> Columns:

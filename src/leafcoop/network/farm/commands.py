@@ -8,7 +8,7 @@ from pathlib import Path
 from leafcoop.config import MIN_COHORT, Place, Recipe, make_config
 from leafcoop.data.dataset import NoPhotos, training_labels, without_ignored
 from leafcoop.data.labels import Labels, read_labels
-from leafcoop.data.lists import ColumnNames
+from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames
 from leafcoop.data.summary import announce_farms
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
@@ -184,6 +184,8 @@ def _check_folders(
     try:
         return invited, spellings, *_count_usable(Path(photos), columns, invited, spellings)
     except NoPhotos as error:
+        if columns != USUAL_COLUMNS:  # a flag was probably mistyped
+            raise
         # To stay away would tell the hub that the farm has nothing, which noise is there to hide.
         message = (
             f"This farm has no photo to train on. {error} Until that is put right, it sends only noise in a "

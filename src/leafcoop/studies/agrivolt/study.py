@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from leafcoop.atomic import writes_in_out
 from leafcoop.config import Place, TrainConfig, make_config
 from leafcoop.data.dataset import load_for_training, training_labels, unsplit
 from leafcoop.data.examples import Examples
@@ -45,6 +46,7 @@ _FOLDERS = {
 _BORDER = 3
 
 
+@writes_in_out
 def study_agrivolt(
     data: Place, *, preset: str = "cpu", out: Place = "agrivolt-study", minutes: float | None = None
 ) -> AgrivoltStudy:

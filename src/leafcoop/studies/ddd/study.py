@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from leafcoop.atomic import writes_in_out
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.dataset import Dataset, load_for_scoring, subset, unsplit, without_ignored
 from leafcoop.data.folders import read_farm
@@ -40,6 +41,7 @@ from leafcoop.tasks.classification.model import classifier_of
 _LABELS = "lab-to-field-labels.toml"
 
 
+@writes_in_out
 def study_ddd(
     data: Place,
     *,

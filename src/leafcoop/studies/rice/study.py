@@ -9,6 +9,7 @@ from time import monotonic
 import numpy as np
 from pydantic import BaseModel
 
+from leafcoop.atomic import writes_in_out
 from leafcoop.config import DEFAULT_ENCODER, Place, Recipe, TrainConfig, make_config
 from leafcoop.data.dataset import Dataset, load_for_training, subset, training_labels, without_ignored
 from leafcoop.data.examples import FOLDS
@@ -30,6 +31,7 @@ from leafcoop.training.search import search
 _LABELS = "rice-labels.toml"
 
 
+@writes_in_out
 def study_rice(
     data: Place,
     *,

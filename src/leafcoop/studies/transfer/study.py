@@ -13,6 +13,7 @@ from statistics import fmean
 import numpy as np
 from pydantic import RootModel
 
+from leafcoop.atomic import writes_in_out
 from leafcoop.config import Place
 from leafcoop.data.copies import group_copies
 from leafcoop.data.dataset import Dataset, load_for_scoring, unsplit, without_ignored
@@ -64,6 +65,7 @@ class _Case:
 _Measured = RootModel[list[SiteResult]]
 
 
+@writes_in_out
 def study_transfer(
     data: Place,
     *,
