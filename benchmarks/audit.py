@@ -5,6 +5,7 @@ plantdoc     photographs in two splits or classes, against a search of all pairs
 plantvillage merges among different leaves on one background
 labels       labels of PlantDoc changed at random
 edits        made crops and changes of light
+augmented    made turns and crops, as augmentation tools make them
 cleanvision  both tools on rice, from a cold start; cleanvision must be installed
 """
 
@@ -13,13 +14,15 @@ import json
 import os
 import resource
 import tempfile
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import photo_sets
+from augmentations import KINDS
 from copies import pairs, photos
 from PIL import Image, ImageEnhance
 
@@ -30,6 +33,7 @@ from leafcoop.auditing.run import audit
 from leafcoop.config import DEFAULT_ENCODER
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels
+from leafcoop.encoders.embedding import fingerprint_files
 from leafcoop.encoders.spec import find_encoder
 
 Figures = dict[str, Any]
@@ -150,7 +154,12 @@ def labels(data: Path, scratch: Path, encoder: str, size: int | None) -> Figures
     return {"runs": runs}
 
 
-def edits(data: Path, scratch: Path, **encoder: Any) -> Figures:
+def searched(paths: list[Path]) -> np.ndarray:
+    """Each file's photograph, as `audit` and `train` find it. No encoder has a part in that."""
+    return fingerprint_files(paths).search(paths).photographs
+
+
+def edits(data: Path, scratch: Path, **_: Any) -> Figures:
     """Among all of PlantDoc. Each photo gets one edit, so that no copy bridges the way to another."""
     random, paths, made = np.random.default_rng(0), photos(data / "plantdoc"), {}
     (scratch / "made/leaf").mkdir(parents=True)
@@ -160,15 +169,66 @@ def edits(data: Path, scratch: Path, **encoder: Any) -> Figures:
         picture = picture.crop((*start * picture.size, *(start + share) * picture.size))
         copy = scratch / f"made/leaf/{number}.jpg"
         ImageEnhance.Brightness(picture).enhance(brightness).save(copy, quality=80)
-        made[str(copy)] = edit, str(paths[row])
-    groups = audit([data / "plantdoc", scratch / "made"], **encoder).copies
-    together = {path: group for group in groups for path in group}
-    found = Counter(edit for copy, (edit, original) in made.items() if original in together.get(copy, ()))
+        made[copy] = edit, row
+    groups = searched([*paths, *made])
+    found = Counter(
+        edit for at, (edit, row) in enumerate(made.values(), len(paths)) if groups[at] == groups[row]
+    )
     return {"side {}, brightness {}".format(*edit): found[edit] / (SAMPLE / len(EDITS)) for edit in EDITS}
 
 
+def augmented(data: Path, scratch: Path, **_: Any) -> Figures:
+    with (data / "rice-groups.csv").open(newline="") as file:
+        one_each = {row["group"]: data / "rice" / row["path"] for row in reversed(list(csv.DictReader(file)))}
+    sets = {
+        "rice": sorted(one_each.values()),
+        **{name: photos(data / name) for name in ("plantvillage", "plantdoc")},
+    }
+    return {name: augmented_set(paths, scratch / name) for name, paths in sets.items()}
+
+
+def augmented_set(paths: list[Path], folder: Path) -> Figures:
+    """Half of the photos, on which no setting was chosen, get one copy each. The rest are there to mislead.
+
+    One in four gets a second copy of the same kind, and loses its original.
+    """
+    random, kinds, files = np.random.default_rng(7), list(KINDS), dict[Path, int]()
+    unused = [row for row, path in enumerate(paths) if zlib.crc32(path.name.encode()) % 2]
+    folder.mkdir()
+    cases = []
+    for number, row in enumerate(random.permutation(unused).tolist()):
+        kind, orphans = kinds[number % len(kinds)], number // len(kinds) % 4 == 3
+        copies = [folder / f"{row}-{version}.jpg" for version in range(1 + orphans)]
+        for copy in copies:
+            picture = Image.open(paths[row]).convert("RGB")
+            for edit in KINDS[kind]:
+                picture = edit(picture, random)
+            picture.save(copy, quality=int(random.integers(60, 96)))
+        cases.append((kind, orphans, copies if orphans else [paths[row], *copies]))
+        files |= dict.fromkeys(cases[-1][2], row)
+    files |= {paths[row]: row for row in sorted(set(range(len(paths))) - set(unused))}
+    found, sources = searched(list(files)), np.array(list(files.values()))
+    photograph, hits = dict(zip(files, found, strict=True)), defaultdict(list)
+    for kind, orphans, (one, other) in cases:
+        for name in ("all", "without the original" if orphans else "with the original", kind):
+            hits[name].append(photograph[one] == photograph[other])
+    # The sets have copies of their own, which the first precision counts as errors and the second leaves out.
+    known, right = searched(paths)[sources], pairs(found, sources)
+    return {
+        "files": len(files),
+        "made pairs": len(cases),
+        "recall": {name: round(float(np.mean(each)), 3) for name, each in hits.items()},
+        "precision": round(right / pairs(found), 3),
+        "precision without the set's own copies": round(
+            right / (pairs(found) - pairs(found, known) + right), 3
+        ),
+    }
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rice, plantdoc, plantvillage, labels, edits, cleanvision)}
+    parts = {
+        part.__name__: part for part in (rice, plantdoc, plantvillage, labels, edits, augmented, cleanvision)
+    }
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--encoder", default=DEFAULT_ENCODER)

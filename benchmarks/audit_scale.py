@@ -1,10 +1,11 @@
-"""Time and memory of the audit's whole search for copies, on made files (Linux).
+"""Time and memory of the whole search for copies, on made files (Linux).
 
 Nine files in ten are turned pieces of real photos, half of them leaves on white. The tenth is a darker crop
-of the ninth. No encoder runs: a 16x16 colour thumbnail, of as many numbers, stands for a file's features.
+of the ninth. Sketching, which is done once for each file and then cached, is timed apart.
 """
 
 import json
+import os
 import resource
 import tempfile
 import time
@@ -17,9 +18,11 @@ import photo_sets
 from copies import photos
 from PIL import Image
 
-from leafcoop.auditing.edited_copies import candidates, join_edited
-from leafcoop.auditing.thumbnails import SIDE, Thumbnails
+from leafcoop.data.augmented.keypoints import sketch
+from leafcoop.data.augmented.search import join_augmented
 from leafcoop.data.copies import fingerprint, group_copies
+
+SIDE = 48
 
 
 def made(data: Path, count: int) -> Iterator[Image.Image]:
@@ -44,32 +47,32 @@ def made(data: Path, count: int) -> Iterator[Image.Image]:
         yield picture
 
 
-def measure(data: Path, count: int, overlays: bool, scratch: Path) -> dict[str, float]:
-    paths = [scratch / f"{row}.png" for row in range(count)]
-    features, fingerprints, greys = np.empty((count, 768), np.float32), [], []
-    for row, picture in enumerate(made(data, count)):
-        if overlays:
-            picture.save(paths[row], compress_level=0)
-        fingerprints.append(fingerprint(picture))
-        greys.append(np.asarray(picture.convert("L")))
-        pixels = np.asarray(picture.reduce(SIDE // 16), np.float32).ravel()
-        features[row] = pixels / (np.linalg.norm(pixels) + 1)
-    start = time.process_time()
-    groups = group_copies(fingerprints)
-    if overlays:
-        thumbnails = Thumbnails(np.full((count, 2), SIDE), [], np.zeros((count, 0)), greys)
-        figures = {"photographs": int(join_edited(paths, features, thumbnails, groups).photographs.max()) + 1}
-    else:
-        firsts = np.unique(groups, return_index=True)[1]
-        figures = {"pairs to try": len(candidates(features, groups, [greys[row] for row in firsts]))}
-    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"files": count, **figures, "cpu_seconds": round(seconds, 1), "peak_mb": peak // 1024}
+def measure(data: Path, count: int, scratch: Path) -> dict[str, float]:
+    fingerprints, ends, sketching = [], [0], 0.0
+    with (scratch / "sketches").open("w+b") as file:  # on disk, as in the cache
+        for picture in made(data, count):
+            fingerprints.append(fingerprint(picture))
+            start = time.process_time()
+            ends.append(ends[-1] + file.write(sketch(picture)))
+            sketching += time.process_time() - start
+        file.flush()
+        start = time.process_time()
+        found = join_augmented(
+            group_copies(fingerprints),
+            lambda row: os.pread(file.fileno(), ends[row + 1] - ends[row], ends[row]),
+        )
+    return {
+        "files": count,
+        "photographs": int(found.photographs.max()) + 1,
+        "cpu_seconds": round(time.process_time() - start, 1),
+        "sketching_cpu_seconds": round(sketching, 1),
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
 
 
 if __name__ == "__main__":
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("--files", type=int, default=100_000)
-    parser.add_argument("--shortlist", action="store_true", help="stop once the pairs to try are listed")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(measure(given.data, given.files, not given.shortlist, Path(folder))))
+        print(json.dumps(measure(given.data, given.files, Path(folder))))

@@ -110,16 +110,16 @@ def test_a_photograph_in_two_splits_stays_held_out(audit, tmp_path, given):
 def test_two_views_of_one_scene_are_two_photographs_and_only_the_held_out_one_is_listed(audit, tmp_path):
     north = tmp_path / "north"
     farm(north / "train")
-    one = save(north / "train/mildew/a.png", picture("mildew", 7).crop((0, 0, 116, 86)))
-    other = save(north / "test/mildew/b.png", picture("mildew", 7).crop((12, 10, 128, 96)))
+    one = save(north / "train/mildew/a.png", picture("mildew", 7).crop((0, 0, 84, 96)))
+    other = save(north / "test/mildew/b.png", picture("mildew", 7).crop((44, 0, 128, 96)))
     result = audit(north)
     assert (result.copies, found(result, "same_scene")) == ([], [[other, one]])
     assert (found(result, "in_two_splits"), result.left_out) == ([[other, one]], {"same_scene": [one]})
 
 
 def test_two_views_of_one_scene_under_two_labels_are_both_left_out(audit, tmp_path):
-    one = save(tmp_path / "north/mildew/a.png", picture("mildew", 7).crop((0, 0, 116, 86)))
-    other = save(tmp_path / "north/rust/b.png", picture("mildew", 7).crop((12, 10, 128, 96)))
+    one = save(tmp_path / "north/mildew/a.png", picture("mildew", 7).crop((0, 0, 84, 96)))
+    other = save(tmp_path / "north/rust/b.png", picture("mildew", 7).crop((44, 0, 128, 96)))
     result = audit(tmp_path / "north")
     assert found(result, "in_two_classes") == [[one, other]] == [result.left_out["in_two_classes"]]
 

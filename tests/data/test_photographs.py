@@ -1,7 +1,15 @@
+from collections import Counter, defaultdict
+
+import made
 import numpy as np
 import pytest
 
+from leafcoop.data.dataset import load_for_scoring, load_for_training
 from leafcoop.data.examples import assign_folds, weigh
+from leafcoop.data.folders import read_farms
+from leafcoop.data.labels import Labels
+from leafcoop.encoders import embedding
+from leafcoop.encoders.spec import find_encoder
 
 
 def test_versions_share_a_photograph_and_exact_copies_share_a_version():
@@ -21,3 +29,105 @@ def test_each_photograph_weighs_one_and_has_one_fold_whatever_else_is_held(seed)
     rows = random.permutation(np.flatnonzero(photographs % 2))
     assert (assign_folds(photographs[rows] + 9, [digests[row] for row in rows], seed) == folds[rows]).all()
     assert (assign_folds(photographs, digests, seed + 1) != folds).any()
+
+
+def textured(seed):
+    return made.picture((120, 120, 120), seed, (128, 96))
+
+
+def load(folder, encoder, **options):
+    farms = read_farms([folder])
+    labels = Labels().covering(photo.label for photo in farms[0].photos)
+    return load_for_training(farms, labels, labels.names, find_encoder(encoder), seed=0, **options)
+
+
+def save(picture, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path)
+
+
+def messages(dataset):
+    return {problem.kind: problem.message for problem in dataset.problems}
+
+
+def folds_of(dataset):
+    """By the first word of a file's name."""
+    folds = defaultdict(set)
+    for path, fold in zip(dataset.everyone.paths, dataset.everyone.folds, strict=True):
+        folds[path.name.split("_")[0]].add(fold)
+    return folds
+
+
+@pytest.fixture
+def augmented(tmp_path):
+    for seed in range(10):
+        photo = textured(seed)
+        for at, copy in enumerate([photo, photo.crop((12, 9, 116, 87)), photo.rotate(15), photo.rotate(-30)]):
+            save(copy, tmp_path / f"farm/train/{'ab'[seed % 2]}/{seed}_{at}.png")
+    return tmp_path / "farm"
+
+
+def test_turned_and_cropped_copies_weigh_one_share_a_fold_and_follow_a_held_out_photo(
+    augmented, tiny_encoder
+):
+    save(textured(0).rotate(100), augmented / "test/a/turned.png")
+    dataset = load(augmented, tiny_encoder)
+    assert dataset.everyone.photograph_count == 9
+    assert dataset.everyone.weights.tolist() == [0.25] * 36
+    assert {name: len(folds) for name, folds in folds_of(dataset).items()} == dict.fromkeys("123456789", 1)
+    assert set(messages(dataset)) == {"held_out", "in_two_splits"}
+
+
+def test_evaluate_counts_them_once(augmented, tiny_encoder):
+    labels = Labels().covering("ab")
+    scored = load_for_scoring(read_farms([augmented]), labels, labels.names, find_encoder(tiny_encoder))
+    assert (len(scored.everyone), scored.everyone.photograph_count) == (40, 10)
+
+
+def test_under_noise_the_search_only_warns(augmented, tiny_encoder):
+    save(textured(0).rotate(100), augmented / "test/a/turned.png")
+    dataset = load(augmented, tiny_encoder, private=True)
+    assert (dataset.everyone.weights.tolist(), dataset.everyone.photograph_count) == ([1] * 40, 40)
+    assert "counts as up to 4 photos" in messages(dataset)["augmented_copies"]
+    assert {"inflated_score", "inflated_test"} < set(messages(dataset))
+
+
+def test_each_file_is_decoded_once_and_a_second_run_does_not_search(augmented, tmp_path, monkeypatch):
+    monkeypatch.setenv("LEAFCOOP_CACHE", str(tmp_path / "cache"))
+    paths, calls = sorted(augmented.rglob("*.png")), Counter()
+    for name in ("decode", "join_augmented"):
+        real = getattr(embedding, name)
+        monkeypatch.setattr(embedding, name, lambda *a, n=name, f=real, **k: calls.update([n]) or f(*a, **k))
+    for _ in range(2):
+        assert embedding.fingerprint_files(paths).search(paths).photographs.max() == 9
+    assert calls == {"decode": 40, "join_augmented": 1}
+
+
+def test_a_lost_sketch_is_made_again(augmented, tmp_path, monkeypatch):
+    paths = sorted(augmented.rglob("*.png"))
+    seen = embedding.fingerprint_files(paths)
+    monkeypatch.setenv("LEAFCOOP_CACHE", str(tmp_path / "empty"))
+    assert seen.search(paths).photographs.max() == 9
+
+
+def test_files_that_roboflow_named_after_one_photo_share_a_fold(tmp_path, tiny_encoder):
+    for seed in range(30):
+        save(textured(seed), tmp_path / f"farm/{'ab'[seed % 10 % 2]}/{seed % 10}_jpg.rf.{seed:032x}.png")
+    dataset = load(tmp_path / "farm", tiny_encoder)
+    assert [len(folds) for folds in folds_of(dataset).values()] == [1] * 10
+    assert not dataset.problems
+
+
+def test_a_scene_too_large_for_one_fold_is_warned_of_with_its_effect(tmp_path, tiny_encoder):
+    for seed in range(20):
+        save(textured(seed), tmp_path / f"farm/{'ab'[seed % 2]}/{seed % 2}_jpg.rf.{seed:032x}.png")
+    dataset = load(tmp_path / "farm", tiny_encoder)
+    assert len(set(dataset.everyone.folds)) > 2
+    assert "by up to about 50 points: 100% of the photos have" in messages(dataset)["inflated_score"]
+
+
+def test_turned_photos_whose_copies_were_not_found_are_warned_of(augmented, tiny_encoder):
+    for seed in range(10, 20):
+        save(textured(seed).rotate(20), augmented / f"train/{'ab'[seed % 2]}/{seed}.png")
+    message = messages(load(augmented, tiny_encoder))["inflated_score"]
+    assert "by up to about 25 points: 50% of the photos probably have" in message

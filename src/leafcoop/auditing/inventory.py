@@ -6,12 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from leafcoop.auditing.edited_copies import join_edited
 from leafcoop.auditing.thumbnails import Thumbnails, thumbnails_of
-from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import assign_folds
 from leafcoop.data.folders import Farm, Photo
 from leafcoop.data.labels import Labels
+from leafcoop.data.leakage import fold_units, scenes_of
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem, printable
@@ -97,7 +96,7 @@ def take_inventory(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> I
     paths = [photo.path for photo in photos]
     labels = labels.covering(photo.label for photo in photos if photo.label)
     thumbnails = thumbnails_of(paths, embedded.digests)
-    joined = join_edited(paths, embedded.features, thumbnails, group_copies(embedded.fingerprints))
+    joined = embedded.search(paths)
     return Inventory(
         photos=photos,
         farms=[listed[index][0] for index in embedded.readable],
@@ -105,7 +104,9 @@ def take_inventory(farms: Sequence[Farm], labels: Labels, encoder: Encoder) -> I
         features=embedded.features,
         thumbnails=thumbnails,
         photographs=joined.photographs,
-        folds=assign_folds(joined.photographs, embedded.digests, seed=0),
+        folds=assign_folds(
+            fold_units(joined.photographs, scenes_of(joined, photos)), embedded.digests, seed=0
+        ),
         cropped=joined.cropped,
         overlaps=joined.overlaps,
         unread=problems,

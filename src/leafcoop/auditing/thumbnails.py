@@ -17,9 +17,7 @@ from leafcoop.errors import LeafcoopError, printable
 from leafcoop.progress import track
 from leafcoop.sums import Array
 
-SIDE = 48
-
-_CACHE_KEY = b"audit looks 1 "  # raise it when a measure changes, here or in data.quality
+_CACHE_KEY = b"audit looks 2 "  # raise it when a measure changes, here or in data.quality
 _DECODED_SIDE = 224
 _CORNER = 11  # of quality.SIDE, so the four corners are 4% of the photo
 _WORKERS = 4
@@ -35,8 +33,6 @@ class Thumbnails:
     qualities: list[quality.Quality]
     corners: Array
     """[file, 16]: the mean red, green, blue and the roughness of each corner, darkest corner first."""
-    greys: list[Array]
-    """Squashed to `SIDE` by `SIDE`."""
 
 
 def thumbnails_of(paths: Sequence[Path], digests: Sequence[bytes]) -> Thumbnails:
@@ -54,7 +50,6 @@ def thumbnails_of(paths: Sequence[Path], digests: Sequence[bytes]) -> Thumbnails
         sizes=measures[:, :2].astype(np.int64),
         qualities=[quality.Quality(*pair) for pair in measures[:, 2:4].tolist()],
         corners=measures[:, 4:],
-        greys=[np.frombuffer(entries[d].fingerprint, np.uint8).reshape(SIDE, SIDE) for d in digests],
     )
 
 
@@ -78,6 +73,5 @@ def _measure(path: Path) -> Entry:
     # Sorted, so that turning or mirroring a photo changes nothing.
     patches.sort(key=lambda patch: float(patch.sum()))
     corners = [[*patch.mean(axis=0), np.log1p(patch.mean(axis=1).std())] for patch in patches]
-    grey = small.convert("L").resize((SIDE, SIDE), Image.Resampling.HAMMING)
     measures = np.concatenate([size, [measured.brightness, measured.sharpness], *corners])
-    return Entry(measures.astype(np.float32), grey.tobytes())
+    return Entry(measures.astype(np.float32), b"")

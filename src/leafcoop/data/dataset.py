@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from leafcoop.data import leakage
 from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import Examples, assign_folds, weigh
 from leafcoop.data.folders import Farm, Photo
@@ -20,6 +21,10 @@ from leafcoop.tasks import Task, task_of
 if TYPE_CHECKING:
     from leafcoop.encoders.embedding import Embedded
     from leafcoop.encoders.spec import Encoder
+
+
+_HOLD_OUT = "For a true score, `leafcoop evaluate` the model on photos that were taken apart from these"
+_TRAIN_ON_LISTS = "Train on the lists that `leafcoop audit` writes, in place of these"
 
 
 class NoPhotos(LeafcoopError):
@@ -38,6 +43,15 @@ class Dataset:
     @property
     def farms(self) -> dict[str, Examples]:
         return {name: self.everyone[rows] for name, rows in self.rows.items()}
+
+
+@dataclass(frozen=True)
+class _Relations:
+    """What the search for augmented copies found, for each row. Under noise it may only be warned of."""
+
+    photographs: Array
+    scenes: Array
+    filled: Array
 
 
 def without_ignored(farm: Farm, labels: Labels) -> Farm:
@@ -72,9 +86,12 @@ def load_for_training(
 
     If `blind`, no farm's photos are compared with another's, as when they are on separate computers. If
     `private`, one file has a bounded effect on the others: farms are blind, both val and test are held out,
-    the weights are `private_weights`, and a farm with nothing left stays a member.
+    only plain copies are joined, the weights are `private_weights`, and a farm with nothing left stays a
+    member.
     """
-    dataset, photos, embedded = _load(farms, labels, classes, encoder, seed, blind or private)
+    dataset, photos, embedded, related = _load(
+        farms, labels, classes, encoder, seed, blind or private, private
+    )
     splits = {
         farm.name: {p.split for p in farm.photos} - {"train"} if private else {held_out_split(farm)} - {None}
         for farm in farms
@@ -106,7 +123,16 @@ def load_for_training(
     if private:
         result = replace(result, rows={name: result.rows.get(name, slice(0, 0)) for name in splits})
     problems = _under_two_labels(result, classes) + _under_two_splits(dataset, held_out, classes)
-    return replace(result, problems=result.problems + problems + _series(result.everyone))
+    trained = ~held_out & ~leaks & (everyone.labels >= 0)
+    problems += _series(result.everyone) + leakage.counted_apart(
+        result.everyone, related.photographs[trained]
+    )
+    # Under noise, the copies that count apart flatter the estimate of accuracy too.
+    scenes = (related.photographs if private else related.scenes)[trained]
+    cure = _TRAIN_ON_LISTS if private else _HOLD_OUT
+    problems += leakage.across_folds(result.everyone, scenes, related.filled[trained], cure)
+    problems += leakage.across_splits(everyone, related.scenes, trained, held_out)
+    return replace(result, problems=result.problems + problems)
 
 
 def load_for_scoring(
@@ -127,14 +153,14 @@ def load_for_scoring(
             problems.append(Problem("held_out", f"{farm.name}: only its {split} split is scored."))
             farm = replace(farm, photos=tuple(photo for photo in farm.photos if photo.split == split))
         scored.append(farm)
-    dataset, photos, embedded = _load(scored, labels, classes, encoder, seed=0, blind=private)
+    dataset, photos, embedded, related = _load(scored, labels, classes, encoder, 0, private, private)
     every = np.ones(len(photos), bool)
     result = subset(
         dataset, every, problems, _private_weights(dataset, embedded, ~every) if private else None
     )
-    return replace(
-        result, problems=result.problems + _under_two_labels(result, classes) + _series(result.everyone)
-    )
+    problems = _under_two_labels(result, classes) + _series(result.everyone)
+    problems += leakage.counted_apart(result.everyone, related.photographs[dataset.everyone.labels >= 0])
+    return replace(result, problems=result.problems + problems)
 
 
 def _private_weights(dataset: Dataset, embedded: "Embedded", held_out: Array) -> Array:
@@ -153,7 +179,8 @@ def _load(
     encoder: "Encoder",
     seed: int,
     blind: bool,
-) -> tuple[Dataset, list[Photo], "Embedded"]:
+    private: bool,
+) -> tuple[Dataset, list[Photo], "Embedded", _Relations]:
     """Every readable photo. One whose label is not among `classes` gets the label -1."""
     listed = [(farm.name, photo) for farm in farms for photo in farm.photos]
     task = task_of(farms)
@@ -165,13 +192,22 @@ def _load(
     sizes = Counter(listed[index][0] for index in embedded.readable)
     edges = np.cumsum([0, *(sizes[farm.name] for farm in farms)]).tolist()
     rows = {farm.name: slice(*ends) for farm, ends in zip(farms, pairwise(edges), strict=True)}
-    contents, photographs = np.zeros((2, len(photos)), np.int64)
+    contents, photographs, units, searched, scenes = np.zeros((5, len(photos)), np.int64)
+    filled = np.zeros(len(photos), bool)
     for part in rows.values() if blind else [slice(0, len(photos))]:
+        if part.start == part.stop:
+            continue
         numbers: dict[bytes, int] = {}
         contents[part] = [
             part.start + numbers.setdefault(each, len(numbers)) for each in embedded.digests[part]
         ]
-        photographs[part] = part.start + group_copies(embedded.fingerprints[part])
+        found = embedded.search([photo.path for photo in photos[part]], part)
+        searched[part], filled[part] = part.start + found.photographs, found.filled
+        scenes[part] = part.start + leakage.scenes_of(found, photos[part])
+        if private:
+            photographs[part] = units[part] = part.start + group_copies(embedded.fingerprints[part])
+        else:
+            photographs[part], units[part] = searched[part], leakage.fold_units(searched[part], scenes[part])
     everyone = Examples(
         paths=np.array([photo.path for photo in photos], object),
         features=embedded.features,
@@ -179,10 +215,15 @@ def _load(
         photographs=photographs,
         contents=contents,
         weights=weigh(photographs, contents),
-        folds=assign_folds(photographs, embedded.digests, seed),
+        folds=assign_folds(units, embedded.digests, seed),
         masks=masks,
     )
-    return Dataset(everyone, rows, problems, blind, task), photos, embedded
+    return (
+        Dataset(everyone, rows, problems, blind, task),
+        photos,
+        embedded,
+        _Relations(searched, scenes, filled),
+    )
 
 
 def subset(

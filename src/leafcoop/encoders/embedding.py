@@ -12,13 +12,21 @@ from typing import TypeVar
 
 import numpy as np
 
-from leafcoop.data.copies import FINGERPRINT_BYTES, FINGERPRINT_SIDE, FINGERPRINT_VERSION, fingerprint
+from leafcoop.data.augmented.keypoints import SKETCH_VERSION, sketch
+from leafcoop.data.augmented.search import SEARCH_VERSION, Photographs, join_augmented
+from leafcoop.data.copies import (
+    FINGERPRINT_BYTES,
+    FINGERPRINT_SIDE,
+    FINGERPRINT_VERSION,
+    fingerprint,
+    group_copies,
+)
 from leafcoop.data.examples import Examples
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes, squash
 from leafcoop.encoders.cache import Cache, Entry, open_cache
 from leafcoop.encoders.runtime import EncoderRuntime, runtime_for
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem, by_cause
+from leafcoop.errors import LeafcoopError, Problem, by_cause, printable
 from leafcoop.progress import track
 from leafcoop.sums import Array
 
@@ -27,6 +35,10 @@ B = TypeVar("B")
 
 _WORKERS = min(8, os.cpu_count() or 1)
 _FINGERPRINTS = f"fingerprints {FINGERPRINT_VERSION} ".encode()
+_SKETCHES = f"sketches {SKETCH_VERSION} ".encode()
+_SEARCHES = f"searches {FINGERPRINT_VERSION} {SKETCH_VERSION} {SEARCH_VERSION} ".encode()
+_WRITTEN_AT_ONCE = 256
+_LOOKING = "Looking for copies"
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,28 @@ class Embedded:
     fingerprints: list[bytes]
     features: Array
     problems: list[Problem]
+
+    def search(self, paths: Sequence[Path], rows: slice = slice(None)) -> Photographs:
+        """The photographs among `rows`, with their turned and cropped copies. `paths` are those rows' files.
+
+        The result is cached for just these files, and their sketches are read as they are needed.
+        """
+        digests = self.digests[rows]
+        key = hashlib.sha256(b"".join(digests)).digest()
+        with open_cache(_SEARCHES) as searches, open_cache(_SKETCHES) as sketches:
+            if entry := searches.get(key):
+                return Photographs.from_bytes(entry.fingerprint)
+            faults: dict[bytes, str] = {}
+            deque(_decoded(_missing(sketches, [*digests], paths), FINGERPRINT_SIDE, _LOOKING, faults), 0)
+
+            def sketch_of(row: int) -> bytes:
+                if (entry := sketches.get(digests[row])) is None:
+                    raise LeafcoopError(f"{printable(paths[row])} changed during the run. Run it again.")
+                return entry.fingerprint
+
+            found = join_augmented(group_copies(self.fingerprints[rows]), sketch_of)
+            searches.put([(key, Entry(np.zeros(0), found.to_bytes()))])
+            return found
 
 
 def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
@@ -66,8 +100,8 @@ def fingerprint_files(paths: Sequence[Path]) -> Embedded:
 
 def _fingerprinted(paths: Sequence[Path], digests: list[bytes | str], faults: dict[bytes, str]) -> Embedded:
     with open_cache(_FINGERPRINTS) as cache:
-        stream = _decoded(_missing(cache, digests, paths), FINGERPRINT_SIDE, "Looking for copies", faults)
-        while batch := [(key, Entry(np.zeros(0), mark)) for key, _, mark in islice(stream, 256)]:
+        stream = _decoded(_missing(cache, digests, paths), FINGERPRINT_SIDE, _LOOKING, faults)
+        while batch := [(key, Entry(np.zeros(0), mark)) for key, _, mark in islice(stream, _WRITTEN_AT_ONCE)]:
             cache.put(batch)
         return _collect(cache, paths, digests, faults)
 
@@ -108,20 +142,40 @@ def _missing(cache: Cache, digests: list[bytes | str], paths: Sequence[Path]) ->
 def _decoded(
     files: list[tuple[bytes, Path]], size: int, doing: str, faults: dict[bytes, str]
 ) -> Iterator[tuple[bytes, Array, bytes]]:
-    """Each file's digest, pixels and fingerprint. `faults` gains why some could not be decoded."""
+    """Each file's digest, pixels and fingerprint. `faults` gains why some could not be decoded.
 
-    def prepare(file: tuple[bytes, Path]) -> tuple[bytes, Array, bytes] | None:
+    At the fingerprints' own size, each file's sketch goes to the cache too, so that it is decoded only once.
+    """
+
+    def prepare(file: tuple[bytes, Path]) -> tuple[bytes, Array, bytes, bytes] | None:
         digest, path = file
         try:
             if hashlib.sha256(data := read_bytes(path)).digest() != digest:
                 raise UnreadablePhoto("it changed while it was being read")
-            picture = squash(decode(data, at_least=size), size)
+            picture = decode(data, at_least=size)
         except UnreadablePhoto as error:
             faults[digest] = str(error)
             return None
-        return digest, np.asarray(picture), fingerprint(picture)
+        square = squash(picture, size)
+        return (
+            digest,
+            np.asarray(square),
+            fingerprint(square),
+            sketch(picture) if digest in unsketched else b"",
+        )
 
-    return filter(None, track(_ahead(prepare, files), doing, len(files)))
+    with open_cache(_SKETCHES) as cache:
+        unsketched = {digest for digest, _ in files if size == FINGERPRINT_SIDE and cache.get(digest) is None}
+        waiting = []
+        for digest, pixels, mark, sketched in filter(None, track(_ahead(prepare, files), doing, len(files))):
+            if sketched:
+                waiting.append((digest, Entry(np.zeros(0), sketched)))
+            if len(waiting) == _WRITTEN_AT_ONCE:
+                cache.put(waiting)
+                waiting.clear()
+            yield digest, pixels, mark
+        if waiting:
+            cache.put(waiting)
 
 
 def _ahead(work: Callable[[A], B], items: Iterable[A], depth: int = 64) -> Iterator[B]:
