@@ -35,7 +35,8 @@ def _of_rounds(notes: Notes, measure: str, cure: str) -> list[Problem]:
         f"Round {notes.kept} was kept." if notes.kept else "The start was kept, so the rounds added nothing."
     )
     if notes.diverged:
-        return [Problem("diverged", f"Training diverged after round {notes.trained}. {kept} {cure}")]
+        when = f"after round {notes.trained}" if notes.trained else "in the first round"
+        return [Problem("diverged", f"Training diverged {when}. {kept} {cure}")]
     best = max(notes.scores, key=lambda number: notes.scores[number])
     high, last = notes.scores[best], notes.scores.get(notes.trained, 0)
     if not fell_far(high, last, notes.photographs):

@@ -96,7 +96,7 @@ class Findings(BaseModel, frozen=True):
         if not rounds.chosen:
             return f"The model is that of the last round, {rounds.trained}."
         kept = ", ".join(f"{number} for {farm}" for farm, number in rounds.kept_by_farm.items())
-        start = " (round 0 is the start)" if 0 in (rounds.kept, *rounds.kept_by_farm.values()) else ""
+        start = " (0 is the start)" if 0 in (rounds.kept, *rounds.kept_by_farm.values()) else ""
         return (
             f"Of {rounds.planned} rounds, it kept round {kept or rounds.kept}{start}, for the best "
             f"validation {self.measure}. The scores are on the same photographs, so are a little optimistic."
