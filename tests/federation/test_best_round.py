@@ -18,6 +18,7 @@ def train(farms, tiny_encoder, tmp_path):
 
 
 def kinds(training):
+    assert set(training.findings.warnings) <= set(training.problems) & set(training.findings.problems)
     return [warning.kind for warning in training.findings.warnings]
 
 

@@ -25,7 +25,8 @@ def at_farm(coop, name="north"):
 def test_farms_get_the_best_round(coop, farms, monkeypatch):
     spoil_every_method(monkeypatch, 3)
     result = coop.train(method="fedavg", rounds=3, recipe=LEARNING)
-    assert (result.findings.rounds.kept, result.findings.problems[0].kind) == (2, "training_worsened")
+    assert (result.findings.rounds.kept, result.problems[0].kind) == (2, "training_worsened")
+    assert at_farm(coop).card.rounds == result.model.card.rounds
     assert at_farm(coop).diagnose(farms) == result.model.diagnose(farms)
     assert result.model.evaluate(farms).accuracy == 1
 
@@ -83,10 +84,22 @@ def test_a_segmenters_start_is_validated_and_scored_with_no_farm_dropping_out(
     assert not [line for line in told if "is out" in line or "again" in line]
 
 
+def test_a_swamped_segmenter_is_unsure_at_the_farms_and_they_keep_their_earlier_one(
+    tiny_encoder, tmp_path, monkeypatch, seeded_noise
+):
+    photos = [made_masks.farm(tmp_path / name, 4) for name in ("north", "south", "east")]
+    coop = Cooperative(tmp_path, photos, tiny_encoder, made_masks.LABELS)
+    coop.in_place_of_the_transport(monkeypatch).train()
+    coop.train(epsilon=0.5)
+    assert all(each.unsure for each in at_farm(coop).diagnose(photos[0] / "images"))
+    assert leafcoop.load(coop.homes["north"].path / "model-earlier").card.privacy.epsilon is None
+
+
 def test_hub_and_farms_name_what_ran_and_the_offer_names_what_was_asked(coop):
     told = []
     for name in coop.homes:
         coop.policy(name, "methods = ['fedavg']")
     result = coop.train(method="fedavg", epsilon=100, rounds=2, tell=told.append)
     assert told[0].startswith("Method oneshot, in place of fedavg")
+    assert coop.said.count(told[0]) == 4
     assert result.findings.method == result.model.card.method == at_farm(coop).card.method == "oneshot"

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import made
 import made_masks
 import made_outlines
@@ -9,9 +7,9 @@ from made_cooperative import Cooperative
 
 import leafcoop
 from leafcoop.domain_gap.federated import gap_schedule
-from leafcoop.federation import results
 from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
+from leafcoop.network.hub import training
 from leafcoop.privacy.config import PrivacyConfig
 
 
@@ -57,7 +55,8 @@ def test_other_methods_reach_every_farm(flags, coop):
     for name in coop.homes:
         coop.policy(name, "allow_photos = true")
     result = coop.train(**flags)
-    assert (result.problems, result.findings.photos_handed_over > 0) == ((), "hand_over_photos" in flags)
+    assert "farm_left_out" not in [each.kind for each in result.problems]
+    assert (result.findings.photos_handed_over > 0) == ("hand_over_photos" in flags)
     for name, home in coop.homes.items():
         scores = leafcoop.load(home.path / "model").evaluate(coop.photos[name])
         assert scores == result.model.evaluate(coop.photos[name])
@@ -80,9 +79,10 @@ def test_a_plan_that_would_fail_only_on_a_photo_gets_no_schedule(changed):
 
 
 def test_a_farm_refuses_a_model_that_could_not_segment(coop, monkeypatch):
-    save = results.safetensors.numpy.save
-    spoilt = SimpleNamespace(save=lambda arrays, notes: save({**arrays, "tile": np.zeros(2)}, notes))
-    monkeypatch.setattr(results, "safetensors", SimpleNamespace(numpy=spoilt))
+    pack = training.pack_result
+    monkeypatch.setattr(
+        training, "pack_result", lambda schedule, state: pack(schedule, {**state, "tile": np.zeros(2)})
+    )
     assert "out of range" in coop.train().problems[0].message
     assert leafcoop.farm_status(coop.homes["north"].path).model is None
 

@@ -252,7 +252,7 @@ def test_a_repeat_that_the_budget_cannot_bear_is_refused_and_the_run_can_still_f
 
 def test_with_noise_a_farm_that_has_none_of_the_classes_does_not_say_so(coop):
     (coop.folder / "hub/labels.toml").write_text("[labels]\nmildew = []\nsmut = []\n")
-    assert coop.train(epsilon=4, rounds=1).problems == ()
+    assert "farm_left_out" not in [each.kind for each in coop.train(epsilon=4, rounds=1).problems]
     assert coop.releases() == [4] * 4
 
 
@@ -263,7 +263,7 @@ def test_a_farm_with_no_usable_photo_sends_its_noise_and_refuses_a_run_without(c
     if listed:
         (tmp_path / "empty/labels.csv").write_text(listed)
     coop.restart("west")
-    assert coop.train(epsilon=4, rounds=1).problems == ()
+    assert "farm_left_out" not in [each.kind for each in coop.train(epsilon=4, rounds=1).problems]
     assert coop.releases() == [4] * 4
     for name in coop.homes:
         coop.policy(name, "allow_changed_cohort = true")

@@ -18,8 +18,13 @@ def check_answers(model, then):
     assert differences(then["answers"], using.answers(model, **then["asked"]), NEAR) == []
 
 
+def card_as_then(then, folder):
+    """Without what later formats added."""
+    return as_far_as(then["card"], using.card(folder)) | {"format": then["card"]["format"]}
+
+
 def check_outcome(folder, then):
-    card = as_far_as(then["card"], using.card(folder))
+    card = card_as_then(then, folder)
     assert differences(using.promises(then["card"]), using.promises(card), NEAR) == []
     assert using.layout(folder) == then["layout"]
     assert differences(then["summaries"], using.summaries(folder), NEAR) == []
@@ -71,7 +76,7 @@ def test_training_again_gives_the_same_model(release, cold, entry):
     if findings["in_rounds"] and using.torch_draw() != release.expected["torch"]:
         # This PyTorch starts layers from other values, so the trained ones cannot be compared.
         trained = {"settings": None}
-        card = as_far_as(then["card"], using.card("trained"))
+        card = card_as_then(then, "trained")
         assert differences(then["card"] | trained, card | trained, NEAR) == []
         assert using.layout("trained") == then["layout"]
     else:

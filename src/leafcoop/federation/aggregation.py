@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.compression import compressor_for
+from leafcoop.federation.divergence import in_range
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.privacy.fixed_point import length_of, unflatten
 from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session
@@ -19,7 +20,6 @@ from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 
 PLAIN = "plain"
 """The only stage of a sum without masks."""
-_LARGEST = 1e9
 
 
 class Release(BaseModel, frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex"):
@@ -50,8 +50,7 @@ def read_request(schedule: RoundSchedule, request: bytes) -> tuple[Release, Arra
     for name, array in sent.items():
         if array.dtype not in (np.float32, np.float64):
             raise Refused(f"The hub sent '{name}' as {array.dtype}, not as floats.")
-        # A bias of minus infinity stands for a class without photos.
-        if not ((np.abs(array) <= _LARGEST) | (np.isneginf(array) & name.endswith("bias"))).all():
+        if not in_range({name: array}):
             raise Refused(f"The hub sent '{name}' with values that are out of range or not numbers.")
     return release, sent
 

@@ -106,6 +106,7 @@ def train_dataset(
     recipe = method.for_farms(config.recipe, sizes)
     config = config.model_copy(update={"recipe": recipe})
     model, findings = method.simulate(Simulation(dataset, card, config, checkpoints, compare))
+    problems += findings.warnings
     findings = findings if noise else findings.model_copy(update={"problems": tuple(problems)})
     return Trained(model, findings, problems)
 

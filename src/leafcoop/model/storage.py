@@ -21,7 +21,8 @@ from leafcoop.model.card import Card, SavedModel
 from leafcoop.sums import add_prefix, strip_prefix
 from leafcoop.tasks import task_named
 
-FORMAT = 1
+FORMAT = 2
+"""It adds the card's `rounds`. A model without any is written as format 1, which the first release opens."""
 CARD = "model.json"
 REPORT = "report.html"
 _ARRAYS = r"arrays-[0-9a-f]{16}\.safetensors"
@@ -30,7 +31,7 @@ _READ_TRIES = 20
 
 
 class _File(Card, frozen=True):
-    format: Literal[1]
+    format: Literal[1, 2]
     arrays: str = Field(pattern=f"^{_ARRAYS}$")
 
 
@@ -60,7 +61,7 @@ def save(model: SavedModel, folder: Path) -> None:
     tuning = model.card.encoder.tuning
     arrays = model.arrays() | add_prefix("encoder", tuning.tensors if tuning else {})
     data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
-    file = _File(format=1, arrays=_arrays_name(data), **dict(model.card))
+    file = _File(format=2 if model.card.rounds else 1, arrays=_arrays_name(data), **dict(model.card))
     with writing_in(folder):
         check_destination(folder)
         write_atomically(folder / file.arrays, data)

@@ -15,7 +15,7 @@ from leafcoop.domain_gap.federated import GAP
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.aggregation import PLAIN, read_request
 from leafcoop.federation.client import FarmClient, NetworkContext, check_schedule
-from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.federation.schedule import RoundSchedule, TrainingSchedule
 from leafcoop.methods import MethodUnavailable
 from leafcoop.network.documents import first_fault
 from leafcoop.network.farm.gap import GapParticipation
@@ -115,6 +115,8 @@ class FarmAgent:
         if run is None or _example_inputs(run.offer) != _example_inputs(offer):
             prepared = _in_background(lambda: part.prepare(self._photos, self._spellings))
             self._tell(f"Preparing photos for run {offer.run}, with {', '.join(offer.roster)}.")
+            if isinstance(schedule, TrainingSchedule) and (opening := schedule.opening(offer.plan.method)):
+                self._tell(opening)
             self._run = _Run(offer, part, schedule, prepared)
             return False
         ready, name, key = run.prepared.result(), self._home.identity.name, self._home.signing_key

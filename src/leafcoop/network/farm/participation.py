@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import safetensors.numpy
 from safetensors import SafetensorError
 
 from leafcoop.atomic import write_atomically, writing_in
@@ -19,7 +17,7 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.client import FarmClient, Memory
-from leafcoop.federation.results import FarmData, Outcome, result_shapes, save_with_report
+from leafcoop.federation.results import FarmData, Outcome, save_with_report, unpack_result
 from leafcoop.federation.schedule import RoundSchedule, TrainingSchedule, build_schedule
 from leafcoop.methods import find_method
 from leafcoop.model import storage
@@ -29,7 +27,6 @@ from leafcoop.network.messages import Offer, Question
 from leafcoop.privacy.ledger import Ledger
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.report.page import render
-from leafcoop.sums import check_shapes
 from leafcoop.tasks import task_for, task_of
 
 MODEL = "model"
@@ -133,10 +130,7 @@ class TrainingParticipation(Participation):
         home, offer, schedule, own = self.home.path, self.offer, client.schedule, prepared.examples
         assert isinstance(schedule, TrainingSchedule)
         try:
-            state = safetensors.numpy.load(body)
-            check_shapes(state, result_shapes(schedule))
-            if any(np.isnan(array).any() for array in state.values()):
-                raise ValueError("it holds values that are not numbers")
+            state = unpack_result(schedule, body)
             cost = max(question.cost, self.ledger().run_cost(offer.run))
             card = offer.card(schedule.context.method, question.farms, cost)
             outcome = Outcome(schedule, state, card.model_copy(update={"encoder": prepared.encoder}))

@@ -139,7 +139,7 @@ class Hub:
             with FarmConnections(hub, run, deadline, tell) as connections:
                 model, findings, report = training.train(connections, farms, only, Path(out))
         problems = (Problem("farm_left_out", f"{name}: {why}") for name, why in run.record.left_out.items())
-        return Training(Model(model), findings, report, tuple(problems))
+        return Training(Model(model), findings, report, (*problems, *findings.warnings))
 
     @writes_in_out
     def gap(
