@@ -112,14 +112,10 @@ class Model:
 
         Some, all or none of the photos in `folder` may have labels. See docs/how-to/new-site.md.
         """
-        from leafcoop.tasks.classification.adaptation import adapt
-        from leafcoop.tasks.classification.model import classifier_of
-
         if out is not None:
             storage.check_destination(Path(out))
         further = as_paths(unlabelled) if unlabelled else []
-        own = adapt(
-            classifier_of(self._stored),
+        own = self._stored.adapt(
             None if folder is None else Path(folder),
             further,
             read_labels(labels),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel, Field, model_serializer
 
 from leafcoop.data.labels import Labels
+from leafcoop.data.lists import ColumnNames
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.privacy.statement import Statement
@@ -132,7 +133,12 @@ class SavedModel(ABC):
 
     @abstractmethod
     def adapt(
-        self, folder: Path | None, unlabelled: Sequence[Path], labels: Labels, suggest: int
+        self,
+        folder: Path | None,
+        unlabelled: Sequence[Path],
+        labels: Labels,
+        suggest: int,
+        columns: ColumnNames,
     ) -> "Personal": ...
 
     def personal(self, examples: "Examples", farm: str) -> "SavedModel | None":

@@ -12,6 +12,7 @@ from leafcoop.data.dataset import load_for_scoring
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
+from leafcoop.data.lists import ColumnNames
 from leafcoop.data.masks import mask_colours, mask_labels
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
 from leafcoop.encoders.devices import EXACT
@@ -86,7 +87,12 @@ class MaskModel(SavedModel):
         )
 
     def adapt(
-        self, folder: Path | None, unlabelled: Sequence[Path], labels: Labels, suggest: int
+        self,
+        folder: Path | None,
+        unlabelled: Sequence[Path],
+        labels: Labels,
+        suggest: int,
+        columns: ColumnNames,
     ) -> NoReturn:
         raise LeafcoopError(
             "This model was trained on masks, and adapt takes only models of classes. "
