@@ -17,6 +17,7 @@ _MATCHES = 56
 _ANCHORS = 10
 _CORNERS = 16
 _FREE_MATCHES = 3  # any three fit an affine warp
+_MIN_STRETCHED = 5
 _MIN_SPAN = 10  # pixels between the two matches of a proposal
 _MAX_CORRECTION = 0.5
 _SLACK = 2.0  # pixels by which a match may miss, near the anchor
@@ -25,7 +26,7 @@ _MAX_ZOOM = 2.6
 _MAX_STRETCH = 7
 _FROM_CELLS = np.diag([2.0, 2.0, 1.0])
 _EDGE = 3.2  # cells at two opposite edges, together, that resampling has mixed with what lay beyond
-_STEPS = 4
+_STEPS = 3
 _SETTLED = 0.15  # cells
 
 
@@ -33,7 +34,7 @@ def guesses(ours: Array, theirs: Array) -> Iterator[tuple[float, Array]]:
     """Warps that matching keypoints propose, as in RANSAC, each with about how many of them agree."""
     a, b = _matches(ours, theirs)
     yield (similar := _from_pairs(a, b))
-    if (stretched := _from_triples(a, b))[0] > similar[0] - _FREE_MATCHES / 2:
+    if (stretched := _from_triples(a, b))[0] > max(similar[0] - _FREE_MATCHES / 2, _MIN_STRETCHED):
         yield stretched
 
 

@@ -13,7 +13,7 @@ from leafcoop.data.augmented.neighbours import likely_pairs
 from leafcoop.progress import track
 from leafcoop.sums import Array
 
-SEARCH_VERSION = "1"
+SEARCH_VERSION = "2"
 """Results are cached: raise it when a change in this folder alters them."""
 
 # A picture's closest copies take all its votes, so each pass looks beyond what was joined before.
@@ -56,6 +56,9 @@ def join_augmented(groups: Array, sketch_of: Callable[[int], bytes]) -> Photogra
     tried, tries = set[tuple[int, int]](), Counter[frozenset[int]]()
     for partners in _PARTNERS:
         before, joined = sets.n_subsets, np.array([sets[picture] for picture in range(len(rows))])
+        if before < len(rows):  # the votes of a picture with no copy are already counted
+            kept = (np.bincount(joined)[joined] > 1)[pictures]
+            descriptors, pictures = descriptors[kept], pictures[kept]
         pairs = likely_pairs(descriptors, pictures, joined, partners).tolist()
         for one, other in track(pairs, "Comparing similar photos", len(pairs)):
             both = frozenset((sets[one], sets[other]))
