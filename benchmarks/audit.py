@@ -6,6 +6,8 @@ plantvillage merges among different leaves on one background
 labels       labels of PlantDoc changed at random
 edits        made crops and changes of light
 augmented    made turns and crops, as augmentation tools make them
+cold         the share of a first and of a second `train` that the search for copies takes
+arbitrary    `train` on 16 leaves with arbitrary labels, and three copies of each
 cleanvision  both tools on rice, from a cold start; cleanvision must be installed
 """
 
@@ -13,19 +15,24 @@ import csv
 import json
 import os
 import resource
+import shutil
 import tempfile
+import time
 import zlib
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import photo_sets
 from augmentations import KINDS
 from copies import pairs, photos
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageOps
 
+from leafcoop import train
 from leafcoop.auditing.cross_validation import find_suspects
 from leafcoop.auditing.inventory import take_inventory
 from leafcoop.auditing.results import Audit
@@ -33,6 +40,7 @@ from leafcoop.auditing.run import audit
 from leafcoop.config import DEFAULT_ENCODER
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels
+from leafcoop.encoders import embedding
 from leafcoop.encoders.embedding import fingerprint_files
 from leafcoop.encoders.spec import find_encoder
 
@@ -225,9 +233,62 @@ def augmented_set(paths: list[Path], folder: Path) -> Figures:
     }
 
 
+def cold(data: Path, scratch: Path, **encoder: Any) -> Figures:
+    """On the costliest photos to search: thin leaves, of which half are turned copies of the others."""
+    random, paths = np.random.default_rng(0), photos(data / "rice/farm3")
+    for row in random.choice(len(paths), SAMPLE, replace=False):
+        (folder := scratch / "farm" / paths[row].parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(paths[row], folder)
+        Image.open(paths[row]).rotate(random.uniform(0, 360)).save(folder / f"turned-{paths[row].name}")
+    os.environ["LEAFCOOP_CACHE"] = str(scratch / "cache")
+    spent: list[float] = []
+
+    def timed(owner: Any, name: str) -> Any:
+        real = getattr(owner, name)
+
+        def call(*arguments: Any) -> Any:
+            start = time.thread_time()
+            result = real(*arguments)
+            spent.append(time.thread_time() - start)
+            return result
+
+        return mock.patch.object(owner, name, call)
+
+    figures = {}
+    for run in ("first", "second"):
+        spent.clear()
+        start = cpu_seconds()
+        with timed(embedding, "sketch"), timed(embedding.Embedded, "search"):
+            train([scratch / "farm"], out=scratch / run, **encoder)
+        search, rest = sum(spent), cpu_seconds() - start - sum(spent)
+        figures[run] = {
+            "search": round(search, 3),
+            "the rest": round(rest, 1),
+            "added": round(search / rest, 3),
+        }
+    return figures
+
+
+def arbitrary(data: Path, scratch: Path, **encoder: Any) -> Figures:
+    """Photographs and accuracy, for several draws. Nothing can be learnt, so 50% is right."""
+    figures = defaultdict(list)
+    for name, seed in product(("plantvillage", "rice/farm3"), range(SEEDS)):
+        paths, farm = photos(data / name), scratch / f"{name}{seed}"
+        for number, row in enumerate(np.random.default_rng(seed).choice(len(paths), 16, replace=False)):
+            (folder := farm / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            photo = Image.open(paths[row]).convert("RGB")
+            turned = [photo.rotate(angle, Image.Resampling.BILINEAR) for angle in (15, 30)]
+            for at, copy in enumerate([photo, ImageOps.crop(photo, photo.width // 10), *turned]):
+                copy.save(folder / f"{number}-{at}.jpg")
+        findings = train([farm], out=farm.with_suffix(".out"), **encoder).findings
+        figures[name].append([findings.photographs, round(findings.shared.photograph_accuracy, 3)])
+    return dict(figures)
+
+
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (rice, plantdoc, plantvillage, labels, edits, augmented, cleanvision)
+        part.__name__: part
+        for part in (rice, plantdoc, plantvillage, labels, edits, augmented, cold, arbitrary, cleanvision)
     }
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("part", choices=parts)

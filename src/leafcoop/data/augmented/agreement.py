@@ -22,6 +22,7 @@ class Agreement:
     """The root mean square of broad differences in grey, which a second shot has and a copy has not."""
     tint: float
     """The same, in colour."""
+    cells: int
 
 
 def measure(ours: Array, theirs: Array, region: Array) -> Agreement:
@@ -45,6 +46,7 @@ def measure(ours: Array, theirs: Array, region: Array) -> Agreement:
         spot=float((np.abs(difference) - contrast / 4).max()),
         shading=float(np.sqrt(broad[0] / mask.sum())),
         tint=float(np.sqrt(broad[1:].sum() / mask.sum())),
+        cells=int(region.sum()),
     )
 
 

@@ -63,14 +63,20 @@ def _judge(one: Sketch, other: Sketch, first: Array, keypoints: float) -> Match 
 
 
 def _is_copy(found: Agreement, keypoints: float) -> bool:
-    """Fine detail may be blurred by resampling, or light be changed, but a second shot differs in both."""
-    mismatch = (1.01 - found.detail) * (found.shading + 0.2) * (found.tint + 0.3) ** 0.5
-    if found.marks >= 0.9:
-        return mismatch <= 0.08 and found.spot <= 40
     # The marks of two plain leaves may correlate by chance, but then few keypoints agree.
-    if keypoints < 7 and found.marks < 0.75 and found.shading > 0.27:
+    least = 0.25 if keypoints >= 7 else 0.4 if found.spot <= 12 else 0.7
+    if found.marks < least or (keypoints < 5 and found.marks < 0.75 and found.shading > 0.27):
         return False
-    return mismatch <= 0.04 and found.spot <= 25 and found.marks >= (0.25 if keypoints >= 9 else 0.45)
+    # Resampling and JPEG spoil a copy's faint detail, but leave its shading. A second shot is lit a little
+    # differently, which shows more over a larger area.
+    same_light = found.shading + 0.1 <= 0.5 * (found.cells / 2500) ** 0.37 and found.tint <= 3
+    if same_light and found.detail >= 0.85 and found.spot <= 25:
+        return True
+    # Where detail is strong, resampling changes the shading too.
+    mismatch = (1.01 - found.detail) * (found.shading + 0.2) * (found.tint + 0.3) ** 0.5
+    if found.marks >= 0.9 and found.cells >= 700:
+        return mismatch <= 0.08 and found.spot <= 40
+    return mismatch <= 0.025 and found.spot <= 25 and found.marks >= 0.75
 
 
 def _is_scene(found: Agreement, keypoints: float) -> bool:

@@ -15,6 +15,7 @@ from leafcoop.sums import Array
 
 _MATCHES = 56
 _ANCHORS = 10
+_PROPOSALS = 32  # those on which most places agree are judged by the patches' axes too
 _CORNERS = 16
 _FREE_MATCHES = 3  # any three fit an affine warp
 _MIN_STRETCHED = 5
@@ -57,6 +58,8 @@ def _from_pairs(a: Array, b: Array) -> tuple[float, Array]:
     p, q = factor * p[mirror, anchor, None], factor * q[mirror, anchor, None]
     misses = np.abs(factor * mapped[mirror, anchor] - there[anchor]) / (_SLACK + 0.02 * np.abs(there[anchor]))
     support = np.maximum(1 - misses**2, 0)
+    likely = np.argsort(-support.sum(axis=1), kind="stable")[:_PROPOSALS]
+    p, q, support = p[likely], q[likely], support[likely]
     turns = [((p * a[axis] + q * a[axis].conj()) / b[axis]).real.clip(-1, 1) for axis in ("across", "down")]
     scores = (support * (3 + turns[0] + turns[1])).sum(axis=1) / 5
     best = scores.argmax()
