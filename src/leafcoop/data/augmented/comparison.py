@@ -82,7 +82,7 @@ def _is_copy(found: Agreement, keypoints: float) -> bool:
 def _is_scene(found: Agreement, keypoints: float) -> bool:
     """Where some spot differs, more than an outline must agree."""
     if found.spot <= 30:
-        return found.detail >= 0.8 and found.marks >= 0.65
+        return found.detail >= 0.8 and found.marks >= (0.65 if keypoints >= 6 else 0.85)
     return found.detail >= 0.7 and found.marks >= 0.7 and keypoints >= 12
 
 
