@@ -56,6 +56,13 @@ def test_its_folder_is_enough_when_the_photos_were_renamed(tmp_path):
     assert read_farm(farm).layouts == ("class folders", "corrections from a phone (4)")
 
 
+@pytest.mark.parametrize("layout", ["splits", "list"])
+def test_a_stray_photo_among_them_does_not_hide_them(tmp_path, layout):
+    farm = make(tmp_path, FARMS[layout])
+    expected = read(farm) | unpack(farm)
+    assert read(make(farm, ["leaf smut/IMG_1.jpg"])) == expected
+
+
 def test_it_is_held_out_inside_a_held_out_split(tmp_path):
     farm = make(tmp_path, FARMS["splits"])
     added = unpack(farm / "val/corrected-2026-05-01")

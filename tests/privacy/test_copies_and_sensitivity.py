@@ -127,6 +127,16 @@ def test_no_file_and_no_photograph_moves_any_upload_by_more_than_one(held_out, s
         assert 0.8 < np.linalg.norm(first - np.array(rest), axis=1).max() <= 1 + 1e-9, current.name
 
 
+def test_a_bridge_that_is_listed_in_two_splits_is_still_one_file(shots, tiny_encoder):
+    encoder, labels = find_encoder(tiny_encoder), Labels().covering(CLASSES)
+    twice = Farm("north", (*farm_of(shots[:5]).photos, Photo(shots[0], "rust", "val")))
+    with_it = weights_by_name(load_for_training([twice], labels, CLASSES, encoder, 0, private=True))
+    without = weights_by_name(private(shots[1:5], encoder))
+    assert sum(
+        abs(with_it.get(name, 0) - without.get(name, 0)) for name in with_it | without
+    ) == pytest.approx(1)
+
+
 def test_a_test_site_is_weighed_in_the_same_way(shots, tiny_encoder):
     encoder, labels = find_encoder(tiny_encoder), Labels().covering(CLASSES)
     site = load_for_scoring([farm_of(shots, ["centre"])], labels, CLASSES, encoder, private=True)

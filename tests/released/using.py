@@ -241,9 +241,13 @@ def lay_out_studies():
 
 
 def promises(card):
-    """Without the wording of the guarantee for a photo, in which release 7e53f64 claimed too much."""
+    """Without the wording of the statement for a photo, in which release 7e53f64 claimed too much."""
     privacy = card["privacy"]
-    return card | {"privacy": privacy | {"guarantee": None}} if privacy["unit"] == "photo" else card
+    return (
+        card | {"privacy": privacy | {"guarantee": None, "trust": None}}
+        if privacy["unit"] == "photo"
+        else card
+    )
 
 
 def differences(then, now, tolerance=1e-9, at=""):

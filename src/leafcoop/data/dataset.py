@@ -166,7 +166,11 @@ def load_for_scoring(
 def _private_weights(dataset: Dataset, embedded: "Embedded", held_out: Array) -> Array:
     weights, used = np.zeros(len(held_out)), held_out | (dataset.everyone.labels >= 0)
     for part in dataset.rows.values():
-        rows = part.start + np.flatnonzero(used[part])
+        paths = dataset.everyone.paths[part]
+        held = set(paths[held_out[part]])
+        # A file that is listed in two splits is only held out, or it would be two nodes.
+        twice = ~held_out[part] & np.array([path in held for path in paths], bool)
+        rows = part.start + np.flatnonzero(used[part] & ~twice)
         marks, digests = ([each[row] for row in rows] for each in (embedded.fingerprints, embedded.digests))
         weights[rows] = private_weights(marks, digests, held_out[rows])
     return weights

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leafcoop.config import Place
-from leafcoop.data.class_folders import is_packaging, warn_of_doubtful_classes
+from leafcoop.data.class_folders import is_packaging, names_no_class, warn_of_doubtful_classes
 from leafcoop.data.corrections import is_correction, take_corrections
 from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
@@ -151,10 +151,11 @@ def _read_tree(path: Path, columns: ColumnNames) -> Farm:
     log = ScanLog(path, columns)
     root = scan(path, log)
     # Among photos with masks, a correction is a photo like any other, and needs a mask.
-    corrections = [] if holds_masks(root, or_below=True) else take_corrections(root)
+    has_masks = holds_masks(root, or_below=True)
+    corrections = [] if has_masks else take_corrections(root)
     photos = _read_folder(root, None, log)
     subfolders = _subfolders(photos, path) if _CLASS_FOLDERS in log.layouts else ()
-    photos += _not_yet_read(corrections, photos, log)
+    photos += [] if has_masks else _not_yet_read(corrections, root, photos, log)
     if any(photo.mask for photo in photos):
         # Such as class folders in a test/ beside a train/ with masks.
         log.skipped["missing_mask"] += [photo.path for photo in photos if not photo.mask]
@@ -187,12 +188,12 @@ def _photos(rows: Iterable[Row], split: Split | None = None) -> list[Photo]:
     return [Photo(row.path, row.label, split or row.split or "train") for row in rows]
 
 
-def _not_yet_read(corrections: list[Row], photos: list[Photo], log: ScanLog) -> list[Photo]:
-    """The corrections that no list names, with those that were unpacked among a list's own photos."""
-    read, classes = {photo.path for photo in photos}, set(map(name_key, {photo.label for photo in photos}))
-    unlisted = log.skipped["unlisted_photo"]
-    among = {path for path in unlisted if name_key(path.parent.name) in classes and is_correction(path)}
-    unlisted[:] = [path for path in unlisted if path not in among]
+def _not_yet_read(corrections: list[Row], root: Folder, photos: list[Photo], log: ScanLog) -> list[Photo]:
+    """The corrections that no list names, with those that were unpacked among photos that are not read."""
+    read = {photo.path for photo in photos}
+    among = {p for p in root.all_photos() if p not in read and is_correction(p) and p.parent != root.path}
+    among = {path for path in among if not names_no_class(path.parent.name)}
+    log.skipped["unlisted_photo"] = [path for path in log.skipped["unlisted_photo"] if path not in among]
     added = [Photo(path, printable(path.parent.name)) for path in among]
     added += _photos(row for row in corrections if row.path not in read)
     if added and not any(photo.mask for photo in photos):

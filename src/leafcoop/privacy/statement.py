@@ -42,8 +42,9 @@ _LIMITS = {
     "photo": (
         "Plain copies are files that leafcoop matches with each other and with no other file, as when a "
         "photo is saved again, resized, mirrored or given a quarter turn. Any other k files, such as crops, "
-        "a burst of shots or one photograph at k farms, have only k-fold group privacy. How a farm's folders "
-        "and lists are laid out is not hidden."
+        "a burst of shots or one photograph at k farms, have only k-fold group privacy. Nor does the "
+        "guarantee cover a photo or a row that changes how the farm's other photos are read, as the first "
+        "photo in a train folder does."
     ),
     "farm": "A photograph that k farms hold has only k-fold group privacy.",
 }
@@ -105,4 +106,12 @@ def _trust(privacy: PrivacyConfig, farms: int) -> list[str]:
         honest = privacy.honest(farms)
         who = f"all {farms} farms" if honest == farms else f"at least {honest} of the {farms} farms"
         trust.append(f"The noise is enough only if {who} were honest and did not drop out.")
+    if privacy.unit == "photo" and not privacy.one_computer:
+        trust.append(
+            "A farm that runs leafcoop's first release protects only whole groups of matching files."
+        )
+    if not privacy.noise and not privacy.one_computer:
+        trust.append(
+            "Without noise, a hub that departs from the method can learn more from the farms' answers."
+        )
     return trust

@@ -21,7 +21,7 @@ from leafcoop.data.lists.columns import (
     holds_own_guesses,
 )
 from leafcoop.data.lists.headings import Table, find_table
-from leafcoop.data.lists.paths import FileFinder, Split, split_named
+from leafcoop.data.lists.paths import FileFinder, Split, is_photo_name, split_named
 from leafcoop.data.pictures import SUFFIXES
 from leafcoop.data.tables import Sheet, read_sheets
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
@@ -134,7 +134,7 @@ def _read_sheet(
     doubts = [columns.doubt, guesses and f"its labels are {guesses}, unless a person has checked them"]
     distinct: set[str] = set()
     for (_, cells), each in zip(table.rows, labels, strict=True):
-        if not distinct.issuperset(each) and finder.find(cells[columns.file]):
+        if not distinct.issuperset(each) and _is_of_a_photo(cells[columns.file], finder):
             distinct.update(each)
     if dates := sorted(filter(is_date, distinct)):
         doubts.append(f"a label is a date, {dates[0]}. If that is wrong, format the column as text")
@@ -171,9 +171,14 @@ def _row_labels(number: int, cells: list[str], columns: Columns, finder: FileFin
     try:
         return columns.labels(cells)
     except ValueError as error:
-        if finder.find(cells[columns.file]):
+        if _is_of_a_photo(cells[columns.file], finder):
             raise ValueError(f"line {number} has {error}") from None
         return []  # such as a row of totals
+
+
+def _is_of_a_photo(cell: str, finder: FileFinder) -> bool:
+    """By its text where that can tell, so that a missing file does not change how other rows are read."""
+    return is_photo_name(cell) or bool(finder.find(cell))
 
 
 def _guesses(path: Path, table: Table, named: ColumnNames) -> str:

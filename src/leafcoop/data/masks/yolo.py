@@ -116,7 +116,12 @@ def _read_all(folder: Folder, places: list[Folder], log: ScanLog) -> list[Masked
     # As in Ultralytics, a photo without a label file has nothing on it, unless its whole folder has none.
     labelled = {photo for own in photos.values() for photo in own}
     folders = {photo.parent for photo in labelled}
-    bare = [photo for photo in index.photos if photo not in labelled and photo.parent in folders]
+    mirrored = {_place(path, folder.path) for path in photos}
+    bare = [
+        photo
+        for photo in index.photos
+        if photo not in labelled and (photo.parent in folders or _place(photo, folder.path) in mirrored)
+    ]
     found = masks_of([*listed, *(Annotated(str(photo), [photo], ()) for photo in bare)], index, log)
     return _in_splits(found, splits, log)
 
