@@ -47,7 +47,9 @@ def test_wherever_it_is_unpacked_it_adds_its_classes_and_changes_nothing_else(tm
     before = read(farm)
     added = unpack(farm.joinpath(*FARMS[layout][0].split("/")[:-1][:inside], name))
     assert read(farm) == before | added
-    assert not read_farm(farm).problems
+    assert {problem.kind for problem in read_farm(farm).problems} <= (
+        set() if name else {"new_class_from_phone"}
+    )
 
 
 def test_its_folder_is_enough_when_the_photos_were_renamed(tmp_path):
@@ -81,6 +83,20 @@ def test_other_tools_names_and_photos_moved_to_a_dated_folder_are_not_a_zip(tmp_
     (tmp_path / "rust/2026-05").mkdir()
     (tmp_path / "rust/2026-05/0123abcd-1.jpg").write_text("x")
     assert sorted(label for label, _ in read(tmp_path).values()) == ["healthy", "rust", "rust", "rust"]
+
+
+def test_unpacked_without_its_folders_it_has_no_labels(tmp_path):
+    farm = read_farm(make(tmp_path, ["rust/a.jpg", "corrected-2026-05-01/0123abcd-1.jpg"]))
+    assert ([photo.label for photo in farm.photos], [p.kind for p in farm.problems]) == (
+        ["rust"],
+        ["loose_photo"],
+    )
+
+
+def test_a_new_class_inside_a_class_folder_is_named(tmp_path):
+    unpack(make(tmp_path, FARMS["classes"]) / "rust")
+    (problem,) = read_farm(tmp_path).problems
+    assert problem.paths == (str(tmp_path / "rust/leaf smut"),)
 
 
 def test_a_zip_that_is_still_packed_is_named(tmp_path):

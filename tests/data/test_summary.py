@@ -4,6 +4,7 @@ import json
 
 import made
 import pytest
+from PIL import Image
 
 import leafcoop
 from leafcoop.data.folders import read_farm
@@ -48,8 +49,10 @@ def test_a_name_cannot_drive_the_terminal(command, tiny_encoder, tmp_path):
     assert "\\x1b[2Jrust (3)" in told and "\x1b[2J" not in told
 
 
-@pytest.mark.parametrize("wrapper", ["Labelled", "sorted photos", "archive/raw_data"])
-def test_a_wrapper_with_a_common_name_is_looked_through(tmp_path, wrapper):
+@pytest.mark.parametrize(
+    "wrapper", ["Labelled", "sorted photos", "archive/raw_data", "Kisumu", "Leaf set/Leaf set"]
+)
+def test_a_wrapper_with_a_common_name_or_over_known_diagnoses_is_looked_through(tmp_path, wrapper):
     farm = read_farm(touch(tmp_path, f"{wrapper}/rust/a.jpg", f"{wrapper}/healthy/b.jpg"))
     assert (sorted(photo.label for photo in farm.photos), farm.problems) == (["healthy", "rust"], ())
 
@@ -57,7 +60,15 @@ def test_a_wrapper_with_a_common_name_is_looked_through(tmp_path, wrapper):
 @pytest.mark.parametrize(
     ("names", "kinds"),
     [
-        ("Kisumu/rust/a Kisumu/healthy/b", ["nested_classes"]),
+        ("Kisumu/kutu/a Kisumu/afya/b", ["nested_classes"]),
+        ("Kisumu/Kisumu/kutu/a Kisumu/Kisumu/afya/b", ["nested_classes"]),
+        ("rust/a healthy/b from_Ana/blight/c", ["nested_classes"]),
+        ("rust-20260501T101010Z-001/rust/a healthy/b", ["nested_classes"]),
+        ("rust/a rust(2)/b", ["doubtful_classes"]),
+        ("Monday/a no_label/b", ["doubtful_classes"]),
+        ("rust/a rust/a_heat healthy/leaf_heat", ["maybe_own_output"]),
+        ("rust/mild/a rust/severe/b LeafBlast/mild/c LeafBlast/severe/d", []),
+        ("Set/Set/train/rust/a Set/Set/valid/rust/b test/rust/c", []),
         ("Kisumu/0/a Kisumu/1/b", ["nested_classes"]),
         ("Kisumu/rust/a Kisumu/healthy/b Kisumu/stray logos/c", ["nested_classes"]),
         ("north/rust/a south/rust/b", ["nested_classes"]),
@@ -78,9 +89,10 @@ def test_folders_that_are_probably_not_classes_are_named(tmp_path, names, kinds)
 
 @pytest.mark.parametrize("others", ["", "north", "south"])
 def test_a_class_that_holds_class_folders_stops_training_before_any_work(tmp_path, others):
-    made.farm(tmp_path / "north/Kisumu", BOTH, 1)
+    local = {"kutu": "rust", "afya": "healthy"}
+    made.farm(tmp_path / "north/Kisumu", local, 1)
     if others:
-        made.farm(tmp_path / others, BOTH, 1)
+        made.farm(tmp_path / others, local, 1)
     with pytest.raises(leafcoop.LeafcoopError, match=r"Kisumu.* as (a|the) farm"):
         leafcoop.train(sorted(tmp_path.iterdir()), encoder="untrained:resnet18")
 
@@ -93,6 +105,23 @@ def test_the_labels_file_can_say_what_such_a_class_is(tiny_encoder, tmp_path, cu
         "healthy",
         "rust",
     )
+
+
+@pytest.mark.parametrize("mask", ["{}.png", "mask_{}.jpg"])
+def test_masks_under_any_name_are_not_learnt_as_a_class(tmp_path, mask):
+    made.farm(tmp_path, {"imagenes": "rust"}, 4)
+    (tmp_path / "mascaras").mkdir()
+    for number in range(4):
+        picture = Image.new("L", (64, 48))
+        picture.paste(255, (8, 8, 32, 24))
+        picture.save(tmp_path / "mascaras" / mask.format(number))
+    with pytest.raises(leafcoop.LeafcoopError, match=r"mascaras.*masks of 'imagenes'.*images and masks"):
+        leafcoop.train(tmp_path, encoder="untrained:resnet18")
+
+
+def test_numbered_folders_beside_a_file_of_names_get_the_way_to_name_them(tmp_path):
+    farm = read_farm(touch(tmp_path, "0/a.jpg", "1/b.jpg", "classes.txt"))
+    assert "numbered_classes" in [problem.kind for problem in farm.problems]
 
 
 def test_a_farm_that_shares_no_class_is_named(tiny_encoder, tmp_path):

@@ -97,3 +97,14 @@ def test_a_farm_uploads_under_ten_megabytes_with_the_default_encoder():
 def test_an_upload_of_the_wrong_shape_is_not_broadcast_into_the_sum():
     with pytest.raises(ValueError, match="expected arrays"):
         total([{"a": np.ones(1)}], {"a": (3,)})
+
+
+def test_one_photo_a_class_gives_a_head_whatever_the_sums_rounding():
+    examples = made.examples(3, features=768)
+    stored = Statistics.of(examples, 3).arrays()
+    statistics = Statistics.from_arrays(
+        {name: array.round(6).astype(float) for name, array in stored.items()}
+    )
+    for fold in (*examples.folds, None):
+        assert np.isfinite(statistics.gaussians(without=fold).head(0.02).weights).all()
+    assert (statistics.gaussians().head(0.02).predict(examples.features).labels == examples.labels).all()

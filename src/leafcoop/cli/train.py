@@ -26,7 +26,7 @@ def demo(
 
 @with_settings
 def train(
-    farms: Annotated[list[Path], Argument(help="A folder of class folders, or a CSV list, for each farm.")],
+    farms: Annotated[list[Path], Argument(help="For each farm, a folder of classes or of masks, or a list.")],
     out: flags.Out,
     labels: flags.Labels = None,
     file_column: flags.FileColumn = None,

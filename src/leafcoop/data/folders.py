@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leafcoop.config import Place
-from leafcoop.data.class_folders import is_packaging, names_no_class, warn_of_doubtful_classes
-from leafcoop.data.corrections import is_correction, take_corrections
+from leafcoop.data.class_folders import is_packaging, names_a_diagnosis
+from leafcoop.data.corrections import not_yet_read, take_corrections
+from leafcoop.data.doubtful_classes import warn_of_doubtful_classes
 from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import LIST_SUFFIXES, USUAL_COLUMNS, ColumnNames, Row, Split, split_named
 from leafcoop.data.lists.reading import read_photo_list
-from leafcoop.data.masks.layouts import has_masks_below, holds_masks, read_masked, without_masks
+from leafcoop.data.masks.layouts import holds_masks, read_masked, without_masks
 from leafcoop.data.masks.legends import LABELS_FILE_NAMES
 from leafcoop.data.masks.source import MaskSource
 from leafcoop.data.masks.tiles import leaking_tiles
+from leafcoop.data.own_files import unmarked_results
 from leafcoop.data.site import SITE_FILE_NAMES
 from leafcoop.data.tree import IMAGE_FOLDERS, Folder, ScanLog, scan
 from leafcoop.errors import LeafcoopError, Problem, counted, printable
@@ -152,10 +154,11 @@ def _read_tree(path: Path, columns: ColumnNames) -> Farm:
     root = scan(path, log)
     # Among photos with masks, a correction is a photo like any other, and needs a mask.
     has_masks = holds_masks(root, or_below=True)
-    corrections = [] if has_masks else take_corrections(root)
+    corrections = [] if has_masks else take_corrections(root, log)
     photos = _read_folder(root, None, log)
     subfolders = _subfolders(photos, path) if _CLASS_FOLDERS in log.layouts else ()
-    photos += [] if has_masks else _not_yet_read(corrections, root, photos, log)
+    if not has_masks:
+        photos += _photos(not_yet_read(corrections, root, {photo.path: photo.label for photo in photos}, log))
     if any(photo.mask for photo in photos):
         # Such as class folders in a test/ beside a train/ with masks.
         log.skipped["missing_mask"] += [photo.path for photo in photos if not photo.mask]
@@ -171,8 +174,11 @@ def _read_tree(path: Path, columns: ColumnNames) -> Farm:
     log.warnings += counted("archive", "Skipped archives; unpack any that hold further photos", archives)
     not_empty = {*log.skipped["unreadable_folder"], *(file.parent for file in log.files_read)}
     log.skipped["empty_class"] = list({*log.skipped["empty_class"]} - not_empty)
+    log.warnings += unmarked_results([photo.path for photo in photos])
     if not photos:
-        reasons = "".join(f" {problem.message}." for problem in log.problems())
+        reasons = "".join(f" {problem.message.removesuffix('.')}." for problem in log.problems())
+        if any(each.suffix.lower() in LIST_SUFFIXES for each in log.skipped["own_output"]):
+            reasons += " If a person has checked that table, give it as the farm, with --label-column."
         raise NoLabels(f"{printable(path)} holds no labelled photos. {_LAYOUT}{reasons}")
     return Farm(
         _names(path)[0],
@@ -186,19 +192,6 @@ def _read_tree(path: Path, columns: ColumnNames) -> Farm:
 
 def _photos(rows: Iterable[Row], split: Split | None = None) -> list[Photo]:
     return [Photo(row.path, row.label, split or row.split or "train") for row in rows]
-
-
-def _not_yet_read(corrections: list[Row], root: Folder, photos: list[Photo], log: ScanLog) -> list[Photo]:
-    """The corrections that no list names, with those that were unpacked among photos that are not read."""
-    read = {photo.path for photo in photos}
-    among = {p for p in root.all_photos() if p not in read and is_correction(p) and p.parent != root.path}
-    among = {path for path in among if not names_no_class(path.parent.name)}
-    log.skipped["unlisted_photo"] = [path for path in log.skipped["unlisted_photo"] if path not in among]
-    added = [Photo(path, printable(path.parent.name)) for path in among]
-    added += _photos(row for row in corrections if row.path not in read)
-    if added and not any(photo.mask for photo in photos):
-        log.layouts.append(f"corrections from a phone ({len(added):,})")
-    return added
 
 
 def _subfolders(photos: list[Photo], farm: Path) -> tuple[tuple[str, Path], ...]:
@@ -221,9 +214,6 @@ def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Phot
     children = folder.nonempty()
     log.skipped["loose_photo"] += folder.photos
     log.skipped["empty_class"] += [child.path for child in folder.folders if child not in children]
-    if len(children) == 1 and not split_named(children[0].path.name) and _is_wrapper(children[0], log):
-        return _read_folder(children[0], split, log)
-
     splits = [(child, named) for child in children if (named := split_named(child.path.name))]
     classes = [child for child in children if not split_named(child.path.name)]
     # An archive may unpack to test/test/, and the outer folder decides.
@@ -231,32 +221,46 @@ def _read_folder(folder: Folder, split: Split | None, log: ScanLog) -> list[Phot
     if split is None and any(named == "train" for _, named in splits):
         log.skipped["outside_splits"] += [child.path for child in classes]
         return photos
+    # Beside splits, only a folder that has its own is no class: blast/images/ may lie beside test/.
+    if len(classes) == 1 and (_holds_splits if splits else _is_wrapper)(classes[0], log):
+        return photos + _read_folder(classes[0], split, log)
     if splits and classes and split is None:
         log.warn("classes_beside_splits", folder.path, "with no train folder, the others are its classes")
-    warn_of_doubtful_classes(classes, log)
-    log.warnings += counted(
-        "classes_with_masks",
-        "Read as classes, though they hold masks or outlines. To learn the outlines, give each as a farm",
-        [child.path for child in classes if has_masks_below(child)],
-    )
+    warn_of_doubtful_classes(folder, classes, log)
     log.layouts += [_CLASS_FOLDERS] if classes else []
     return photos + [photo for child in classes for photo in _read_class(child, split, log)]
 
 
 def _is_wrapper(folder: Folder, log: ScanLog) -> bool:
     """Whether a lone folder is packaging. It may instead be a one-class farm's `blast/`, over `2024/`."""
-    children, key = folder.nonempty(), name_key(folder.path.name)
+    key = name_key(folder.path.name)
     # Windows unpacks north.zip to north/north/.
     packaging = key == name_key(_names(folder.path.parent)[0]) or is_packaging(folder.path.name)
+    inner = [names_a_diagnosis(child.path.name) for child in _innermost(folder).nonempty()]
+    over_diagnoses = 1 < len(inner) <= 2 * sum(inner)
     return (
         key in IMAGE_FOLDERS
         or holds_list(folder, log)
-        or any(
-            split_named(each.path.name) and (each.nonempty() or holds_list(each, log)) for each in children
-        )
-        or bool(children and packaging)
+        or _holds_splits(folder, log)
+        or bool(folder.nonempty() and packaging)
+        or (over_diagnoses and not folder.photos and not names_a_diagnosis(folder.path.name))
         or holds_masks(folder, or_below=True)
     )
+
+
+def _holds_splits(folder: Folder, log: ScanLog) -> bool:
+    """Splits with classes of their own, unlike blast/train/a.jpg."""
+    children = _innermost(folder).nonempty()
+    return any(
+        split_named(each.path.name) and (each.nonempty() or holds_list(each, log)) for each in children
+    )
+
+
+def _innermost(folder: Folder) -> Folder:
+    """Of set/set/."""
+    children = folder.nonempty()
+    repeats = not folder.photos and [name_key(c.path.name) for c in children] == [name_key(folder.path.name)]
+    return _innermost(children[0]) if repeats else folder
 
 
 def _read_class(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:

@@ -18,6 +18,7 @@ from PIL.PngImagePlugin import PngInfo
 from leafcoop.atomic import write_atomically
 from leafcoop.data.lists.columns import DIAGNOSIS_COLUMNS
 from leafcoop.data.pictures import JPEG_SUFFIXES, UnreadablePhoto, encode, read_bytes
+from leafcoop.errors import Problem, counted
 
 MARK = "A result of leafcoop, and no photo"
 DEMO_MANIFEST = ".leafcoop-demo.json"
@@ -31,6 +32,7 @@ _MAX_TABLE_BYTES = 100_000_000
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 """A workbook is slow to open, and the reader of lists knows the table in one."""
 _DIAGNOSIS_COLUMNS = {heading.encode() for heading in DIAGNOSIS_COLUMNS}
+_DRAWN_STEM = re.compile(r"_(heat|overlay)\b")
 _DRAWN = re.compile(r"_(heat|overlay)\b.*\.jpg$")
 
 # Where a folder has a name for each pattern of a key, the names that match its value are leafcoop's.
@@ -109,6 +111,14 @@ def results_among(files: Sequence[Path], hidden: Collection[str], is_given: bool
     named = {path for path in files for pattern in patterns if re.fullmatch(pattern, path.name)}
     tables = [path for path in others.values() if _is_diagnoses_table(path)]
     return {*named, *tables, *_own_pictures(pictures, tables, _STUDY in kinds)}
+
+
+def unmarked_results(photos: Sequence[Path]) -> list[Problem]:
+    """Warn of photos that are named as the heat map of another. An editor may have dropped their mark."""
+    stems = {path.stem for path in photos}
+    named = [p for p in photos if (end := _DRAWN_STEM.search(p.stem)) and p.stem[: end.start()] in stems]
+    what = "Read as photos, though named like leafcoop's heat maps or overlays. If so, move them out"
+    return counted("maybe_own_output", what, named)
 
 
 def _own_pictures(pictures: Sequence[Path], tables: Sequence[Path], in_study: bool) -> set[Path]:

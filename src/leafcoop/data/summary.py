@@ -14,7 +14,7 @@ _MOST_CLASSES = 40
 def announce_farms(farms: Iterable[Farm], labels: Labels, *, strict: bool = False) -> None:
     """Say each farm's layout, its classes with their counts, and what was left out. Warnings come last.
 
-    If `strict`, a class that is surely a folder of classes is an error.
+    If `strict`, a class that is surely a folder of classes or of masks is an error.
     """
     farms = list(farms)
     labels = labels.covering(photo.label for farm in farms for photo in farm.photos if photo.label)
@@ -24,8 +24,8 @@ def announce_farms(farms: Iterable[Farm], labels: Labels, *, strict: bool = Fals
     problems = [problem for farm in farms for problem in farm.problems]
     held = {labels.resolve(p.label) for farm in farms for p in farm.photos if not labels.ignores(p.label)}
     misplaced = _misplaced(farms, labels, held)
-    if strict and misplaced:
-        raise LeafcoopError(misplaced[0].message)
+    if strict and (sure := [*(each for each in problems if each.kind == "masks_as_class"), *misplaced]):
+        raise LeafcoopError(sure[0].message)
     if strict and len(held) < 2 and (nested := [each for each in problems if each.kind == "nested_classes"]):
         raise LeafcoopError(f"All photos are of one class. {nested[0].message}")
     announce(problems + misplaced)

@@ -35,7 +35,7 @@ class Gaussians:
             # What all classes share decides nothing, and would cost float32 its precision.
             middle = self.counts @ self.means / self.counts.sum()
             with _THREADS.limit(limits=1, user_api="blas"):
-                factor = cho_factor(shrunk.T, overwrite_a=True, check_finite=False)
+                factor = _cholesky(shrunk.T)
                 weights[known] = cho_solve(factor, (self.means[known] - middle).T, check_finite=False).T
             halfway = (weights * (self.means + middle)).sum(axis=1) / 2
             bias[known] = np.log(self.counts[known] / self.counts.sum()) - halfway[known]
@@ -47,6 +47,16 @@ class Gaussians:
         between = self.counts @ np.square(self.means - self.counts @ self.means / count).sum(axis=1) / count
         spread = (count * np.trace(self.covariance) + between) / (count + 1)
         return max(float(spread), 1e-4) / len(self.covariance)
+
+
+def _cholesky(covariance: Array) -> tuple[Array, bool]:
+    """With a photo or two, the sums' rounding can outweigh the shrinkage and leave a negative eigenvalue."""
+    try:
+        factor: tuple[Array, bool] = cho_factor(covariance, check_finite=False)
+    except np.linalg.LinAlgError:
+        jitter = 2 * abs(np.linalg.eigvalsh(covariance)[0])
+        factor = cho_factor(covariance + jitter * np.eye(len(covariance)), check_finite=False)
+    return factor
 
 
 @dataclass(frozen=True)
