@@ -20,6 +20,8 @@ from leafcoop.federation.schedule import TrainingSchedule
 from leafcoop.sums import Arrays, add_prefix, strip_prefix
 
 _BEST = "best"
+_TRIED = "tried"
+"""In the state, while a round is being chosen: those on the shortlist that are done with."""
 _TIE = 1e-6
 
 
@@ -31,23 +33,32 @@ def keeping_best(
     last_round: bool,
 ) -> Iterator[Checkpoint]:
     """As `loop.steps`. Unless `last_round` is asked for, divergence ends the updates and not the run."""
-    state, run = start.state, RoundRunner(schedule, aggregator)
-    end = next(number for number, each in enumerate(schedule.rounds) if each.after_training)
+    state, run, end = start.state, RoundRunner(schedule, aggregator), _end_of_training(schedule)
     for number in remaining(schedule, start):
         current, notes = schedule.rounds[number], Notes.of(state)
-        if number == end:
-            state = _choose(schedule, aggregator, state, classes, last_round)
-        elif notes.diverged and "progress" in current.shapes:
-            continue
+        if number == end and notes.kept is None:
+            # Farms give each sum only once, so every step of the choice is checkpointed.
+            for state in _choosing(schedule, aggregator, state, classes, last_round):  # noqa: B020
+                yield Checkpoint(number, state)
         try:
-            if current.kind == "update":
-                _check_range(schedule, {name: state[name] for name in current.reads})
-            state = _with_best(state, run(number, state))
+            if not (notes.diverged and "progress" in current.shapes):
+                if current.kind == "update":
+                    _check_range(schedule, {name: state[name] for name in current.reads})
+                state = _with_best(state, run(number, state))
         except Diverged:
             if last_round or number >= end:
                 raise
             state = {**state, **Notes(diverged=True).arrays()}
         yield Checkpoint(number + 1, state)
+
+
+def finished_before(schedule: TrainingSchedule, number: int) -> int:
+    """The fewest rounds that are finished when round `number` is asked for. Validation's comes early."""
+    return _end_of_training(schedule) if schedule.rounds[number].validation else number
+
+
+def _end_of_training(schedule: TrainingSchedule) -> int:
+    return next(number for number, each in enumerate(schedule.rounds) if each.after_training)
 
 
 def _with_best(before: Arrays, after: Arrays) -> Arrays:
@@ -61,31 +72,28 @@ def _with_best(before: Arrays, after: Arrays) -> Arrays:
     return {**after, **add_prefix(_BEST, best | {name: before[name] for name in ("parameters", "buffers")})}
 
 
-def _choose(
+def _choosing(
     schedule: TrainingSchedule,
     aggregator: Aggregator,
     state: Arrays,
     classes: Sequence[str],
     last_round: bool,
-) -> Arrays:
-    context, best, diverged = schedule.context, strip_prefix(_BEST, state), Notes.of(state).diverged
-    state = {name: array for name, array in state.items() if not name.startswith(f"{_BEST}.")}
-    trained = len(state[CURVE])
+) -> Iterator[Arrays]:
+    """The state after each model that is yet to be validated, and then with the one that is kept."""
+    context, best, notes = schedule.context, strip_prefix(_BEST, state), Notes.of(state)
+    trained, tried = len(state[CURVE]), state[_TRIED].tolist() if _TRIED in state else []
     # FedBN's layers are averaged only at the end, so an earlier round is tried with those.
     models = {int(best["round"][0]): {name: best[name] for name in ("parameters", "buffers")}} if best else {}
     models |= {trained: {}} | {0: context.learner.start}
-    number, validation = next((n, r.validation) for n, r in enumerate(schedule.rounds) if r.validation)
-    scores, photographs = {}, 0.0
-    for count in sorted(models):
+    for count in sorted(models.keys() - set(tried)):
         with suppress(Diverged):
-            weights = {**state, **models[count]}
-            _check_range(schedule, {name: weights[name] for name in context.vectors})
-            weights |= validation.further_reads(weights)
-            sent = {name: weights[name] for name in schedule.rounds[number].reads}
-            _check_range(schedule, sent)
-            summed = aggregator.collect(number, sent).total
-            scores[count], photographs = validation.score(summed, classes)
-    chosen, diverged = photographs > 0 and not last_round, diverged or trained not in scores
+            score, photographs = _validate(schedule, aggregator, {**state, **models[count]}, classes)
+            scores = {**notes.scores, count: score}
+            notes = Notes(diverged=notes.diverged, scores=scores, photographs=photographs)
+        tried.append(count)
+        yield {**state, _TRIED: np.array(tried), **notes.arrays()}
+    scores, photographs = notes.scores, notes.photographs
+    chosen, diverged = photographs > 0 and not last_round, notes.diverged or trained not in scores
     if diverged and not chosen:
         raise Diverged(context.plan.recipe.rate)
     kept = max(n for n in scores if scores[n] >= max(scores.values()) - _TIE) if chosen else trained
@@ -93,7 +101,20 @@ def _choose(
     notes = Notes(
         kept=kept, trained=trained, chosen=chosen, diverged=diverged, scores=scores, photographs=photographs
     )
-    return {**state, **models[kept], **notes.arrays()}
+    rest = {name: array for name, array in state.items() if name.partition(".")[0] not in (_BEST, _TRIED)}
+    yield {**rest, **models[kept], **notes.arrays()}
+
+
+def _validate(
+    schedule: TrainingSchedule, aggregator: Aggregator, state: Arrays, classes: Sequence[str]
+) -> tuple[float, float]:
+    """The score of the weights in `state`, and how many photographs it is of."""
+    number, validation = next((n, r.validation) for n, r in enumerate(schedule.rounds) if r.validation)
+    _check_range(schedule, {name: state[name] for name in schedule.context.vectors})
+    state = {**state, **validation.further_reads(state)}
+    sent = {name: state[name] for name in schedule.rounds[number].reads}
+    _check_range(schedule, sent)
+    return validation.score(aggregator.collect(number, sent).total, classes)
 
 
 def _check_range(schedule: TrainingSchedule, arrays: Arrays) -> None:

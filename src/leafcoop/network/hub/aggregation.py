@@ -114,9 +114,12 @@ class NetworkAggregator:
             if len(self._asked) >= needed:
                 return pending.release
         self._asked = ready
+        generation = pending.release.generation + 1 if pending else 0
+        if superseded:  # perhaps by a release of this round from before the pending one
+            generation = max(generation, self._release.generation + 1)
         return Release(
             run=record.offer.run,
             round=number,
-            generation=pending.release.generation + 1 if pending else 0,
+            generation=generation,
             cohort={name: record.offer.roster[name] for name in sorted(ready)},
         )

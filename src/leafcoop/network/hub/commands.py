@@ -22,7 +22,9 @@ from leafcoop.domain_gap import run as gaps
 from leafcoop.domain_gap.findings import Gap
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.federation.best_round import finished_before
 from leafcoop.federation.plan import encoder_for
+from leafcoop.federation.schedule import build_schedule
 from leafcoop.model.storage import check_destination
 from leafcoop.network import transport
 from leafcoop.network.documents import Frozen, exclusive_lock, is_locked
@@ -233,8 +235,12 @@ def _check_resumable(hub: HubFolder) -> None:
     run = Run.latest(hub.path)
     if run is None or run.record.pending is None or run.record.closed:
         return
+    try:
+        schedule = build_schedule(run.offer.plan, run.offer.privacy)
+    except LeafcoopError:  # its method is gone, so the flags differ, and opening the run says so
+        return
     with suppress(LeafcoopError):
-        if run.checkpoints().load().finished >= run.record.pending.release.round:
+        if run.checkpoints().load().finished >= finished_before(schedule, run.record.pending.release.round):
             return
     raise LeafcoopError(
         f"Run {run.offer.run} is unfinished, and its checkpoint {run.checkpoints().folder} is damaged or "

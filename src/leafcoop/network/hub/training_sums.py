@@ -2,6 +2,7 @@
 
 from leafcoop.federation.aggregation import Sum
 from leafcoop.federation.divergence import DIVERGED, Diverged
+from leafcoop.federation.schedule import TrainingSchedule
 from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.run_record import Pending
 from leafcoop.privacy.secure_aggregation import Aborted
@@ -9,16 +10,17 @@ from leafcoop.sums import Arrays
 
 
 class TrainingAggregator(NetworkAggregator):
+    _schedule: TrainingSchedule
+
     def collect(self, number: int, sent: Arrays) -> Sum:
         cohort = self._run.record.summed
         try:
             summed = super().collect(number, sent)
         except Aborted:
-            self._raise_if_diverged(cohort)
+            self._raise_if_diverged(number, cohort)
             raise
-        finally:
-            self._allow_again(number)
-        self._raise_if_diverged(cohort)
+        self._raise_if_diverged(number, cohort)
+        self._allow_again(number)
         return summed
 
     def _allow_again(self, number: int) -> None:
@@ -28,9 +30,17 @@ class TrainingAggregator(NetworkAggregator):
             release = pending.release.model_copy(update={"generation": pending.release.generation + 1})
             self._run.update(pending=Pending(release=release))
 
-    def _raise_if_diverged(self, cohort: tuple[str, ...] | None) -> None:
+    def _raise_if_diverged(self, number: int, cohort: tuple[str, ...] | None) -> None:
         """That farm stays in the cohort, for the rounds that remain."""
         causes = self._run.record.left_out
-        if any(causes.get(name, "").startswith(DIVERGED) for name in self._connections.faults):
+        said = any(causes.get(name, "").startswith(DIVERGED) for name in self._connections.faults)
+        if said and self._can_diverge(number):
             self._run.update(summed=cohort)
+            self._allow_again(number)
             raise Diverged(self._schedule.plan.recipe.rate)
+
+    def _can_diverge(self, number: int) -> bool:
+        """No honest farm says so in any other round, where it is a refusal like the rest."""
+        schedule, current = self._schedule, self._schedule.rounds[number]
+        has_trained_weights = current.kind == "update" or current.after_training
+        return schedule.context.uses_sgd and not schedule.privacy.noise and has_trained_weights
