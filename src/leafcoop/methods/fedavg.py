@@ -145,7 +145,7 @@ class FedAvg(Method):
         from leafcoop.training import sgd
 
         plan, learner = context.plan, context.learner
-        own = examples[self.local_rows(examples, plan)]
+        own = _of_known_classes(examples[self.local_rows(examples, plan)], received)
         learner.load({**received, "norms": strip_prefix(OWN, received).get("norms", received["norms"])})
         with sgd.repeatable(learner, plan.seed, number) as random:
             _, right, validated = sgd.evaluate(learner, examples[~plan.trains_on(examples)])
@@ -173,6 +173,16 @@ class FedAvg(Method):
         elif not (in_range(upload) and in_range(trained)):
             raise Diverged(plan.recipe.rate, number)
         return {name: upload[name] for name in shapes} | add_prefix(OWN, self.remember(update))
+
+
+def _of_known_classes(examples: Examples, received: Arrays) -> Examples:
+    """A class with a bias of minus infinity cannot be learnt, and its photos have an infinite loss.
+
+    To call that divergence would tell the hub which farms have the class.
+    """
+    if "base.bias" not in received:
+        return examples
+    return examples[np.isfinite(received["base.bias"])[examples.labels]]
 
 
 def _with_steps(context: Context) -> Context:
