@@ -15,7 +15,7 @@ from leafcoop.data.summary import announce_farms
 from leafcoop.encoders.spec import EncoderSource
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation import run
-from leafcoop.federation.results import save_with_report
+from leafcoop.federation.saving import save_with_report
 from leafcoop.model import storage
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.model.diagnose import diagnose

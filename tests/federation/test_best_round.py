@@ -1,4 +1,5 @@
 import json
+import sys
 
 import made
 import made_masks
@@ -99,14 +100,40 @@ def test_divergence_ends_the_updates_and_not_the_run(at, scale, train, farms):
 
 def test_an_earlier_model_outlives_any_number_of_collapsed_ones(train, farms, tmp_path):
     train()
-    for beside in ("model-earlier", "model-earlier-2"):
-        found = train(method=Spoilt(2), rounds=2, last_round=True)
-        assert (found.findings.rounds.kept, "collapsed" in kinds(found)) == (2, True)
+    for rounds in (2, 3):
+        found = train(method=Spoilt(rounds), rounds=rounds, last_round=True)
+        assert (found.findings.rounds.kept, "collapsed" in kinds(found)) == (rounds, True)
         page = found.report.read_text(encoding="utf-8")
         assert "not fit for use" in page
-        assert f"{tmp_path / beside}." in page
+        assert (f"{tmp_path / 'model-earlier'}." in page) == (rounds == 2)
+    assert not (tmp_path / "model-earlier-2").exists()
     assert leafcoop.load(tmp_path / "model").evaluate(farms).accuracy < 0.7
     assert leafcoop.load(tmp_path / "model-earlier").evaluate(farms).accuracy == 1
+
+
+def test_each_usable_model_is_kept_whoever_wrote_it(train, farms, tmp_path):
+    good, collapsing = train().model, {"method": Spoilt(2), "rounds": 2, "last_round": True}
+    worsened = train(method=Spoilt(3), rounds=3, recipe=LEARNING).model
+    train(**collapsing)
+    personal = good.adapt(farms[0], out=tmp_path / "model").model
+    train(**collapsing)
+    kept = [leafcoop.load(tmp_path / f"model-earlier{end}").card for end in ("", "-2", "-3")]
+    assert [(card.method, card.personal_to) for card in kept] == [
+        (each.card.method, each.card.personal_to) for each in (good, worsened, personal)
+    ]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such permissions")
+def test_the_copy_has_the_permissions_of_the_model(train, tmp_path):
+    def modes(folder):
+        return folder.stat().st_mode, {path.name: path.stat().st_mode for path in folder.iterdir()}
+
+    train()
+    (tmp_path / "model").chmod(0o700)
+    (tmp_path / "model/model.json").chmod(0o640)
+    before = modes(tmp_path / "model")
+    train(method=Spoilt(2), rounds=2, last_round=True)
+    assert modes(tmp_path / "model-earlier") == before
 
 
 def test_a_good_run_leaves_nothing_beside(train, tmp_path):

@@ -9,6 +9,12 @@ from made_methods import LEARNING, spoil_every_method
 
 import leafcoop
 from leafcoop import LeafcoopError
+from leafcoop.federation.notes import Notes
+from leafcoop.federation.results import pack_result
+from leafcoop.federation.schedule import build_schedule
+from leafcoop.network.hub.run_record import Run
+from leafcoop.network.hub.training_sums import TrainingAggregator
+from leafcoop.network.messages import Answer, Question, pack, unpack
 from leafcoop.training import sgd
 
 
@@ -67,6 +73,84 @@ def test_a_farm_that_diverges_stays_for_the_rest_of_the_run(masking, coop, farms
     with pytest.raises(LeafcoopError, match="diverged"):
         coop.train(**flags, last_round=True)
     assert coop.train(masking=masking).findings.method == "oneshot"  # with no need of --restart
+
+
+@pytest.mark.parametrize(
+    ("flags", "skip"),
+    [
+        ({"epsilon": 4, "rounds": 1}, 2),
+        ({"epsilon": 4, "unit": "farm", "method": "fedavg", "rounds": 1, "recipe": LEARNING}, 4),
+        ({}, 0),
+        ({"method": "fedavg", "rounds": 1}, 0),
+    ],
+    ids=["noise", "noised update", "closed form", "before the updates"],
+)
+def test_where_nothing_can_diverge_a_farm_that_says_so_only_drops_out(flags, skip, coop):
+    word = pack(Answer(status="refused", cause="Training diverged"))
+    coop.once("upload", lambda: word, after=True, skip=skip)
+    result = coop.train(**flags)
+    assert "diverged" not in [each.kind for each in result.problems]
+    assert at_farm(coop).card.seed == result.model.card.seed
+
+
+def test_a_bias_of_minus_infinity_does_not_show_who_has_that_class(coop, monkeypatch):
+    def without_mildew(self, number, sent, collect=TrainingAggregator.collect):
+        if "base.bias" in sent:
+            sent = {**sent, "base.bias": np.array([0, -np.inf, 0], np.float32)}
+        return collect(self, number, sent)
+
+    monkeypatch.setattr(TrainingAggregator, "collect", without_mildew)
+    result = coop.train(method="fedavg", rounds=1, recipe=LEARNING)
+    assert result.findings.rounds.trained == 1
+    assert not [line for line in coop.said if "diverged" in line]
+    assert len(set(coop.releases())) == 1
+
+
+def deliver(coop, run, scale=1, **notes):
+    """The run's result once more, to the farm north."""
+    state = {**run.checkpoints().load().state, **Notes(**notes).arrays()}
+    state["head.weights"] = state["head.weights"] * np.float32(scale)
+    state["statistics.sums"] = state["statistics.sums"] * (1 - scale / 100)
+    body = pack_result(build_schedule(run.offer.plan, run.offer.privacy), state)
+    reply = coop.agents["north"].answer(pack(Question(kind="result", offer=run.offer.digest()), body))
+    assert unpack(Answer, reply)[0].status == "done"
+
+
+def models_at(coop):
+    home = coop.homes["north"].path
+    return {path.parent.name: path.read_bytes() for path in home.glob("*/model.json")}
+
+
+def test_a_farm_keeps_its_two_good_models_through_any_number_of_swamped_ones(coop, seeded_noise):
+    coop.train()
+    good = models_at(coop)
+    assert coop.train(epsilon=0.1, rounds=1).findings.unfit
+    for scale in (1, 2, 3):
+        deliver(coop, Run.latest(coop.folder / "hub"), scale, swamped=True)
+    now = models_at(coop)
+    assert now.keys() == {"model", "personal", "model-earlier", "personal-earlier"}
+    assert good == {name: now[f"{name}-earlier"] for name in good}
+    assert not good.items() & now.items()
+
+
+def test_a_farm_has_two_copies_at_most_and_none_of_a_model_that_is_sent_again(coop):
+    coop.train(method="fedavg", rounds=1)
+    run = Run.latest(coop.folder / "hub")
+    warned = {"kept": 1, "trained": 1, "chosen": True, "diverged": True, "scores": {1: 1}}
+    for scale in (1, 2):
+        deliver(coop, run, scale, kept=1, trained=1)
+        good = models_at(coop)
+        deliver(coop, run, 3, **warned)
+        deliver(coop, run, 3, **warned)
+        assert len(models_at(coop)) == 4
+    for scale in (4, 5, 6):
+        last = models_at(coop)
+        deliver(coop, run, scale, **warned)
+    now, home = models_at(coop), coop.homes["north"].path
+    assert len(now) == len(list(home.glob("[mp]*/arrays-*"))) == 6
+    for name in good.keys() & {"model", "personal"}:
+        assert (now[f"{name}-earlier"], now[f"{name}-earlier-2"]) == (good[name], last[name])
+        assert leafcoop.load(home / f"{name}-earlier-2").card.rounds.chosen
 
 
 def test_a_segmenters_start_is_validated_and_scored_with_no_farm_dropping_out(

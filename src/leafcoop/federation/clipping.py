@@ -1,16 +1,15 @@
 """Bounding a whole farm's effect on a round, for the unit `farm`. It suits any round of any method."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from leafcoop.data.examples import Examples
+from leafcoop.federation.failing_steps import zeros_on_failure
 from leafcoop.federation.round import FARMS, OWN, Round
-from leafcoop.sums import Arrays, add_prefix, check_shapes, strip_prefix
+from leafcoop.sums import Arrays, add_prefix, strip_prefix
 
 CLIP = "clip"
 _VOTE = "clip vote"
@@ -26,28 +25,9 @@ def clipped(rounds: Sequence[Round], norm: float | None, one_computer: bool = Fa
     """
     first, *rest = (
         _fixed(each, 1) if each.kind != "update" else _fixed(each, norm) if norm else _adaptive(each)
-        for each in [replace(r, farm_step=partial(_guarded, r, one_computer)) for r in rounds]
+        for each in [zeros_on_failure(r, one_computer) for r in rounds]
     )
     return [replace(first, hub_step=lambda *given: {CLIP: np.ones(1), **first.hub_step(*given)}), *rest]
-
-
-def _guarded(inner: Round, one_computer: bool, examples: Examples, received: Arrays) -> Arrays:
-    """Zeros from a farm with no photos, since it is the neighbour that the guarantee compares with.
-
-    Zeros too in place of a failure or a value that is no number: to stop would tell the hub, free of charge,
-    something of the photos.
-    """
-    zeros = {name: np.zeros(shape) for name, shape in inner.shapes.items()}
-    try:
-        result = inner.farm_step(examples, received) if len(examples) else zeros
-        upload = {name: np.nan_to_num(result[name], posinf=0, neginf=0) for name in zeros}
-        check_shapes(upload, inner.shapes)
-    except Exception as error:
-        if one_computer:
-            raise
-        logging.getLogger(__name__).warning("Warning: in '%s' a farm adds only noise: %r", inner.name, error)
-        return zeros
-    return {**result, **upload}
 
 
 def _step(inner: Round, examples: Examples, received: Arrays) -> tuple[Arrays, Arrays]:

@@ -1,34 +1,27 @@
 """From the hub's last state to the model and its findings, for a local run, a hub and a farm alike."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from leafcoop.atomic import write_atomically
 from leafcoop.config import DEFAULT_ROUNDS
 from leafcoop.data.examples import Examples
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import Problem, printable
+from leafcoop.errors import Problem
 from leafcoop.federation.model_warnings import model_warnings
 from leafcoop.federation.notes import Notes
 from leafcoop.federation.round import CURVE, FARMS, HANDED_OVER, SIZE, STATISTICS
 from leafcoop.federation.schedule import TrainingSchedule
 from leafcoop.methods import Method
 from leafcoop.model.card import Card, Rounds, SavedModel
-from leafcoop.model.storage import CARD, REPORT, save
 from leafcoop.privacy.statement import Statement
-from leafcoop.progress import announce, inform
 from leafcoop.report.findings import FarmFindings, Findings, Point
-from leafcoop.report.page import render
 from leafcoop.sums import Arrays, Shapes, check_shapes
 from leafcoop.tasks import TaskName
 
@@ -178,32 +171,6 @@ def unpack_result(schedule: TrainingSchedule, body: bytes) -> Arrays:
     header = json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")])
     notes = (header.get("__metadata__") or {}).get("notes", "{}")
     return {**state, **Notes.model_validate_json(notes).arrays()}
-
-
-def save_with_report(model: SavedModel, findings: Findings, folder: Path) -> Path:
-    """An earlier model in `folder` is not lost to a run that went wrong."""
-    if findings.warnings and (folder / CARD).is_file():
-        message = f"The earlier model in {printable(folder)} is kept as {printable(_keep_beside(folder))}."
-        warnings = (*findings.warnings, Problem("earlier_model_kept", message))
-        findings = findings.model_copy(update={"warnings": warnings})
-    save(model, folder)
-    if findings.kept_round:
-        inform(findings.kept_round)
-    announce(list(findings.warnings))
-    write_atomically(folder / REPORT, render(findings).encode())
-    return folder / REPORT
-
-
-def _keep_beside(folder: Path) -> Path:
-    """Not inside it: whoever is handed a private model's folder must not get an exact one with it."""
-    whole = folder.resolve()
-    names = (f"{whole.name}-earlier{f'-{number}' if number > 1 else ''}" for number in count(1))
-    beside = next(path for name in names if not os.path.lexists(path := whole.with_name(name)))
-    # The card goes last, so an interrupted copy is no model.
-    for path in sorted(whole.iterdir(), key=lambda path: path.name == CARD):
-        if path.is_file() and not path.name.startswith("."):
-            write_atomically(beside / path.name, path.read_bytes())
-    return beside
 
 
 def _validated(schedule: TrainingSchedule) -> list[str]:

@@ -10,6 +10,7 @@ from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.clipping import clipped
+from leafcoop.federation.failing_steps import skipping_failures
 from leafcoop.federation.plan import MAX_TRAINED, Context, Plan, sample_size
 from leafcoop.federation.round import Round
 from leafcoop.methods import Method, find_method
@@ -117,7 +118,10 @@ def with_noise(rounds: Sequence[Round], privacy: PrivacyConfig) -> tuple[Sequenc
             raise LeafcoopError(
                 f"The round '{each.name}' has no bound for one {noise.unit}, or no share of ε."
             )
-    rounds = clipped(rounds, noise.clip, privacy.one_computer) if noise.unit == "farm" else rounds
+    if noise.unit == "farm":
+        rounds = clipped(rounds, noise.clip, privacy.one_computer)
+    else:
+        rounds = [skipping_failures(each, privacy.one_computer) for each in rounds]
     return rounds, _multipliers(rounds, noise)
 
 

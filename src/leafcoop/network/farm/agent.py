@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames
 from leafcoop.domain_gap.federated import GAP
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 from leafcoop.federation.aggregation import PLAIN, read_request
 from leafcoop.federation.client import FarmClient, NetworkContext, check_schedule
 from leafcoop.federation.schedule import RoundSchedule, TrainingSchedule
@@ -20,7 +21,7 @@ from leafcoop.methods import MethodUnavailable
 from leafcoop.network.documents import first_fault
 from leafcoop.network.farm.gap import GapParticipation
 from leafcoop.network.farm.home import POLICY, FarmHome, Sent, log_sent
-from leafcoop.network.farm.participation import Participation, Prepared, TrainingParticipation
+from leafcoop.network.farm.participation import Participation, Prepared, TrainingParticipation, described
 from leafcoop.network.farm.policy import read_policy
 from leafcoop.network.messages import MAX_OFFER, Answer, Offer, Question, pack, unpack
 from leafcoop.network.photo_transfer import pack_photos
@@ -47,7 +48,7 @@ class FarmAgent:
         tell: Callable[[str], None],
         columns: ColumnNames = USUAL_COLUMNS,
     ) -> None:
-        self._home, self._photos, self._spellings, self._tell = home, photos, spellings, tell
+        self._home, self._photos, self._spellings, self._screen = home, photos, spellings, tell
         self._columns = columns
         self._run: _Run | None = None
 
@@ -60,7 +61,7 @@ class FarmAgent:
             status = "superseded" if isinstance(refusal, Superseded) else "refused"
             answer = Answer.model_validate({"status": status, "cause": str(refusal)[:2000]})
         except Exception as error:  # whatever it was, the farm stays up, and its paths and photos stay here
-            self._tell(f"Stopped: {error if isinstance(error, LeafcoopError) else repr(error)}")
+            self._tell(f"Stopped: {described(error)}")
             cause = "It met a fault on its own computer, which is shown there."
             answer = Answer(status="refused", cause=cause)
         reply = pack(answer, body)
@@ -70,6 +71,11 @@ class FarmAgent:
             log_sent(self._home.path, entry.model_copy(update={"run": run, "what": what, "size": len(reply)}))
         return reply
 
+    def _tell(self, text: str) -> None:
+        """The text may name photos, so whether it can be shown must not bear on a reply."""
+        with suppress(OSError, UnicodeError, LeafcoopError):
+            self._screen(printable(text))
+
     def _answer(self, question: Question, body: bytes) -> tuple[Answer, bytes, Sent]:
         if question.kind == "offer":
             ready = self._on_offer(body)
@@ -78,7 +84,9 @@ class FarmAgent:
         if run is None or run.client is None or run.offer.digest() != question.offer:
             return Answer(status="restarted", cause="It does not know this run."), b"", Sent(what="", size=0)
         if question.kind == "result":
-            report = run.participation.keep_result(run.client, run.prepared.result(), question, body)
+            report = run.participation.keep_result(
+                run.client, run.prepared.result(), question, body, self._tell
+            )
             self._tell(f"Run {run.offer.run} is done. This farm's report: {report}")
             return Answer(status="done"), b"", Sent(what="receipt for the model", size=0)
         if question.kind == "photos":

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from leafcoop.config import Unit
-from leafcoop.data.dataset import NoPhotos, load_for_scoring, without_ignored
+from leafcoop.data.dataset import load_for_scoring, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
@@ -40,13 +40,7 @@ class GapParticipation(Participation):
     def _load(self, photos: Path, spellings: Labels, encoder: Encoder) -> Prepared:
         if self.offer.plan.test_site != self.home.identity.name:
             return super()._load(photos, spellings, encoder)
-        try:
-            farm = read_own_farm(photos, self.columns)
-            examples, problems = as_test_site(farm, spellings, self.offer, encoder)
-        except NoPhotos as error:
-            if not self.offer.privacy.noise:
-                raise
-            examples, problems = Examples.none(self.offer.plan.features), [Problem("empty_farm", str(error))]
+        examples, problems = as_test_site(read_own_farm(photos, self.columns), spellings, self.offer, encoder)
         return Prepared(examples, self.offer.labels.merged(spellings), encoder, problems)
 
 

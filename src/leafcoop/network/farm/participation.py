@@ -2,6 +2,7 @@
 
 import shutil
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.client import FarmClient, Memory
-from leafcoop.federation.results import FarmData, Outcome, save_with_report, unpack_result
+from leafcoop.federation.results import FarmData, Outcome, unpack_result
+from leafcoop.federation.saving import save_keeping_earlier, save_with_report
 from leafcoop.federation.schedule import RoundSchedule, TrainingSchedule, build_schedule
 from leafcoop.methods import find_method
 from leafcoop.model import storage
@@ -26,6 +28,8 @@ from leafcoop.network.farm.policy import Policy
 from leafcoop.network.messages import Offer, Question
 from leafcoop.privacy.ledger import Ledger
 from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.progress import announce
+from leafcoop.report.findings import Findings
 from leafcoop.report.page import render
 from leafcoop.tasks import task_for, task_of
 
@@ -40,9 +44,18 @@ def read_own_farm(photos: Path, columns: ColumnNames) -> Farm:
     try:
         return read_farm(photos, columns)
     except LeafcoopError as error:
-        if photos.is_dir() or (photos.is_file() and photos.suffix.lower() in LIST_SUFFIXES):
+        if _is_there(photos):
             raise NoPhotos(str(error)) from None
         raise
+
+
+def _is_there(photos: Path) -> bool:
+    return photos.is_dir() or (photos.is_file() and photos.suffix.lower() in LIST_SUFFIXES)
+
+
+def described(error: Exception) -> str:
+    """For the farm's own screen."""
+    return str(error) if isinstance(error, LeafcoopError) else repr(error)
 
 
 @dataclass(frozen=True)
@@ -82,28 +95,38 @@ class Participation(ABC):
             raise Refused(
                 f"The encoder gives {features} features, and the hub's plan has {offer.plan.features}."
             )
-        return self._load(photos, spellings, encoder)
+        labels = offer.labels.merged(spellings)
+        try:
+            return self._load(photos, spellings, encoder)
+        except Exception as error:
+            if not (offer.privacy.noise and _is_there(photos)):
+                raise
+            # To refuse would tell the hub, free of charge, whether the farm has photos of the classes named.
+            masks = task.mask_store([], labels, offer.labels.names)
+            nothing = replace(Examples.none(offer.plan.features), masks=masks)
+            problem = Problem("empty_farm", f"This farm sends only noise in this run. {described(error)}")
+            return Prepared(nothing, labels, encoder, [problem])
 
-    def keep_result(self, client: FarmClient, prepared: Prepared, question: Question, body: bytes) -> Path:
+    def keep_result(
+        self,
+        client: FarmClient,
+        prepared: Prepared,
+        question: Question,
+        body: bytes,
+        tell: Callable[[str], None],
+    ) -> Path:
         raise Refused("This run has only sums.")
 
     def _load(self, photos: Path, spellings: Labels, encoder: Encoder) -> Prepared:
         offer, task = self.offer, task_for(self.offer.labels)
         labels, classes = offer.labels.merged(spellings), offer.labels.names
         private = bool(offer.privacy.noise)
-        try:
-            farm = without_ignored(read_own_farm(photos, self.columns), labels)
-            if task_of([farm]) is not task:
-                raise NoPhotos(f"The hub trains on {task.name}, and this farm has none.")
-            # Under noise, what one segmentation mask holds must not bear on how the others are read.
-            labels = labels if private else task.complete_labels([farm], labels)
-            dataset = load_for_training([farm], labels, classes, encoder, offer.plan.seed, private=private)
-        except NoPhotos as error:
-            if not private:
-                raise
-            # To refuse would tell the hub, free of charge, that the farm has none of the classes it named.
-            nothing = replace(Examples.none(offer.plan.features), masks=task.mask_store([], labels, classes))
-            return Prepared(nothing, labels, encoder, [Problem("empty_farm", str(error))])
+        farm = without_ignored(read_own_farm(photos, self.columns), labels)
+        if task_of([farm]) is not task:
+            raise NoPhotos(f"The hub trains on {task.name}, and this farm has none.")
+        # Under noise, what one segmentation mask holds must not bear on how the others are read.
+        labels = labels if private else task.complete_labels([farm], labels)
+        dataset = load_for_training([farm], labels, classes, encoder, offer.plan.seed, private=private)
         dataset = self._completed(dataset, farm)
         return Prepared(dataset.everyone, labels, encoder, dataset.problems)
 
@@ -125,9 +148,16 @@ class TrainingParticipation(Participation):
     def _completed(self, dataset: Dataset, farm: Farm) -> Dataset:
         return find_method(self.offer.plan.method).prepare(dataset, [farm], self.offer.plan.recipe)
 
-    def keep_result(self, client: FarmClient, prepared: Prepared, question: Question, body: bytes) -> Path:
+    def keep_result(
+        self,
+        client: FarmClient,
+        prepared: Prepared,
+        question: Question,
+        body: bytes,
+        tell: Callable[[str], None],
+    ) -> Path:
         """Save the shared model and the personal one, and return the path of the farm's own report."""
-        home, offer, schedule, own = self.home.path, self.offer, client.schedule, prepared.examples
+        home, offer, schedule = self.home.path, self.offer, client.schedule
         assert isinstance(schedule, TrainingSchedule)
         try:
             state = unpack_result(schedule, body)
@@ -137,14 +167,34 @@ class TrainingParticipation(Participation):
             model = outcome.model
         except (SafetensorError, ValueError, LookupError, TypeError) as error:
             raise Refused(f"The hub's model does not fit the run: {str(error)[:300]}") from None
+        findings = outcome.findings(blind=True)
         with writing_in(home / MODEL, _WAIT_SECONDS):
-            report = save_with_report(model, outcome.findings(blind=True), home / MODEL)
-        if not len(own):
+            report = save_with_report(model, findings, home / MODEL, bounded=True)
+        if not len(prepared.examples):
             return report
+        try:
+            self._keep_personal(outcome, findings, client, prepared)
+            return self._write_own_report(outcome, client, prepared, question)
+        except Exception as error:
+            if not offer.privacy.noise:
+                raise
+            # The hub chose the arrays, so a refusal would tell it, free of charge, that there are photos.
+            tell(f"The shared model is saved, but this farm's own model or report failed: {described(error)}")
+            return report
+
+    def _keep_personal(
+        self, outcome: Outcome, shared: Findings, client: FarmClient, prepared: Prepared
+    ) -> None:
+        model, folder = outcome.model, self.home.path / PERSONAL
         spelt = replace(model, card=model.card.model_copy(update={"labels": prepared.labels}))
-        if personal := spelt.personal(own, client.name):
-            with writing_in(home / PERSONAL, _WAIT_SECONDS):
-                storage.save(personal, home / PERSONAL)
+        if personal := spelt.personal(prepared.examples, client.name):
+            with writing_in(folder, _WAIT_SECONDS):
+                announce(save_keeping_earlier(personal, shared, folder, bounded=True))
+
+    def _write_own_report(
+        self, outcome: Outcome, client: FarmClient, prepared: Prepared, question: Question
+    ) -> Path:
+        home, offer, schedule, own = self.home.path, self.offer, client.schedule, prepared.examples
         sent = sum(entry.size for entry in sent_messages(home) if entry.run == offer.run)
         farm = FarmData(own, own, client.memory.before(len(schedule.rounds)), sent, question.summed)
         # Under noise no figure of the other farms was released, so the overall ones are this farm's.

@@ -10,7 +10,8 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.divergence import Diverged
 from leafcoop.federation.plan import plan_for, privacy_for
-from leafcoop.federation.results import Outcome, pack_result, save_with_report
+from leafcoop.federation.results import Outcome, pack_result
+from leafcoop.federation.saving import save_with_report
 from leafcoop.federation.schedule import build_schedule
 from leafcoop.federation.training_loop import training_steps
 from leafcoop.methods import ENTRY_POINTS, Method, built_in, find_method, installed
