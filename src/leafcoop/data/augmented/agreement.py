@@ -22,7 +22,8 @@ class Agreement:
     """The root mean square of broad differences in grey, which a second shot has and a copy has not."""
     tint: float
     """The same, in colour."""
-    cells: int
+    area: float
+    """The region's share of the grid."""
 
 
 def measure(ours: Array, theirs: Array, region: Array) -> Agreement:
@@ -46,7 +47,7 @@ def measure(ours: Array, theirs: Array, region: Array) -> Agreement:
         spot=float((np.abs(difference) - contrast / 4).max()),
         shading=float(np.sqrt(broad[0] / mask.sum())),
         tint=float(np.sqrt(broad[1:].sum() / mask.sum())),
-        cells=int(region.sum()),
+        area=float(mask.mean()),
     )
 
 

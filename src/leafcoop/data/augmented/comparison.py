@@ -69,12 +69,12 @@ def _is_copy(found: Agreement, keypoints: float) -> bool:
         return False
     # Resampling and JPEG spoil a copy's faint detail, but leave its shading. A second shot is lit a little
     # differently, which shows more over a larger area.
-    same_light = found.shading + 0.1 <= 0.5 * (found.cells / 2500) ** 0.37 and found.tint <= 3
+    same_light = found.shading + 0.1 <= 0.5 * (found.area / 0.61) ** 0.37 and found.tint <= 3
     if same_light and found.detail >= 0.85 and found.spot <= 25:
         return True
     # Where detail is strong, resampling changes the shading too.
     mismatch = (1.01 - found.detail) * (found.shading + 0.2) * (found.tint + 0.3) ** 0.5
-    if found.marks >= 0.9 and found.cells >= 700:
+    if found.marks >= 0.9 and found.area >= 0.17:
         return mismatch <= 0.08 and found.spot <= 40
     return mismatch <= 0.025 and found.spot <= 25 and found.marks >= 0.75
 

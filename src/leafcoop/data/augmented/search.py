@@ -13,7 +13,7 @@ from leafcoop.data.augmented.neighbours import likely_pairs
 from leafcoop.progress import track
 from leafcoop.sums import Array
 
-SEARCH_VERSION = "4"
+SEARCH_VERSION = "5"
 """Results are cached: raise it when a change in this folder alters them."""
 
 # A picture's closest copies take all its votes, so each pass looks beyond what was joined before.
