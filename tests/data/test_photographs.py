@@ -1,9 +1,12 @@
 from collections import Counter, defaultdict
+from itertools import product
 
 import made
 import numpy as np
 import pytest
+from PIL import Image
 
+import leafcoop
 from leafcoop.data.dataset import load_for_scoring, load_for_training
 from leafcoop.data.examples import assign_folds, weigh
 from leafcoop.data.folders import read_farms
@@ -131,3 +134,13 @@ def test_turned_photos_whose_copies_were_not_found_are_warned_of(augmented, tiny
         save(textured(seed).rotate(20), augmented / f"train/{'ab'[seed % 2]}/{seed}.png")
     message = messages(load(augmented, tiny_encoder))["inflated_score"]
     assert "by up to about 25 points: 50% of the photos probably have" in message
+
+
+def test_photos_with_masks_are_joined_too(tmp_path, tiny_encoder):
+    mask = Image.new("L", (128, 96))
+    mask.paste(255, (40, 30, 80, 60))
+    for seed, angle in product(range(4), (0, 25)):
+        save(textured(seed).rotate(angle), tmp_path / f"farm/images/{seed}_{angle}.png")
+        save(mask.rotate(angle), tmp_path / f"farm/masks/{seed}_{angle}.png")
+    training = leafcoop.train([tmp_path / "farm"], encoder=tiny_encoder)
+    assert (training.findings.photos, training.findings.photographs) == (8, 4)
