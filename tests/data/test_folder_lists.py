@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 
 import pytest
@@ -33,19 +34,115 @@ def read(folder, **named):
     return sorted((p.path.name, p.label, p.split) for p in found.photos), {p.kind for p in found.problems}
 
 
-@pytest.mark.parametrize("folders", [("day1", "day2"), ("north", "south")])
-@pytest.mark.parametrize("name", ["list.xlsx", "list.txt", "spaces.txt", "annotations/list.csv"])
-def test_a_list_of_any_kind_takes_the_place_of_the_folders(tmp_path, folders, name):
-    path = touch(farm(tmp_path, *folders), name) / name
-    if path.suffix == ".xlsx":
-        workbook(path, one=[["file", "label"], *map(list, ROWS)])
-    else:
-        path.write_text(text(delimiter={"list.txt": "\t", "spaces.txt": " "}.get(name, ",")), "utf-8")
-    photos, kinds = read(tmp_path)
-    assert (photos, kinds - {"empty_class"}) == (LISTED, set())
+def said(folder, **named):
+    return " ".join(problem.message for problem in read_farm(folder, ColumnNames(**named)).problems)
 
 
-@pytest.mark.parametrize("folders", [("day1", "day2"), ("north", "south")])
+def classes(folder):
+    return {label for _, label, _ in read(folder)[0]}
+
+
+def task(name, label):
+    choice = {"type": "choices", "from_name": "state", "value": {"choices": [label]}}
+    cancelled = {"was_cancelled": True, "result": [choice | {"value": {"choices": ["scab"]}}]}
+    return {
+        "data": {"image": f"/data/upload/1/0a1b2c3d-{name}"},
+        "annotations": [{"result": [choice]}, cancelled],
+    }
+
+
+LISTS = {
+    "list.xlsx": None,
+    "Documents/list.xlsx": None,
+    "list.txt": text(delimiter="\t"),
+    "spaces.txt": text("", " "),
+    "annotations/list.csv": text(),
+    "May survey/list.csv": text(),
+    "marks.csv": text("file,mildiú,rust", rows=[(n, *("01" if x == "rust" else "10")) for n, x in ROWS]),
+    "tasks.json": json.dumps([task(*row) for row in ROWS]),
+    "min.json": json.dumps([{"image": name, "id": 1, "choice": label} for name, label in ROWS]),
+    "metadata.jsonl": "\n".join(json.dumps({"file_name": name, "label": label}) for name, label in ROWS),
+}
+
+
+def listed(folder, name):
+    path = touch(folder, name) / name
+    if LISTS[name] is None:
+        return workbook(path, one=[["file", "label"], *map(list, ROWS)])
+    path.write_text(LISTS[name], "utf-8")
+    return path
+
+
+@pytest.mark.parametrize("folders", [("day1", "day2"), (".", "."), ("images", "images")])
+@pytest.mark.parametrize("name", LISTS)
+def test_a_list_of_any_kind_is_read_where_the_folders_are_no_classes(tmp_path, folders, name):
+    listed(farm(tmp_path, *folders), name)
+    assert read(tmp_path) == (LISTED, set())
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_other_folders_stay_the_classes_with_a_warning_whose_cure_works(tmp_path, name):
+    listed(farm(tmp_path, "north", "south"), name)
+    assert classes(tmp_path) == {"north", "south"}
+    cure = re.search(r'hold labels \(mildiú, rust\).*--(\w+)-column "(.*)".*: north, south', said(tmp_path))
+    assert read(tmp_path, **{cure[1]: cure[2]}) == (LISTED, set())
+
+
+def test_a_lone_folder_gives_way_to_a_workbook_even_if_a_photo_is_missing(tmp_path):
+    names = [f"{n}.jpg" for n in range(30)]
+    touch(tmp_path, *(f"Leaves/{name}" for name in names[1:]))
+    workbook(
+        tmp_path / "a.xlsx",
+        one=[["file", "label"], *([name, "ab"[n % 2]] for n, name in enumerate(names[:10]))],
+    )
+    assert classes(tmp_path) == {"a", "b"}
+    assert "in place of the folders (Leaves)" in said(tmp_path)
+
+
+def test_a_workbook_in_a_folder_of_documents_can_be_the_farm(tmp_path):
+    assert read(listed(farm(tmp_path, "north", "south"), "Documents/list.xlsx")) == (LISTED, set())
+    with pytest.raises(LeafcoopError, match="Its folder holds no photos"):
+        read(listed(tmp_path, "May survey/list.csv"))
+
+
+def test_labelmes_flags_are_labels(tmp_path):
+    for name, label in ROWS:
+        flags = {"__ignore__": False, "rust": False, "mildiú": False, label: True}
+        file = {"version": "5", "flags": flags, "shapes": [], "imagePath": name}
+        (touch(tmp_path, name) / name).with_suffix(".json").write_text(json.dumps(file))
+    assert read(tmp_path) == (LISTED, set())
+
+
+def test_each_photos_own_json_is_no_list(tmp_path):
+    listed(farm(tmp_path, ".", "."), "list.xlsx")
+    for name, _ in ROWS:
+        (tmp_path / f"{name}.json").write_text(json.dumps({"title": name}))
+    assert read(tmp_path) == (LISTED, {"not_a_photo"})
+
+
+def test_named_columns_that_cannot_be_used_stop_the_run_beside_class_folders_too(tmp_path):
+    workbook(farm(tmp_path, "north", "south") / "a.xlsx", one=[["Photo no.", "Disease"], [1230, "rust"]])
+    assert classes(tmp_path) == {"north", "south"}
+    with pytest.raises(LeafcoopError, match="no usable photo"):
+        read(tmp_path, file="Photo no.", label="Disease")
+    (tmp_path / "a.xlsx").unlink()
+    listed(tmp_path, "Documents/list.xlsx")
+    with pytest.raises(LeafcoopError, match="no column 'estado'"):
+        read(tmp_path, label="estado")
+
+
+def test_a_copy_of_the_list_changes_nothing(tmp_path):
+    (tmp_path / "list - Copy.xlsx").write_bytes(listed(farm(tmp_path), "list.xlsx").read_bytes())
+    assert read(tmp_path) == (LISTED, set())
+
+
+def test_a_list_given_as_the_farm_tells_of_the_corrections_that_it_leaves_out(tmp_path):
+    path = listed(touch(farm(tmp_path), "day1/scab/0a1b2c3d-0.jpg"), "list.xlsx")
+    assert read(path) == (LISTED, {"unread_corrections"})
+    assert f'give the folder {tmp_path} as the farm, with --label-column "label"' in said(path)
+    assert read(tmp_path, label="label")[0] == [("0a1b2c3d-0.jpg", "scab", "train"), *LISTED]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cure"),
     [
@@ -53,19 +150,25 @@ def test_a_list_of_any_kind_takes_the_place_of_the_folders(tmp_path, folders, na
         ("list.txt", text(delimiter="\t").encode("utf-16"), "CSV UTF-8"),
         ("list.xls", b"\xd0\xcf" + text(delimiter="\t").encode("utf-16-le"), "as .xlsx"),
         ("list.ods", None, "as .xlsx"),
+        ("cvat.xml", "".join(f'<image name="{name}"/>' for name, _ in ROWS).encode(), "Export it as CSV"),
         ("list.csv", text("file,estado").encode(), "--label-column"),
         ("list.csv", text("file,label,label").encode(), "two columns"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
-def test_a_list_that_cannot_be_read_stops_the_run(tmp_path, folders, name, content, cure):
+def test_a_list_that_cannot_be_read_stops_the_run_unless_the_folders_may_be_classes(
+    tmp_path, name, content, cure
+):
     if content is None:
         with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("content.xml", text())
     else:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(LeafcoopError, match=f"{name}.*{cure}"):
-        read(farm(tmp_path, *folders))
+        read(farm(tmp_path))
+    (tmp_path / "day1").rename(tmp_path / "north")
+    (tmp_path / "day2").rename(tmp_path / "south")
+    assert re.search(f"{name}.*{cure}.*read as the classes: north, south", said(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -80,8 +183,11 @@ def test_a_list_that_cannot_be_read_stops_the_run(tmp_path, folders, name, conte
         {"notes_csv": "file,estado\nIMG_1.jpg,blast\nIMG_2.jpg,blast\nIMG_3.jpg,hispa"},
         {"train_txt": "\n".join(name for name, _ in ROWS)},
         {"saved_csv": text("path,label,confidence,unsure")},
+        {"credits_txt": text("", "\t", [(name, "© José") for name, _ in ROWS]).encode("cp1252")},
+        {"notes_csv": text("file,blurred,flash", rows=[(name, "0", "0") for name, _ in ROWS])},
+        {"train_txt": text("", " ", [(name, str(at // 2)) for at, (name, _) in enumerate(ROWS)])},
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_notes_beside_class_folders_change_nothing(tmp_path, files):
     photos, _ = read(write(farm(tmp_path, "blast", "hispa"), **files))
@@ -165,7 +271,7 @@ def test_flags_pick_among_lists(tmp_path):
     with pytest.raises(LeafcoopError, match="several lists"):
         read(tmp_path)
     assert read(tmp_path, label="disease") == (LISTED, {"unused_list"})
-    with pytest.raises(LeafcoopError, match=r"no column 'state'.*'file', 'disease'"):
+    with pytest.raises(LeafcoopError, match=r"several lists.*no column 'state'"):
         read(tmp_path, label="state")
 
 
@@ -177,8 +283,23 @@ def test_a_workbook_beside_its_csv_is_mentioned_only_if_they_differ(tmp_path):
     assert read(tmp_path) == (LISTED, {"unused_list"})
 
 
-def test_a_list_with_no_headings_does_not_replace_class_folders_in_silence(tmp_path):
-    assert read(write(farm(tmp_path, "blast", "hispa"), x_csv=text(""))) == (LISTED, {"list_against_folders"})
+@pytest.mark.parametrize("header", ["", "file,category"])
+def test_a_csv_does_not_replace_class_folders_in_silence(tmp_path, header):
+    assert read(write(farm(tmp_path, "blast", "hispa"), x_csv=text(header))) == (
+        LISTED,
+        {"list_against_folders"},
+    )
+
+
+def test_notes_of_unused_files_leave_the_full_stop_to_their_reader(tmp_path):
+    write(farm(tmp_path, ".", "."), submission_csv=text())
+    with pytest.raises(NoLabels, match=r"placeholders\. Skipped"):
+        read(tmp_path)
+
+
+def test_a_text_file_of_only_paths_is_not_taken_for_a_faulty_list(tmp_path):
+    write(farm(tmp_path, "blast", "hispa"), train_txt="\n".join(name for name, _ in ROWS))
+    assert said(tmp_path).endswith("train.txt gives no labels")
 
 
 def test_a_workbook_beside_masks_leaves_them_in_use(tmp_path):

@@ -135,8 +135,8 @@ def test_each_split_may_have_its_own_list(tmp_path, lists):
 
 
 def test_two_lists_are_not_guessed_between(tmp_path):
-    for name in ("old.csv", "new.csv"):
-        (make(tmp_path, "a.jpg") / name).write_text("a.jpg,blast")
+    for name, label in (("old.csv", "blast"), ("new.csv", "hispa")):
+        (make(tmp_path, "a.jpg") / name).write_text(f"a.jpg,{label}")
     with pytest.raises(LeafcoopError, match=r"several lists: new\.csv, old\.csv"):
         read_farm(tmp_path)
 

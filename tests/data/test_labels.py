@@ -156,3 +156,8 @@ def test_related_classes_are_not_taken_for_one():
 
 def test_plantdocs_classes_raise_no_warning_however_they_are_spread(real_data):
     assert likely_same({path.name: [path.name] for path in (real_data / "plantdoc/train").iterdir()}) == []
+
+
+def test_a_number_in_front_of_a_name_does_not_hide_its_likeness():
+    [advice] = likely_same({"north": ["1. Healthy", "2 mg"], "south": ["healthy", "3 mg"]})
+    assert advice.message.endswith('healthy = ["1. Healthy"]')

@@ -4,11 +4,12 @@ import json
 import os
 import re
 
+import openpyxl
 import pytest
 from made_tables import touch, workbook
 
 from leafcoop.data.labels import read_labels
-from leafcoop.data.lists import ColumnNames, as_csv, read_list
+from leafcoop.data.lists import ColumnNames, as_csv, read_photo_list
 from leafcoop.errors import LeafcoopError
 
 PHOTOS = ("a.jpg", "b.jpg", "c.jpg")
@@ -22,9 +23,9 @@ def read(tmp_path):
         touch(tmp_path, *photos)
         if text is not None:
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        rows, problems = read_list(tmp_path / name, ColumnNames(**named))
-        labels = {row.path.relative_to(tmp_path).as_posix(): row.label for row in rows}
-        return labels, {problem.kind: problem.message for problem in problems}
+        found = read_photo_list(tmp_path / name, ColumnNames(**named))
+        labels = {row.path.relative_to(tmp_path).as_posix(): row.label for row in found.rows}
+        return labels, {problem.kind: problem.message for problem in found.problems}
 
     return read
 
@@ -58,7 +59,7 @@ def test_rows_with_no_class_or_several_are_told(read):
 
 def test_a_mistyped_mark_stops_the_run_and_a_row_of_totals_does_not(read):
     assert [*read("file,healthy,rust\na.jpg,1,0\nb.jpg,0,1\nc.jpg,0,1\nTotal,1,2")[1]] == ["missing_file"]
-    with pytest.raises(LeafcoopError, match="line 4 has 'l' under 'rust'"):
+    with pytest.raises(LeafcoopError, match=r"line 4 has 'l' under 'rust'.*--label-column"):
         read("file,healthy,rust\na.jpg,1,0\nb.jpg,0,1\nc.jpg,0,l")
 
 
@@ -218,7 +219,7 @@ def test_flags_name_the_columns(read):
     assert read(text, file="Código", label="estado_final") == (THREE, {})
     assert read("x,a.jpg,healthy\nx,b.jpg,rust\nx,c.jpg,scab", label="3") == (THREE, {})
     assert read("shot,crop,state\na.jpg,rice,rust", label="state") == ({"a.jpg": "rust"}, {})
-    for named in ({"label": "state"}, {"file": "state"}, {"file": "código", "label": "state"}):
+    for named in ({"label": "state"}, {"file": "state"}):
         with pytest.raises(LeafcoopError, match=r"no column 'state'.*'código', 'label', 'Estado final'"):
             read(text, **named)
 
@@ -231,6 +232,73 @@ def test_an_error_about_columns_names_them_and_the_flags(read, text):
     with pytest.raises(LeafcoopError) as raised:
         read(text)
     assert all(words in str(raised.value) for words in ("'crop', 'state'", "--label-column", "--file-column"))
+
+
+def test_a_list_without_the_named_column_is_read_by_the_usual_heading_with_a_warning(read):
+    labels, notes = read("file,label\na.jpg,rust", file="foto", label="estado")
+    assert labels == {"a.jpg": "rust"}
+    assert re.search("no column 'foto'.*no column 'estado'.*by 'file' and 'label'", notes["doubtful_labels"])
+    with pytest.raises(LeafcoopError, match="no column 'estado'"):
+        read("foto,lote\na.jpg,rust", label="estado")
+    with pytest.raises(LeafcoopError, match="guesses"):
+        read("path,label,confidence,unsure\na.jpg,rust,0.9,no", label="estado")
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "said"),
+    [
+        ("confidence", "0.91", "a model's guesses"),
+        ("Probability", "91%", "a model's guesses"),
+        ("score", "0.91", "a model's guesses"),
+        ("score", "3", ""),
+        ("confidence", "high", ""),
+        ("xmin,ymin,xmax,ymax", "1,2,30,40", "rows are boxes"),
+        ("Photo 2", "b.jpg", "under 'Photo 2' are not read"),
+        ("url", "https://example.org/a.jpg", ""),
+    ],
+)
+def test_other_columns_may_cast_doubt_on_the_reading(read, columns, cells, said):
+    labels, notes = read(f"file,label,{columns}\na.jpg,rust,{cells}")
+    assert (labels, bool(notes)) == ({"a.jpg": "rust"}, bool(said))
+    assert said in notes.get("doubtful_labels", "")
+
+
+def test_columns_of_yes_and_no_are_no_classes_beside_words_that_repeat(read):
+    rows = "\na.jpg,rust,yes,no\nb.jpg,scab,no,yes\nc.jpg,rust,yes,no"
+    with pytest.raises(LeafcoopError, match=r"under 'Problem'.*--label-column.*head 'Problem' notes"):
+        read("Photo,Problem,Sprayed,Irrigated" + rows)
+    assert read(label="Problem")[0]["b.jpg"] == "scab"
+    assert read("Photo,notes,Sprayed,Irrigated" + rows)[0]["b.jpg"] == "Irrigated"
+
+
+@pytest.mark.parametrize("mark", ['"', "''", "〃", "idem", "Ditto", '-"-'])
+def test_a_ditto_mark_is_no_class(read, mark):
+    labels, notes = read(as_csv([("file", "label"), ("a.jpg", "rust"), ("b.jpg", mark)]))
+    assert (labels, [*notes]) == ({"a.jpg": "rust"}, ["ditto_label"])
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows(read, tmp_path):
+    rows = [["Survey"], ["file", "label"], ["a.jpg", "rust"], ["b.jpg"], ["c.jpg"]]
+    book = openpyxl.load_workbook(workbook(tmp_path / "a.xlsx", one=rows))
+    for cells in ("A1:B1", "B3:B4"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "a.xlsx")
+    labels, notes = read(name="a.xlsx")
+    assert (labels, [*notes]) == ({"a.jpg": "rust", "b.jpg": "rust"}, ["missing_label"])
+
+
+def test_a_sheets_name_tells_photos_of_one_name_apart(read, tmp_path):
+    sheets = {
+        day: [["file", "label"], ["a.jpg", label]] for day, label in (("Day 1", "rust"), ("day2", "scab"))
+    }
+    workbook(tmp_path / "a.xlsx", **sheets)
+    expected = {"day1/a.jpg": "rust", "day2/a.jpg": "scab"}
+    assert read(photos=expected, name="a.xlsx") == (expected, {})
+
+
+def test_combinations_are_named_whatever_sign_parts_them(read):
+    notes = read('file,label\na.jpg,"rust, scab"\nb.jpg,scab;rust\nc.jpg,rust/mildew')[1]
+    assert 'ignore = ["rust, scab", "scab;rust", "rust/mildew"]' in notes["several_labels"]
 
 
 def test_guesses_are_labels_only_when_asked_for(read, tmp_path):
@@ -259,7 +327,7 @@ def test_a_workbook_gives_the_lists_of_all_its_sheets(read, tmp_path):
     )
     labels, notes = read(photos=["007.jpg", *PHOTOS], name="a.xlsx")
     assert (labels, notes) == ({"007.jpg": "healthy", "b.jpg": "rust", "c.jpg": "scab"}, {})
-    assert [row.split for row in read_list(tmp_path / "a.xlsx")[0]] == ["train", "train", "test"]
+    assert [row.split for row in read_photo_list(tmp_path / "a.xlsx").rows] == ["train", "train", "test"]
 
 
 def test_sheets_that_disagree_are_not_guessed_between(read, tmp_path):

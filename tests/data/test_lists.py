@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from leafcoop.data.lists import read_list
+from leafcoop.data.lists import read_photo_list
 from leafcoop.errors import LeafcoopError
 
 BOTH = [("img/a.jpg", "blast", None), ("img/é, b.JPG", "Brown spot", None)]
@@ -17,7 +17,8 @@ def read(tmp_path):
 
     def read(content):
         (tmp_path / "list.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        rows, problems = read_list(tmp_path / "list.csv")
+        listed = read_photo_list(tmp_path / "list.csv")
+        rows, problems = listed.rows, listed.problems
         found = [(row.path.relative_to(tmp_path).as_posix(), row.label, row.split) for row in rows]
         return found, {problem.kind: problem.paths for problem in problems}
 
@@ -71,7 +72,7 @@ def test_a_written_list_reads_back_from_another_folder(tmp_path):
         rows = [(tmp_path / "a.jpg", "'=1+1", "train"), ("../b.jpg", 'a "b"; c', "test")]
         csv.writer(file).writerows([("file", "label", "split"), *rows])
     assert [
-        (row.path.resolve(), row.label, row.split) for row in read_list(tmp_path / "out/clean.csv")[0]
+        (row.path.resolve(), row.label, row.split) for row in read_photo_list(tmp_path / "out/clean.csv").rows
     ] == [
         (tmp_path / "a.jpg", "=1+1", "train"),
         (tmp_path / "b.jpg", 'a "b"; c', "test"),

@@ -20,6 +20,12 @@ def test_odd_spaces_count_as_spaces_except_in_a_string(read):
     assert read(text) == {"budget": 8, "name": "a\xa0b"}
 
 
+def test_the_example_is_shown_only_where_the_mistake_is_not_known(read):
+    for line, ending in (("budget = 8,5", "and no comma."), ("[budget", "A right line is: size = 1")):
+        with pytest.raises(LeafcoopError, match=f"{ending}$"):
+            read(line)
+
+
 @pytest.mark.parametrize(
     ("line", "cure"),
     [

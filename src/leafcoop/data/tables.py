@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 import zipfile
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -24,11 +25,13 @@ UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES, *UNREAD_SUFFIXES)
 
 MAX_UNPACKED_BYTES = 200_000_000
-_MAX_CELLS = 50_000_000
+MAX_CELLS = 50_000_000
 _MAX_ROWS = 2**20  # Excel's own
 _TOP_ROWS = 50
 _DELIMITERS = ("\t", ";", ",", "|")
 _LITERAL = r'"([^"]*)"|\\(.)'
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})""")
+_TOO_MANY_CELLS = "it has too many cells. Copy the table into a new workbook"
 _HOW_TO_SAVE = (
     'In Excel, choose Save As with the type "Excel Workbook" or "CSV UTF-8"; in Notepad, the encoding UTF-8.'
 )
@@ -124,8 +127,8 @@ def _workbook_rows(data: bytes) -> dict[str, list[Line]]:
             sheet.reset_dimensions()  # some programs state too few rows, and one stray cell far too many
             rows = sheets[sheet.title] = []
             for number, row in enumerate(sheet.iter_rows(), 1):
-                if (size := size + len(row) + 1) > _MAX_CELLS or number > _MAX_ROWS:
-                    raise LeafcoopError("it has too many cells. Copy the table into a new workbook")
+                if (size := size + len(row) + 1) > MAX_CELLS or number > _MAX_ROWS:
+                    raise LeafcoopError(_TOO_MANY_CELLS)
                 filled = {
                     at: text
                     for at, cell in enumerate(row)
@@ -133,7 +136,31 @@ def _workbook_rows(data: bytes) -> dict[str, list[Line]]:
                 }
                 if filled:
                     rows.append((number, [filled.get(at, "") for at in range(max(filled) + 1)]))
+            for cells, column, text in _merged_cells(sheet, rows):
+                if (size := size + max(column + 1 - len(cells), 1)) > MAX_CELLS:
+                    raise LeafcoopError(_TOO_MANY_CELLS)
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = text
     return sheets
+
+
+def _merged_cells(sheet: Any, rows: list[Line]) -> Iterator[tuple[list[str], int, str]]:
+    """Each row that a merged cell reaches down to, with that cell's column and text."""
+    from openpyxl.utils import column_index_from_string
+
+    # In the mode that streams a sheet, openpyxl does not tell which cells are merged.
+    with sheet._get_source() as source:
+        ranges = _MERGED.findall(source.read())
+    numbers = [number for number, _ in rows]
+    for letters, top, bottom in ranges:
+        column = column_index_from_string(letters.decode()) - 1
+        first, end = bisect_left(numbers, int(top)), bisect_left(numbers, int(bottom) + 1)
+        if (
+            first < end
+            and numbers[first] == int(top)
+            and (text := "".join(rows[first][1][column : column + 1]))
+        ):
+            yield from ((cells, column, text) for _, cells in rows[first + 1 : end])
 
 
 def _shown(cell: Any) -> str:

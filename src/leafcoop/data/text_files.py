@@ -42,29 +42,28 @@ def read_text(path: Path, limit: int, how_to_save: str = _HOW_TO_SAVE) -> str:
 
 
 def read_toml(path: Path, limit: int, example: str) -> dict[str, object]:
-    """The file's tables. `example` is a right line, shown beside a wrong one."""
+    """The file's tables. `example` is a right line, shown where the mistake is not known."""
     text = re.sub("\r+\n?", "\n", read_text(path, limit))
     # Text pasted from a page or a message brings no-break spaces, which look like any other.
     text = _STRING_OR_ODD_SPACE.sub(lambda found: " " if found[1] else found[0], text)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise LeafcoopError(
-            f"{printable(path)} is not valid TOML: {_cause(str(error), text)}. A right line is: {example}"
-        ) from None
+        cause = _cause(str(error), text, f"A right line is: {example}")
+        raise LeafcoopError(f"{printable(path)} is not valid TOML: {cause}") from None
 
 
-def _cause(error: str, text: str) -> str:
+def _cause(error: str, text: str, example: str) -> str:
     # TOMLDecodeError has no attribute for the line before Python 3.14.
     if found := re.search(r"at line (\d+)", error):
         number = int(found[1])
     elif "end of document" in error:
         number = text.rstrip().count("\n") + 1
     else:
-        return error
+        return f"{error}. {example}"
     line, reason = text.split("\n")[number - 1].strip()[:120], error.rpartition(" (at")[0]
     if re.match("Cannot (overwrite|declare)", reason):
         cure = "An earlier line gives this already. Keep one"
     else:
-        cure = next((cure for pattern, cure in _MISTAKES if re.search(pattern, line, re.ASCII)), reason)
-    return f"line {number} reads {line!r}. {cure}"
+        cure = next((cure for pattern, cure in _MISTAKES if re.search(pattern, line, re.ASCII)), "")
+    return f"line {number} reads {line!r}. " + (f"{cure}." if cure else f"{reason}. {example}")

@@ -40,6 +40,7 @@ def best_spellings(names: Iterable[str]) -> dict[str, str]:
 
 
 _LATIN_ACCENTS = re.compile("[\u0300-\u036f]")
+_NUMBERING = re.compile(r"^\d+[\s._)-]+(?=[^\W\d])")
 _FILLER = re.compile("leaves|leafs|leaf|disease(?!d)|plants?")
 
 
@@ -77,6 +78,10 @@ def _key_words(name: str) -> tuple[str, ...]:
 def _look_alike(one: str, other: str) -> bool:
     # Containment and edit ratios are too loose: `Tomato leaf` is in `Tomato leaf late blight`, which is
     # two letters from `Potato leaf late blight`.
+    if bool(_NUMBERING.match(one)) != bool(
+        _NUMBERING.match(other)
+    ):  # `1. Healthy`, but not `1 mg` and `2 mg`
+        one, other = _NUMBERING.sub("", one), _NUMBERING.sub("", other)
     first, second = _key_words(one), _key_words(other)
     if not first or not second or re.findall(r"\d+", one) != re.findall(r"\d+", other):
         return False

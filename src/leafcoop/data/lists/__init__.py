@@ -2,7 +2,7 @@
 
 from leafcoop.data.lists.columns import USUAL_COLUMNS, ColumnNames
 from leafcoop.data.lists.paths import SPLIT_NAMES, SPLITS, Split, file_key, is_hidden, split_named
-from leafcoop.data.lists.reading import MAX_LIST_BYTES, PhotoList, Row, read_list, read_photo_list
+from leafcoop.data.lists.reading import MAX_LIST_BYTES, PhotoList, Row, read_photo_list
 from leafcoop.data.tables import TABLE_SUFFIXES as LIST_SUFFIXES
 from leafcoop.data.tables import as_csv, csv_lines, inert
 
@@ -21,7 +21,6 @@ __all__ = [
     "file_key",
     "inert",
     "is_hidden",
-    "read_list",
     "read_photo_list",
     "split_named",
 ]

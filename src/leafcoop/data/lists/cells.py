@@ -10,6 +10,7 @@ from leafcoop.data.labels import name_key
 from leafcoop.errors import Problem
 
 _JOINED_BY = " + "
+_SURE_SIGNS = r"[;|]| \+ "
 # Not `none` or `unknown`, which people use as classes.
 _NO_LABEL_WORDS = (
     "na",
@@ -24,6 +25,9 @@ _NO_LABEL_WORDS = (
 )
 _NO_LABEL_SIGNS = re.compile(
     r"[-–—?¿._/*#\s]*|<NA>|\\N|#(NV|NB|YOK|SAKNAS|\S+/\S+|\S+[!?])"  # with Excel's errors, in its languages
+)
+_DITTO = re.compile(
+    r"[-–\s]*([\"'“”„‘’«»〃″^↑]+|,,|[ií]dem|id\.|d[ie]tt?o|do\.|same( as above)?|as above)[-–.\s]*", re.I
 )
 _MARKS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔", "sí", "si", "sim", "oui", "ja"), True),
@@ -41,6 +45,11 @@ _MAX_WORDS = 20
 
 def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
+
+
+def is_ditto(cell: str) -> bool:
+    """Whether a cell says "as above". It is not filled in: no row may change another's label."""
+    return bool(_DITTO.fullmatch(cell))
 
 
 def is_no_label(cell: str) -> bool:
@@ -74,7 +83,7 @@ def labels_in(cell: str) -> list[str]:
                 raise ValueError(
                     f"{cell[:40]!r}, which is damaged JSON. Type the class's name there"
                 ) from None
-    return [_whole(label.strip()) for label in labels if not is_no_label(label)]
+    return [_whole(label.strip()) for label in labels if not (is_no_label(label) or is_ditto(label))]
 
 
 def _choices(value: object) -> Iterator[str]:
@@ -100,7 +109,8 @@ def joined(labels: Iterable[str]) -> str:
 def combinations(labels: Iterable[str], where: str) -> list[Problem]:
     """A note of the classes that are several labels. They are kept: no row may change another's label."""
     counts = Counter(labels)
-    known = {name_key(label): label for label in counts}
+    known = {name_key(part): part for label in counts for part in _parted(label, _SURE_SIGNS)}
+    known |= {name_key(label): label for label in counts}
     parts = {label: found for label in counts if (found := _parts(label, known))[1:]}
     if not parts:
         return []
@@ -122,9 +132,16 @@ def combinations(labels: Iterable[str], where: str) -> list[Problem]:
     return [Problem("several_labels", message, tuple(parts))]
 
 
+def _parted(label: str, signs: str) -> list[str]:
+    return [part.strip() for part in re.split(signs, label) if part.strip()]
+
+
 def _parts(label: str, known: dict[str, str]) -> list[str]:
     """The labels that a sign parts, or else other classes whose names make up the whole of this one."""
-    if (parts := [part.strip() for part in re.split(r"[;|]| \+ ", label) if part.strip()])[1:]:
+    if (parts := _parted(label, _SURE_SIGNS))[1:]:
+        return parts
+    # `Pepper, bell` is one name, so these signs need a part that is known as a label.
+    if (parts := _parted(label, r"[,/&+]"))[1:] and not known.keys().isdisjoint(map(name_key, parts)):
         return parts
     words = [name_key(word) for word in re.split(r"[\s,+/&]+", label) if word and word != "and"]
     if len(words) > _MAX_WORDS:

@@ -7,8 +7,9 @@ from itertools import islice
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import headings
 from leafcoop.data.lists.cells import is_date, is_marked, is_no_label, labels_in
-from leafcoop.data.lists.headings import Table
+from leafcoop.data.lists.headings import Table, find_table
 from leafcoop.data.lists.paths import FileFinder, is_photo_name, split_named
+from leafcoop.data.tables import Sheet
 from leafcoop.errors import LeafcoopError
 
 _SAMPLE = 200
@@ -39,6 +40,10 @@ class Guesses(Unlabelled):
     """A table whose labels are a model's answers or placeholders."""
 
 
+class BadRows(LeafcoopError):
+    """A table that has the columns that the user named, and whose rows cannot be used."""
+
+
 @dataclass(frozen=True)
 class Columns:
     """Positions in a row. A list has one column of labels, or else one for each class."""
@@ -58,7 +63,10 @@ class Columns:
             return labels_in(cells[self.label])
         for at, name in self.classes.items():
             if is_marked(cells[at]) is None:
-                raise ValueError(f"{cells[at][:30]!r} under {name!r}. Write 1 or 0")
+                raise ValueError(
+                    f"{cells[at][:30]!r} under {name!r}. Write 1 or 0 if each class has a column, or else "
+                    "name the column of labels with --label-column"
+                )
         # Roboflow has a column called Unlabeled.
         return [name for at, name in self.classes.items() if is_marked(cells[at]) and not is_no_label(name)]
 
@@ -66,6 +74,18 @@ class Columns:
 def holds_own_guesses(table: Table, named: ColumnNames) -> bool:
     """Whether the labels that would be read are those that `diagnose` wrote."""
     return {*table.keys} >= DIAGNOSIS_COLUMNS and name_key(named.label or "label") == "label"
+
+
+def with_usual_headings(sheet: Sheet, named: ColumnNames) -> tuple[Table, ColumnNames]:
+    """The sheet's table, and the names to read it by. Those given may be meant for another farm's list."""
+    table = find_table(sheet, named.file, named.label)
+    kept = ColumnNames(*(name if name and _find(table, name) else None for name in (named.file, named.label)))
+    if kept == named:
+        return table, named
+    usual = find_table(sheet, kept.file, kept.label)
+    has_file = kept.file == named.file or _headed(usual, (*headings.FILES, *headings.FOREIGN_FILES))
+    has_label = kept.label == named.label or _headed(usual, headings.LABELS)
+    return (usual, kept) if has_file and has_label else (table, named)
 
 
 def find_columns(table: Table, named: ColumnNames, finder: FileFinder) -> Columns:
@@ -83,6 +103,7 @@ def find_columns(table: Table, named: ColumnNames, finder: FileFinder) -> Column
     classes = _class_columns(table, others)
     # Beside `healthy`, a column of 0 and 1 that is called `disease` is a class.
     if classes and (label is None or (label in classes and _one_mark_each(table, classes))):
+        _refuse_rival_text(table, classes, others)
         return Columns(file, split, classes=classes, guessed=True)
     if label is not None:
         rivals = [at for at in headed[1:] if at in others and not _tell_the_same(table, label, at)]
@@ -91,13 +112,15 @@ def find_columns(table: Table, named: ColumnNames, finder: FileFinder) -> Column
 
 
 def _named(table: Table, name: str, flag: str) -> int:
-    if table.headings.count(name) == 1:
-        return table.headings.index(name)
-    if found := _headed(table, [name_key(name)]):
+    if found := _find(table, name):
         return found[0]
-    if name in map(str, range(1, table.width + 1)):
-        return int(name) - 1
     raise UnknownColumn(f"it has no column {name!r}, which {flag} names. {table.shown()}")
+
+
+def _find(table: Table, name: str) -> list[int]:
+    if table.headings.count(name) == 1:
+        return [table.headings.index(name)]
+    return _headed(table, [name_key(name)]) or [at for at in range(table.width) if name == str(at + 1)]
 
 
 def _headed(table: Table, wanted: Sequence[str]) -> list[int]:
@@ -155,6 +178,18 @@ def _class_columns(table: Table, others: list[int]) -> dict[int, str]:
         return {}
     marked = sum(any(is_marked(cells[at]) for at in classes) for _, cells in table.rows)
     return classes if 2 * marked >= len(table.rows) or len(classes) == len(others) > 2 else {}
+
+
+def _refuse_rival_text(table: Table, classes: dict[int, str], others: list[int]) -> None:
+    """Beside a column of words that repeat, those of yes and no may be notes, such as `Sprayed`."""
+    for at in others:
+        words = [cell for cell in table.values(at) if any(map(str.isalpha, cell))]
+        if at not in classes and 1 < len({*words}) < len(words) and _may_hold_labels(table, at):
+            marked = ", ".join(map(repr, [*classes.values()][:5]))
+            raise UnknownColumn(
+                f"cannot tell whether the labels are under {table.title(at)!r}, or the classes are {marked}. "
+                f"Name the column of labels with --label-column, or else head {table.title(at)!r} notes"
+            )
 
 
 def _one_mark_each(table: Table, classes: dict[int, str]) -> bool:

@@ -33,6 +33,9 @@ SPLIT_NAMES: dict[str, Split] = {
 LIST_FOLDERS = frozenset({"annotations", "annotation", "labels", "lists", "csv", "meta", "metadata"})
 """Folders that hold the lists of the photos beside them."""
 
+_DOCUMENT_FOLDERS = re.compile(
+    "do[ck]s?|do[ck]ument.*|(spread)?sheets?|excel|tables?|records?|notes|surveys?"
+)
 _MAX_DEPTH = 8
 _URL = re.compile("[a-z][a-z0-9-]+://|/data/(upload/[0-9]|local-files/?[?])", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile("[0-9a-f]{8}-")  # Label Studio's
@@ -80,9 +83,12 @@ def _loose_key(name: str) -> str:
 class FileFinder:
     """Finds listed files as Windows and macOS do, whatever their letter case and accent form."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, farm: Path | None = None) -> None:
+        """`folder` holds the list, and `farm` is the folder in which the list was found, if it was."""
         self._folder = folder
-        self.root = folder.parent if name_key(folder.name) in LIST_FOLDERS else folder
+        self.root = (
+            farm if farm and farm != folder else folder.parent if _holds_only_lists(folder) else folder
+        )
         """The folder that is searched for a file that is not where the list says."""
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._by_folder: dict[_Tail, dict[str, set[Path]]] = {}
@@ -107,6 +113,9 @@ class FileFinder:
         else:
             found = self._below(parts, hints) or self._without_start(parts)
         return found or (self.find(unquote(listed), hints) if unquote(listed) != listed else [])
+
+    def files(self, depth: int = _MAX_DEPTH) -> Iterator[Path]:
+        return (file for _, file in self._walk(depth))
 
     def folders_of(self, file: Path) -> tuple[str, ...]:
         """The names of the folders between the list and a file."""
@@ -184,12 +193,12 @@ class FileFinder:
                     index[(*folders[at:], key)].append(file)
         return index
 
-    def _walk(self) -> Iterator[tuple[_Tail, Path]]:
+    def _walk(self, depth: int = _MAX_DEPTH) -> Iterator[tuple[_Tail, Path]]:
         waiting: deque[tuple[_Tail, Path]] = deque([((), self.root)])
         seen = set()
         while waiting:
             keys, folder = waiting.popleft()
-            if len(keys) > _MAX_DEPTH or (real := os.path.realpath(folder)) in seen:
+            if len(keys) > depth or (real := os.path.realpath(folder)) in seen:
                 continue
             seen.add(real)
             _, folders, files = next(os.walk(folder), (None, [], []))
@@ -220,6 +229,15 @@ class FileFinder:
                 if is_photo_name(name):  # competitions list photos without their suffix
                     listing[file_key(name.rpartition(".")[0])].append(name)
         return self._listings[folder]
+
+
+def _holds_only_lists(folder: Path) -> bool:
+    """By its name: the folder above any other may hold other farms, whose cameras give the same names."""
+    key = name_key(folder.name)
+    return key in LIST_FOLDERS or bool(
+        _DOCUMENT_FOLDERS.fullmatch(key)
+        and not any(is_photo_name(name) for _, _, names in os.walk(folder) for name in names)
+    )
 
 
 def _folder_key(name: str) -> str:
