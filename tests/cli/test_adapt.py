@@ -4,6 +4,7 @@ import shutil
 import made
 import numpy as np
 import pytest
+from PIL import Image
 
 import leafcoop
 from leafcoop.encoders import spec
@@ -28,6 +29,13 @@ def loose(folder, each=6, first=0):
                 folder / f"{name}{number}.png"
             )
     return folder
+
+
+def test_a_turned_copy_among_the_unlabelled_photos_counts_once(model, tmp_path):
+    farm = loose(tmp_path / "farm")
+    with Image.open(farm / "rust0.png") as picture:
+        picture.resize((256, 192)).rotate(20, Image.Resampling.BICUBIC).save(farm / "turned.png")
+    assert leafcoop.load(model).adapt(farm).unlabelled == 24
 
 
 def test_a_flat_folder_then_the_photos_it_named(command, model, tmp_path):

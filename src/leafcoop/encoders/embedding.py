@@ -75,11 +75,12 @@ class Embedded:
             return found
 
 
-def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
+def embed(paths: Sequence[Path], encoder: Encoder, *, searched: bool = True) -> Embedded:
+    """Unless the photos are to be `searched` for copies, nothing more than their features is worked out."""
     runtime, faults, size = runtime_for(encoder), dict[bytes, str](), encoder.preprocessing.size
     with open_cache(_recipe(runtime), _looks_whole) as cache:
         digests = [_digest(path) for path in track(paths, "Reading photos", len(paths))]
-        stream = _decoded(_missing(cache, digests, paths), size, "Embedding photos", faults)
+        stream = _decoded(_missing(cache, digests, paths), size, "Embedding photos", faults, searched)
         for first in stream:
             batch = [first, *islice(stream, runtime.batch_size - 1)]
             # Always a full batch: kernels, and so the last bits of a photo's features, vary with its size.
@@ -87,7 +88,7 @@ def embed(paths: Sequence[Path], encoder: Encoder) -> Embedded:
             pixels[: len(batch)] = [picture for _, picture, _ in batch]
             features = runtime(pixels)[: len(batch)]
             cache.put((key, Entry(row, mark)) for (key, _, mark), row in zip(batch, features, strict=True))
-        if size == FINGERPRINT_SIDE:
+        if size == FINGERPRINT_SIDE or not searched:
             return _collect(cache, paths, digests, faults)
         marks = _fingerprinted(paths, digests, faults).fingerprints
         return replace(_collect(cache, paths, digests, faults), fingerprints=marks)
@@ -140,7 +141,7 @@ def _missing(cache: Cache, digests: list[bytes | str], paths: Sequence[Path]) ->
 
 
 def _decoded(
-    files: list[tuple[bytes, Path]], size: int, doing: str, faults: dict[bytes, str]
+    files: list[tuple[bytes, Path]], size: int, doing: str, faults: dict[bytes, str], searched: bool = True
 ) -> Iterator[tuple[bytes, Array, bytes]]:
     """Each file's digest, pixels and fingerprint. `faults` gains why some could not be decoded.
 
@@ -165,7 +166,8 @@ def _decoded(
         )
 
     with open_cache(_SKETCHES) as cache:
-        unsketched = {digest for digest, _ in files if size == FINGERPRINT_SIDE and cache.get(digest) is None}
+        sketching = searched and size == FINGERPRINT_SIDE
+        unsketched = {digest for digest, _ in files if sketching and cache.get(digest) is None}
         waiting = []
         for digest, pixels, mark, sketched in filter(None, track(_ahead(prepare, files), doing, len(files))):
             if sketched:
@@ -221,7 +223,7 @@ def embedded_by(encoder: Encoder, examples: Examples) -> Examples:
     """The same examples, with another encoder's features."""
     if not len(examples):
         return examples
-    embedded = embed(list(examples.paths), encoder)
+    embedded = embed(list(examples.paths), encoder, searched=False)
     if embedded.problems:
         raise LeafcoopError(f"Photos have changed since the run began. {embedded.problems[0].message}")
     return replace(examples, features=embedded.features)

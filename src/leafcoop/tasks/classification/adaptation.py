@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leafcoop.data.copies import group_copies
 from leafcoop.data.dataset import load_for_training, training_labels, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm, NoLabels, find_photos, read_farm
@@ -180,12 +179,15 @@ def _is_date(name: str) -> bool:
 def embed_unlabelled(site: SitePhotos, encoder: Encoder) -> Unlabelled:
     """Without copies of photographs that have a label: a copy left behind is not asked for again."""
     own = embed(site.unlabelled, encoder)
-    others = embed([photo.path for photo in site.farm.photos] if own.readable else [], encoder)
     # By content, so that neither the files' names nor their order changes the model.
     order = sorted(range(len(own.digests)), key=own.digests.__getitem__)
-    groups = group_copies([*others.fingerprints, *(own.fingerprints[row] for row in order)])
+    labelled = [photo.path for photo in site.farm.photos]
+    paths = [*labelled, *(site.unlabelled[own.readable[row]] for row in order)] if order else []
+    seen = embed(paths, encoder)
+    groups = seen.search([paths[at] for at in seen.readable]).photographs if order else np.zeros(0)
     _, first = np.unique(groups, return_index=True)
-    rows = [order[at - len(others.readable)] for at in np.sort(first) if at >= len(others.readable)]
+    places = (seen.readable[row] - len(labelled) for row in np.sort(first))
+    rows = [order[at] for at in places if at >= 0]
     return Unlabelled([site.unlabelled[own.readable[row]] for row in rows], own.features[rows], own.problems)
 
 

@@ -78,7 +78,7 @@ class ClassModel(SavedModel):
         module = cache(lambda: self._module(head))
 
         def predict(paths: Sequence[Path]) -> tuple[Embedded, Predictions]:
-            embedded = embed(paths, encoder)
+            embedded = embed(paths, encoder, searched=False)
             found = head.predict(embedded.features if embedded.readable else head.centres[:0])
             return embedded, Predictions(found.probabilities[:, head.known], found.unfamiliar)
 
