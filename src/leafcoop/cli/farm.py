@@ -20,7 +20,7 @@ _HOME = "The farm's own folder, for its keys, policy, ledger and models."
 @app.command()
 def join(
     invite: Annotated[Path, Argument(help="The invitation from the hub.")],
-    photos: Annotated[Path, Argument(help="A folder of class folders, or a CSV list.")],
+    photos: Annotated[Path, Argument(help="A folder of classes or of masks, or a list.")],
     home: Annotated[Path, option("DIR", _HOME)],
     labels: Annotated[Path | None, option("FILE", "Joins your spellings to the hub's.")] = None,
     file_column: flags.FileColumn = None,

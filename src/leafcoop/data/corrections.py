@@ -10,17 +10,11 @@ from pathlib import Path
 from leafcoop.data.class_folders import names_no_class
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import Row, Split, split_named
+from leafcoop.data.lists.paths import is_correction
 from leafcoop.data.tree import Folder, ScanLog
 from leafcoop.errors import counted, printable
 
 _UNPACKED = re.compile(r"corrected-\d{4}-\d\d-\d\d.*", re.IGNORECASE)
-_PHOTO = re.compile(r"[0-9a-f]{8}-(\d+)( ?\(\d+\))?\.jpg")
-
-
-def is_correction(path: Path) -> bool:
-    """The size tells it from other tools' uploads, whose names may also start with 8 hex digits."""
-    named = _PHOTO.fullmatch(path.name)
-    return bool(named and path.is_file() and path.stat().st_size == int(named[1]))
 
 
 def take_corrections(folder: Folder, log: ScanLog, split: Split | None = None) -> list[Row]:

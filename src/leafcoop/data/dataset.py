@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leafcoop.data import leakage
+from leafcoop.data.conflicts import under_two_labels, under_two_splits
 from leafcoop.data.copies import group_copies
 from leafcoop.data.examples import Examples, assign_folds, weigh
 from leafcoop.data.folders import Farm, Photo
 from leafcoop.data.labels import Labels
 from leafcoop.data.private_weights import private_weights
-from leafcoop.errors import LeafcoopError, Problem, counted, naming, printable
+from leafcoop.errors import LeafcoopError, Problem, counted, naming
 from leafcoop.sums import Array
 from leafcoop.tasks import Task, task_of
 
@@ -122,9 +123,9 @@ def load_for_training(
     result = subset(dataset, ~held_out & ~leaks, problems, weights)
     if private:
         result = replace(result, rows={name: result.rows.get(name, slice(0, 0)) for name in splits})
-    problems = _under_two_labels(result, classes) + _under_two_splits(dataset, held_out, classes)
+    problems = under_two_labels(result.everyone, classes) + under_two_splits(everyone, held_out, classes)
     trained = ~held_out & ~leaks & (everyone.labels >= 0)
-    problems += _series(result.everyone) + leakage.counted_apart(
+    problems += leakage.series(result.everyone) + leakage.counted_apart(
         result.everyone, related.photographs[trained]
     )
     # Under noise, the copies that count apart flatter the estimate of accuracy too.
@@ -158,7 +159,7 @@ def load_for_scoring(
     result = subset(
         dataset, every, problems, _private_weights(dataset, embedded, ~every) if private else None
     )
-    problems = _under_two_labels(result, classes) + _series(result.everyone)
+    problems = under_two_labels(result.everyone, classes) + leakage.series(result.everyone)
     problems += leakage.counted_apart(result.everyone, related.photographs[dataset.everyone.labels >= 0])
     return replace(result, problems=result.problems + problems)
 
@@ -253,45 +254,6 @@ def subset(
 def _nothing_left(names: list[str], problems: list[Problem]) -> NoPhotos:
     causes = [problem.message for problem in problems] or ["The labels file ignores all of them."]
     return NoPhotos("\n".join([f"No photo in {', '.join(names)} can be used.", *causes]))
-
-
-def _under_two_labels(
-    dataset: Dataset, classes: Sequence[str | None], what: str = "Photographs under more than one class"
-) -> list[Problem]:
-    examples = dataset.everyone
-    pairs = np.unique(np.stack([examples.photographs, examples.labels]), axis=1)
-    disputed = np.flatnonzero(np.bincount(pairs[0]) > 1)
-    rows = np.flatnonzero(np.isin(examples.photographs, disputed))
-    rows = rows[np.argsort(examples.photographs[rows], kind="stable")]
-    if not len(rows) or not dataset.task.per_photo:
-        return []
-    first = examples[rows[examples.photographs[rows] == disputed[0]]]
-    _, two = np.unique(first.labels, return_index=True)
-    such_as = " and ".join(f"{printable(first.paths[at])} ({classes[first.labels[at]]})" for at in two[:2])
-    message = f"{what} ({len(disputed)}), such as {such_as}. Check their labels."
-    return [Problem("in_two_classes", message, tuple(map(printable, examples.paths[rows])))]
-
-
-def _under_two_splits(dataset: Dataset, held_out: Array, classes: Sequence[str | None]) -> list[Problem]:
-    """The training copy is left out, so nothing else would show that the held-out label is in doubt."""
-    everyone = dataset.everyone
-    leaked = np.intersect1d(everyone.photographs[held_out], everyone.photographs[~held_out])
-    rows = np.isin(everyone.photographs, leaked) & (everyone.labels >= 0)
-    what = "Held-out photographs with a training copy in another class"
-    return _under_two_labels(replace(dataset, everyone=everyone[rows]), classes, what)
-
-
-def _series(examples: Examples) -> list[Problem]:
-    """Only `private_weights` can give a photograph more than 1."""
-    totals = np.bincount(examples.photographs, examples.weights)[examples.photographs]
-    rows = np.flatnonzero(totals > 1 + 1e-9)
-    rows = rows[np.argsort(-totals[rows], kind="stable")]
-    what = (
-        "Noise for one photo hides each of these files, but hides their whole series less well: a series of "
-        f"near-identical shots counts here as up to {np.ceil(100 * totals.max(initial=1)) / 100:g} photos. "
-        "To keep one file of each, train on the lists that `leafcoop audit` writes"
-    )
-    return counted("series", what, list(examples.paths[rows]))
 
 
 def unsplit(farm: Farm) -> Farm:

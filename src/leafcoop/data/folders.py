@@ -56,7 +56,7 @@ class Farm:
     photos: tuple[Photo, ...]
     problems: tuple[Problem, ...] = ()
     folder: Path = Path()
-    """The farm's folder as given, or the one that holds its CSV list."""
+    """The farm's folder as given, or the one that holds its list."""
     layouts: tuple[str, ...] = ()
     """A few words for each layout that was read."""
     subfolders: tuple[tuple[str, Path], ...] = ()
@@ -69,7 +69,7 @@ class Farm:
 
 
 def read_farm(path: str | Path, columns: ColumnNames = USUAL_COLUMNS) -> Farm:
-    """List a folder of classes, of splits, of photos with masks or with a CSV list, or the list itself."""
+    """List a folder of classes, of splits, of photos with masks or with a list, or the list itself."""
     path = _existing(path)
     if path.is_dir():
         farm = _read_tree(path, columns)

@@ -86,6 +86,19 @@ def counted_apart(examples: Examples, photographs: Array) -> list[Problem]:
     return counted("augmented_copies", message, list(examples.paths[times > 1]))
 
 
+def series(examples: Examples) -> list[Problem]:
+    """Under noise: a warning of groups that `private_weights` gives more than 1."""
+    totals = np.bincount(examples.photographs, examples.weights)[examples.photographs]
+    rows = np.flatnonzero(totals > 1 + 1e-9)
+    rows = rows[np.argsort(-totals[rows], kind="stable")]
+    what = (
+        "Noise for one photo hides each of these files, but hides their whole series less well: a series of "
+        f"near-identical shots counts here as up to {np.ceil(100 * totals.max(initial=1)) / 100:g} photos. "
+        "To keep one file of each, train on the lists that `leafcoop audit` writes"
+    )
+    return counted("series", what, list(examples.paths[rows]))
+
+
 def _error(examples: Examples, scenes: Array) -> float:
     """How often a photo is misjudged without its scene's help, by its nearest neighbour among the rest."""
     if examples.masks or len(set(scenes)) < FOLDS:

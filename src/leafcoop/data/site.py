@@ -107,7 +107,7 @@ def read_site(farm: str | Path) -> Site | None:
 def find_site_file(folder: Path) -> Path | None:
     try:
         return min((path for path in folder.iterdir() if path.name.lower() in SITE_FILE_NAMES), default=None)
-    except OSError:  # such as a farm that is a CSV list
+    except OSError:  # such as a farm that is a list
         return None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists.columns import DIAGNOSIS_COLUMNS, ColumnNames, Columns, holds_own_guesses
 from leafcoop.data.lists.headings import Table
-from leafcoop.data.lists.paths import FileFinder, is_photo_name
+from leafcoop.data.lists.paths import FileFinder, is_correction, is_photo_name
 from leafcoop.errors import Problem, counted, printable
 
 _SAMPLE = 200
@@ -74,8 +74,6 @@ def contradictions(path: Path, rows: Sequence[tuple[Path, str]], finder: FileFin
 
 def unread_corrections(path: Path, listed: Set[Path], flag: str, finder: FileFinder) -> list[Problem]:
     """Of the phone page's corrections near a list that is given as the farm."""
-    from leafcoop.data.corrections import is_correction  # which imports this package
-
     if not any(map(finder.folders_of, listed)) and finder.root not in {photo.parent for photo in listed}:
         return []  # the list lies apart from its photos, so its folder is not the farm's
     what = (

@@ -39,6 +39,7 @@ _DOCUMENT_FOLDERS = re.compile(
 _MAX_DEPTH = 8
 _URL = re.compile("[a-z][a-z0-9-]+://|/data/(upload/[0-9]|local-files/?[?])", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile("[0-9a-f]{8}-")  # Label Studio's
+_CORRECTION = re.compile(r"[0-9a-f]{8}-(\d+)( ?\(\d+\))?\.jpg")
 
 _Tail = tuple[str, ...]
 """The last parts of a path, as `file_key`s."""
@@ -63,6 +64,12 @@ def file_key(name: str) -> str:
 def is_photo_name(cell: str) -> bool:
     name = _url_path(cell) if _URL.match(cell) else cell
     return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def is_correction(path: Path) -> bool:
+    """Whether the phone page named it, CRC-SIZE.jpg. The size tells it from Label Studio's uploads."""
+    named = _CORRECTION.fullmatch(path.name)
+    return bool(named and path.is_file() and path.stat().st_size == int(named[1]))
 
 
 def _url_path(url: str) -> str:
