@@ -98,3 +98,27 @@ def test_a_written_list_reads_back_from_another_folder(tmp_path):
 def test_a_list_that_cannot_be_trusted_is_refused_by_name(read, content, message):
     with pytest.raises(LeafcoopError, match=f"list.csv.*{message}"):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "splits"),
+    [
+        ("conjunto", ("Training", "valid"), ["train", "val"]),
+        ("is_valid", ("False", "True"), ["train", "val"]),
+        ("check", ("valid", "valid"), [None, None]),
+    ],
+)
+def test_a_column_of_splits_is_known_by_what_it_holds(read, heading, cells, splits):
+    rows, _ = read(f"file,label,{heading}\nimg/a.jpg,blast,{cells[0]}\nimg/1.jpg,blast,{cells[1]}")
+    assert [split for _, _, split in rows] == splits
+
+
+@pytest.mark.parametrize("joined", ["roya y mancha foliar", "roya und mancha foliar", "roya、mancha foliar"])
+def test_labels_are_joined_in_any_language(read, joined):
+    _, problems = read(f"file;label\nimg/a.jpg;roya\nimg/1.jpg;mancha foliar\nimg/é, b.JPG;{joined}")
+    assert problems["several_labels"] == (joined,)
+
+
+def test_dates_in_chinese_are_not_labels(read):
+    with pytest.raises(LeafcoopError, match="no labels found"):
+        read("foto;日期\nimg/a.jpg;2024年5月1日\nimg/1.jpg;2024年5月1日")

@@ -208,3 +208,14 @@ def test_the_demos_farms_are_read_only_when_given(farm):
     drawn, _ = draw_farms(farm / "demo")
     check()
     assert len(read_farm(drawn[0]).photos) == 35
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_what_diagnose_printed(farm, encoding):
+    before = read_farm(farm).photos
+    lines = [f"{photo.path}  rust (99%)" for photo in before]
+    (farm / "results.txt").write_text("\n".join(["photo    diagnosis", *lines]), encoding)
+    assert (read_farm(farm).photos, [each.kind for each in read_farm(farm).problems]) == (
+        before,
+        ["own_output"],
+    )

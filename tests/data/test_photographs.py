@@ -1,4 +1,6 @@
+import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import product
 
 import made
@@ -7,6 +9,7 @@ import pytest
 from PIL import Image
 
 import leafcoop
+from leafcoop.data import leakage
 from leafcoop.data.dataset import load_for_scoring, load_for_training
 from leafcoop.data.examples import assign_folds, weigh
 from leafcoop.data.folders import read_farms
@@ -144,3 +147,15 @@ def test_photos_with_masks_are_joined_too(tmp_path, tiny_encoder):
         save(mask.rotate(angle), tmp_path / f"farm/masks/{seed}_{angle}.png")
     training = leafcoop.train([tmp_path / "farm"], encoder=tiny_encoder)
     assert (training.findings.photos, training.findings.photographs) == (8, 4)
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_copies_that_only_the_features_show_are_warned_of(copies):
+    """Arbitrary labels, so a true score is a half."""
+    random, examples = np.random.default_rng(0), made.examples(64, classes=2, features=32)
+    originals = np.arange(64) // copies
+    features = random.normal(size=(64, 32))[originals] + 0.3 * random.normal(size=(64, 32))
+    examples = replace(examples, features=features, labels=originals % 2)
+    found = leakage.across_folds(examples, examples.photographs, np.zeros(64, bool), "Cure")
+    assert [problem.kind for problem in found] == ["inflated_score"] * (copies > 1)
+    assert all(30 <= int(re.search(r"(\d+) points", each.message)[1]) <= 75 for each in found)

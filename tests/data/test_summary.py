@@ -50,7 +50,8 @@ def test_a_name_cannot_drive_the_terminal(command, tiny_encoder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "wrapper", ["Labelled", "sorted photos", "archive/raw_data", "Kisumu", "Leaf set/Leaf set"]
+    "wrapper",
+    ["Labelled", "sorted photos", "archive/raw_data", "Kisumu", "Leaf set/Leaf set", "Cassava/photos"],
 )
 def test_a_wrapper_with_a_common_name_or_over_known_diagnoses_is_looked_through(tmp_path, wrapper):
     farm = read_farm(touch(tmp_path, f"{wrapper}/rust/a.jpg", f"{wrapper}/healthy/b.jpg"))
@@ -71,6 +72,9 @@ def test_a_wrapper_with_a_common_name_or_over_known_diagnoses_is_looked_through(
         ("Set/Set/train/rust/a Set/Set/valid/rust/b test/rust/c", []),
         ("Kisumu/0/a Kisumu/1/b", ["nested_classes"]),
         ("Kisumu/rust/a Kisumu/healthy/b Kisumu/stray logos/c", ["nested_classes"]),
+        ("north/train/rust/a north/test/rust/b south/photos/rust/c", ["nested_classes"]),
+        ("Maize/2024/rust/a Maize/2025/scab/b healthy/c", ["nested_classes"]),
+        ("Cassava/v2/CMD/a Cassava/v2/CBB/b", ["nested_classes"]),
         ("north/rust/a south/rust/b", ["nested_classes"]),
         ("healthy/a diseased/rust/b diseased/scab/c", ["nested_classes"]),
         ("day1/a Day_2/b", ["doubtful_classes"]),
@@ -122,6 +126,17 @@ def test_masks_under_any_name_are_not_learnt_as_a_class(tmp_path, mask):
 def test_numbered_folders_beside_a_file_of_names_get_the_way_to_name_them(tmp_path):
     farm = read_farm(touch(tmp_path, "0/a.jpg", "1/b.jpg", "classes.txt"))
     assert "numbered_classes" in [problem.kind for problem in farm.problems]
+
+
+def test_a_train_split_given_alone_is_told_of_the_other(tiny_encoder, tmp_path):
+    for split in ("train", "valid"):
+        made.farm(tmp_path / split, BOTH, 3)
+    (found,) = [
+        p
+        for p in leafcoop.train(tmp_path / "train", encoder=tiny_encoder).problems
+        if p.kind == "other_splits"
+    ]
+    assert found.message.endswith(f"give {tmp_path} as the farm.")
 
 
 def test_a_farm_that_shares_no_class_is_named(tiny_encoder, tmp_path):

@@ -1,9 +1,10 @@
 """Warnings of folders that were read as classes and probably are none. They change no reading."""
 
 import json
+import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 from pathlib import Path
 
@@ -55,24 +56,25 @@ def warn_of_doubtful_classes(folder: Folder, classes: Sequence[Folder], log: Sca
 
 def _warn_of_nesting(classes: Sequence[Folder], log: ScanLog) -> list[Folder]:
     inner = {folder: _possible_classes(folder, lone=len(classes) == 1) for folder in classes}
-    holders = Counter(name_key(child.path.name) for children in inner.values() for child in children)
+    holders = Counter(key for each in inner.values() for key in {name_key(child.path.name) for child in each})
     nested = [
         folder
         for folder, children in inner.items()
-        if children[1:]
+        if len({name_key(each.path.name) for each in children}) > 1
         or any(
             holders[name_key(each.path.name)] > 1 or names_a_diagnosis(each.path.name) for each in children
         )
     ]
     if nested:
         first, *others = nested
-        such_as = ", ".join(child.path.name for child in inner[first][:3])
+        such_as = ", ".join([*dict.fromkeys(child.path.name for child in inner[first])][:3])
+        whole = Path(os.path.commonpath([child.path.parent for child in inner[first]]))
         log.warn(
             "nested_classes",
             first.path.parent,
             f"{first.path.name!r} is read as one class, and its subfolders ({such_as}) as more photos of it"
             + (f"; so are {len(others)} more like it" if others else "")
-            + f". If the subfolders are the classes, give {inner[first][0].path.parent} as a farm, or move "
+            + f". If the subfolders are the classes, give {whole} as a farm, or move "
             "them beside the other classes.",
         )
     return nested
@@ -80,16 +82,22 @@ def _warn_of_nesting(classes: Sequence[Folder], log: ScanLog) -> list[Folder]:
 
 def _possible_classes(folder: Folder, lone: bool) -> list[Folder]:
     """Its subfolders with names that could be classes, if they hold most of its photos."""
-    key, children = name_key(folder.path.name), folder.nonempty()
-    if not folder.photos and [name_key(child.path.name) for child in children] == [key]:
-        return _possible_classes(children[0], lone)
-    # Under one class of several, numbers are likelier to be plants or plots.
-    children = [
-        c for c in children if not names_no_class(c.path.name) and (lone or not c.path.name.isdigit())
-    ]
+    children = list(_named_below(folder, lone))
     if names_a_diagnosis(folder.path.name):  # such as rust/mild and rust/severe
         children = [child for child in children if names_a_diagnosis(child.path.name)]
     return children if sum(len(child.all_photos()) for child in children) > len(folder.photos) else []
+
+
+def _named_below(folder: Folder, lone: bool) -> Iterator[Folder]:
+    """Looking through those that are named for splits, dates or photos in general, and through wrappers."""
+    for child in (children := folder.nonempty()):
+        name, wraps = child.path.name, len(children) == 1 and not child.photos
+        # Under one class of several, numbers are likelier to be plants or plots.
+        numbered = name.isdigit() and not lone
+        if wraps or numbered or names_no_class(name) or name_key(name) == name_key(folder.path.name):
+            yield from _named_below(child, lone)
+        else:
+            yield child
 
 
 def _warn_of_masks(classes: Sequence[Folder], log: ScanLog) -> bool:

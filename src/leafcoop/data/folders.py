@@ -257,10 +257,12 @@ def _holds_splits(folder: Folder, log: ScanLog) -> bool:
 
 
 def _innermost(folder: Folder) -> Folder:
-    """Of set/set/."""
-    children = folder.nonempty()
-    repeats = not folder.photos and [name_key(c.path.name) for c in children] == [name_key(folder.path.name)]
-    return _innermost(children[0]) if repeats else folder
+    """Of set/set/ or set/photos/."""
+    names = [child.path.name for child in folder.nonempty()]
+    if folder.photos or len(names) != 1:
+        return folder
+    repeats = name_key(names[0]) == name_key(folder.path.name)
+    return _innermost(folder.nonempty()[0]) if repeats or is_packaging(names[0]) else folder
 
 
 def _read_class(folder: Folder, split: Split | None, log: ScanLog) -> list[Photo]:

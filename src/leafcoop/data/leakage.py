@@ -18,6 +18,9 @@ from leafcoop.sums import Array, normalised
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]{8,}")
 _SAMPLE = 300
 _LEAST_SHARE = 0.05  # of the photos, before unmatched turned ones are worth a warning
+_CLASS_NEIGHBOUR = 8  # beyond the usual number of copies
+_COMMON_SHARE = 0.45  # the public sets have up to 0.34
+_LEAST_GAIN = 0.05
 
 
 def scenes_of(found: Photographs, photos: Sequence[Photo]) -> Array:
@@ -50,7 +53,7 @@ def across_folds(examples: Examples, scenes: Array, filled: Array, cure: str) ->
     if alone.mean() < _LEAST_SHARE or alone.sum() > 0.75 * filled.sum() or np.mean(filled & ~alone) < 0.1:
         alone[:] = False
     if not (split | alone).any():
-        return []
+        return _near_duplicates(examples, cure)
     known, suspected = (float(np.average(rows, weights=examples.weights)) for rows in (split, alone))
     gain = known * _error(examples, scenes) + suspected * _error_of_guessing(examples)
     what = "probably have" if alone.any() else "have"
@@ -97,6 +100,33 @@ def series(examples: Examples) -> list[Problem]:
         "To keep one file of each, train on the lists that `leafcoop audit` writes"
     )
     return counted("series", what, list(examples.paths[rows]))
+
+
+def _near_duplicates(examples: Examples, cure: str) -> list[Problem]:
+    """A warning if it is common for a photograph to be far nearer to one in another fold than to its class.
+
+    Noise, cutout or another hue can hide a copy from the search, and still not from the encoder.
+    """
+    rows = np.unique(examples.photographs, return_index=True)[1]
+    if examples.masks or len(rows) <= _CLASS_NEIGHBOUR:
+        return []
+    own, sample = examples[rows], slice(None, None, 1 + len(rows) // _SAMPLE)
+    features = normalised(own.features - own.features.mean(axis=0), 1e-9)
+    distances, same = 1 - features[sample] @ features.T, own.labels[sample, None] == own.labels
+    usual = np.partition(np.where(same, distances, np.inf), _CLASS_NEIGHBOUR)[:, _CLASS_NEIGHBOUR, None]
+    distances[own.folds[sample, None] == own.folds] = np.inf
+    near = np.isfinite(usual) & (distances < usual / 2)
+    if (share := near.any(axis=1).mean()) < _COMMON_SHARE:
+        return []
+    others = np.where(near, np.inf, distances).argmin(axis=1)
+    if share * (own.labels[others] != own.labels[sample]).mean() < _LEAST_GAIN:
+        return []  # the classes are as easy without them
+    message = (
+        f"The score is probably inflated, by roughly {100 * share * _error_of_guessing(own):.0f} points: "
+        f"{_share(share)} of the photos look almost the same as another, as copies with added noise, patches "
+        f"or changed colours do. {cure}. Some of them"
+    )
+    return counted("inflated_score", message, list(own.paths[sample][near.any(axis=1)]))
 
 
 def _error(examples: Examples, scenes: Array) -> float:

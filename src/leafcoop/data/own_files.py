@@ -160,6 +160,8 @@ def _is_diagnoses_table(path: Path) -> bool:
     if path.suffix.lower() not in _TABLE_SUFFIXES:
         return False
     lines = _table_text(path, _TABLE_HEAD_BYTES).lower().splitlines()
+    if any(re.match(rb"\W*photo  +diagnosis\b", line) for line in lines) and b"%)" in b"".join(lines):
+        return True  # what the command printed
     return any({*re.findall(rb"\w+", line)} >= _DIAGNOSIS_COLUMNS for line in lines if b"unsure" in line)
 
 

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
+from leafcoop.data.lists import SPLITS, split_named
 from leafcoop.errors import LeafcoopError, Problem, naming, printable
 from leafcoop.progress import announce, inform
 
@@ -67,6 +69,20 @@ def _misplaced(farms: Sequence[Farm], labels: Labels, held: set[str | None]) -> 
             )
             return [Problem("misplaced_class", printable(message))]
     return []
+
+
+def with_note_of_other_splits(farm: Farm) -> Farm:
+    """A farm that is only the train split cannot be searched for copies of the photos that are held out."""
+    beside = (
+        each for each in farm.folder.absolute().parent.glob("*/") if split_named(each.name) in SPLITS[1:]
+    )
+    if split_named(farm.folder.name) != "train" or (other := min(beside, default=None)) is None:
+        return farm
+    message = (
+        f"{farm.name} lies beside {other.name}/. Any copies of that split's photos are trained on, and "
+        f"inflate a score on it. To leave them out, give {other.parent} as the farm."
+    )
+    return replace(farm, problems=(*farm.problems, Problem("other_splits", printable(message))))
 
 
 def unshared_classes(found: Mapping[str, set[str]], named: Labels, labels: Labels) -> list[Problem]:

@@ -13,7 +13,7 @@ from leafcoop.config import TrainConfig
 from leafcoop.data.dataset import Dataset, load_for_training, training_labels, without_ignored
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels, likely_same
-from leafcoop.data.summary import announce_farms, unshared_classes
+from leafcoop.data.summary import announce_farms, unshared_classes, with_note_of_other_splits
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem, naming
 from leafcoop.federation.plan import MAX_FEATURES, encoder_for, plan_for, privacy_for
@@ -54,6 +54,7 @@ def train(
         raise LeafcoopError(
             f"--search is for folders of classes, and these farms have {task.name}. Leave it out."
         )
+    farms = [with_note_of_other_splits(farm) for farm in farms]
     announce_farms(farms, labels, strict=True)
     farms = [without_ignored(farm, labels) for farm in farms]
     found = training_labels(farms)

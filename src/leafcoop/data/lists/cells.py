@@ -37,7 +37,8 @@ _MARKS = {
 _MONTH = r"(jan|ene|fe[bv]|fév|m[aä]r|a[pbv]r|ma[iy]|ju[inl]|a[ugo]|se[pt]|o[cku]t|nov|d[eéi][cz])\w{0,7}\.?"
 _DATE = re.compile(
     r"(\d{1,4}[-/.:]\d\d?[-/.:]\d{1,4}|\d\d?:\d\d|20\d\d[01]\d[0-3]\d)([\sT_:].*)?"
-    rf"|\d\d?[- ](de )?{_MONTH}([-, ]+(de )?\d\d.*)?|{_MONTH} \d\d?,? \d{{4}}.*",
+    rf"|\d\d?[- ](de )?{_MONTH}([-, ]+(de )?\d\d.*)?|{_MONTH} \d\d?,? \d{{4}}.*"
+    r"|(\d{2,4}\s?[年년]\s?)?\d\d?\s?[月월]\s?\d\d?\s?[日일].*",
     re.IGNORECASE,
 )
 _MAX_WORDS = 20
@@ -143,7 +144,7 @@ def _parts(label: str, known: dict[str, str]) -> list[str]:
     # `Pepper, bell` is one name, so these signs need a part that is known as a label.
     if (parts := _parted(label, r"[,/&+]"))[1:] and not known.keys().isdisjoint(map(name_key, parts)):
         return parts
-    words = [name_key(word) for word in re.split(r"[\s,+/&]+", label) if word and word != "and"]
+    words = [name_key(word) for word in re.split(r"[\s,+/&、，،和]+", label) if word]
     if len(words) > _MAX_WORDS:
         return []
     ways: dict[int, list[str]] = {0: []}
@@ -151,4 +152,7 @@ def _parts(label: str, known: dict[str, str]) -> list[str]:
         for start in [*ways]:
             if end - start < len(words) and (part := known.get("".join(words[start:end]))):
                 ways.setdefault(end, [*ways[start], part])
+        # `and` in any language is a short word between two of them.
+        if ways.get(end - 1) and end < len(words) and len(words[end - 1]) <= 4:
+            ways.setdefault(end, ways[end - 1])
     return ways.get(len(words), [])

@@ -157,9 +157,12 @@ def _file_column(table: Table, label: int | None, finder: FileFinder) -> int:
 
 def _split_column(table: Table, others: list[int]) -> int | None:
     headed = [at for at in _headed(table, headings.SPLITS) if at in others]
-    if headed or (table.headings and _headed(table, headings.LABELS)):
-        return next(iter(headed), None)
-    return next((at for at in others if all(map(split_named, table.values(at)))), None)
+    if headed := headed or [at for at in _headed(table, headings.IS_VALIDATION) if at in others]:
+        return headed[0]
+    # Beside a column of labels, a lone `test` or `valid` may be a remark.
+    needed = {"train"} if table.headings and _headed(table, headings.LABELS) else set()
+    found = ((at, set(map(split_named, table.values(at)))) for at in others)
+    return next((at for at, splits in found if None not in splits and splits >= needed), None)
 
 
 def _class_columns(table: Table, others: list[int]) -> dict[int, str]:

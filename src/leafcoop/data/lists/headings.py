@@ -27,6 +27,8 @@ LABELS = (
     *("krankheit", "penyakit", "ugonjwa", "diagnóstico", "diagnostico", "labelid", "classid", "categoryid"),
 )
 SPLITS = ("split", "subset", "set", "partition")
+IS_VALIDATION = ("isvalid", "isval")
+"""A column of yes and no, as fastai has."""
 LABEL_STUDIO = ("annotationid", "annotator", "createdat", "updatedat", "leadtime")
 """Label Studio adds these to the columns that a project names itself."""
 NOT_LABELS = frozenset(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists.cells import combinations, is_date, is_ditto, joined
+from leafcoop.data.lists.cells import combinations, is_date, is_ditto, is_marked, joined
 from leafcoop.data.lists.class_names import ClassNames, find_names, numbers_in
 from leafcoop.data.lists.columns import (
     USUAL_COLUMNS,
@@ -21,7 +21,7 @@ from leafcoop.data.lists.columns import (
     with_usual_headings,
 )
 from leafcoop.data.lists.doubts import contradictions, guesses_in, unread_columns, unread_corrections
-from leafcoop.data.lists.headings import Table
+from leafcoop.data.lists.headings import IS_VALIDATION, Table
 from leafcoop.data.lists.paths import FileFinder, Split, is_photo_name, split_named
 from leafcoop.data.pictures import SUFFIXES
 from leafcoop.data.tables import Sheet, read_sheets
@@ -272,7 +272,7 @@ def _read_rows(
             ditto = columns.label is not None and is_ditto(cells[columns.label])
             fault = "ditto_label" if ditto else "missing_label"
         else:
-            row = Row(found[0], label, _row_split(number, cells, columns) or finder.held_out(found[0]))
+            row = Row(found[0], label, _row_split(number, cells, columns, table) or finder.held_out(found[0]))
             if rows.setdefault((row.path, name_key(label), row.split), row) is row:
                 continue
             fault = "repeated_row"
@@ -288,10 +288,13 @@ def _check_quotes(number: int, cells: list[str], columns: Columns) -> None:
             raise ValueError(f"a cell on line {number} runs over several lines. Close its quote or join them")
 
 
-def _row_split(number: int, cells: list[str], columns: Columns) -> Split | None:
+def _row_split(number: int, cells: list[str], columns: Columns, table: Table) -> Split | None:
     if columns.split is None or not cells[columns.split]:
         return None
     split = split_named(cells[columns.split])
+    is_flag = table.headings and table.keys[columns.split] in IS_VALIDATION
+    if is_flag and (marked := is_marked(cells[columns.split])) is not None:
+        split = "val" if marked else "train"
     if split is None:
         raise ValueError(f"line {number} has the split {cells[columns.split]!r}. Write train, val or test")
     return split
