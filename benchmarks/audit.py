@@ -38,11 +38,14 @@ from leafcoop.auditing.inventory import take_inventory
 from leafcoop.auditing.results import Audit
 from leafcoop.auditing.run import audit
 from leafcoop.config import DEFAULT_ENCODER
+from leafcoop.data.augmented.search import Photographs
+from leafcoop.data.copies import group_copies
 from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels
 from leafcoop.encoders import embedding
 from leafcoop.encoders.embedding import fingerprint_files
 from leafcoop.encoders.spec import find_encoder
+from leafcoop.sums import Array
 
 Figures = dict[str, Any]
 
@@ -240,33 +243,37 @@ def cold(data: Path, scratch: Path, **encoder: Any) -> Figures:
         (folder := scratch / "farm" / paths[row].parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(paths[row], folder)
         Image.open(paths[row]).rotate(random.uniform(0, 360)).save(folder / f"turned-{paths[row].name}")
+
+    def plain_copies(self: embedding.Embedded, paths: list[Path], rows: slice) -> Photographs:
+        groups = group_copies(self.fingerprints[rows])
+        return Photographs(groups, groups < 0, groups < 0, [])
+
+    def seconds(name: str) -> Array:
+        """Wall and CPU, of the first run and of the second."""
+        os.environ["LEAFCOOP_CACHE"], spent = str(scratch / f"cache {name}"), []
+        for _ in range(2):
+            start = np.array([time.perf_counter(), cpu_seconds()])
+            train([scratch / "farm"], out=scratch / name, **encoder)
+            spent.append([time.perf_counter(), cpu_seconds()] - start)
+        return np.array(spent)
+
+    # Loading the encoder is left out of both, which makes the share larger.
     os.environ["LEAFCOOP_CACHE"] = str(scratch / "cache")
-    spent: list[float] = []
-
-    def timed(owner: Any, name: str) -> Any:
-        real = getattr(owner, name)
-
-        def call(*arguments: Any) -> Any:
-            start = time.thread_time()
-            result = real(*arguments)
-            spent.append(time.thread_time() - start)
-            return result
-
-        return mock.patch.object(owner, name, call)
-
-    figures = {}
-    for run in ("first", "second"):
-        spent.clear()
-        start = cpu_seconds()
-        with timed(embedding, "sketch"), timed(embedding.Embedded, "search"):
-            train([scratch / "farm"], out=scratch / run, **encoder)
-        search, rest = sum(spent), cpu_seconds() - start - sum(spent)
-        figures[run] = {
-            "search": round(search, 3),
-            "the rest": round(rest, 1),
-            "added": round(search / rest, 3),
+    embedding.embed(paths[:1], find_encoder(*encoder.values()))
+    with (
+        mock.patch.object(embedding, "sketch", lambda picture: b""),
+        mock.patch.object(embedding.Embedded, "search", plain_copies),
+    ):
+        without = seconds("without")
+    searching = seconds("searching")
+    return {
+        f"{run} run, {clock}": {
+            "without the search": round(without[row, column], 1),
+            "with it": round(searching[row, column], 1),
+            "added": round(searching[row, column] / without[row, column] - 1, 3),
         }
-    return figures
+        for (row, run), (column, clock) in product(enumerate(("first", "second")), enumerate(("wall", "CPU")))
+    }
 
 
 def arbitrary(data: Path, scratch: Path, **encoder: Any) -> Figures:

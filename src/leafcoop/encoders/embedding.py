@@ -5,12 +5,14 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from leafcoop.data.augmented.keypoints import SKETCH_VERSION, sketch
 from leafcoop.data.augmented.search import SEARCH_VERSION, Photographs, join_augmented
@@ -70,7 +72,8 @@ class Embedded:
                     raise LeafcoopError(f"{printable(paths[row])} changed during the run. Run it again.")
                 return entry.fingerprint
 
-            found = join_augmented(group_copies(self.fingerprints[rows]), sketch_of)
+            with _one_blas_thread():
+                found = join_augmented(group_copies(self.fingerprints[rows]), sketch_of)
             searches.put([(key, Entry(np.zeros(0), found.to_bytes()))])
             return found
 
@@ -165,7 +168,7 @@ def _decoded(
             sketch(picture) if digest in unsketched else b"",
         )
 
-    with open_cache(_SKETCHES) as cache:
+    with open_cache(_SKETCHES) as cache, _one_blas_thread():
         sketching = searched and size == FINGERPRINT_SIDE
         unsketched = {digest for digest, _ in files if sketching and cache.get(digest) is None}
         waiting = []
@@ -178,6 +181,18 @@ def _decoded(
             yield digest, pixels, mark
         if waiting:
             cache.put(waiting)
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    """Sketches take small matrix products, for which NumPy's threads only spin against the encoder's."""
+    pools = ThreadpoolController().select(user_api="blas")
+    numpys = [
+        each["filepath"]
+        for each in pools.info()
+        if not {"torch", "torch.libs"} & {*Path(each["filepath"]).parts}
+    ]
+    limit: AbstractContextManager[object] = pools.select(filepath=numpys).limit(limits=1)
+    return limit
 
 
 def _ahead(work: Callable[[A], B], items: Iterable[A], depth: int = 64) -> Iterator[B]:
