@@ -76,7 +76,7 @@ def test_a_run_interrupted_after_saving_the_model_can_be_repeated(tmp_path, tiny
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("leafcoop.federation.results.render", interrupt)
+        patch.setattr("leafcoop.federation.saving.render", interrupt)
         leafcoop.run_demo(tmp_path, encoder=tiny_encoder)
     assert (tmp_path / "synthetic-model/model.json").is_file()
     assert leafcoop.run_demo(tmp_path, encoder=tiny_encoder).training.report.is_file()

@@ -36,7 +36,7 @@ def test_a_result_that_no_personal_model_can_be_made_from(coop):
     coop.train(epsilon=4, rounds=1)
     run = Run.latest(coop.folder / "hub")
     state = dict(run.checkpoints().load().state)
-    state["statistics.moments"] = np.full_like(state["statistics.moments"], -1e6)
+    state["statistics.moments"] = np.full_like(state["statistics.moments"], -np.inf)
     body = pack_result(build_schedule(run.offer.plan, run.offer.privacy), state)
     message = pack(Question(kind="result", offer=run.offer.digest()), body)
     replies = {agent.answer(message) for agent in coop.agents.values()}

@@ -20,6 +20,7 @@ _SAMPLE = 300
 _LEAST_SHARE = 0.05  # of the photos, before unmatched turned ones are worth a warning
 _CLASS_NEIGHBOUR = 8  # beyond the usual number of copies
 _COMMON_SHARE = 0.45  # the public sets have up to 0.34
+_LEAST_AGREEMENT = 0.8
 _LEAST_GAIN = 0.05
 
 
@@ -118,9 +119,16 @@ def _near_duplicates(examples: Examples, cure: str) -> list[Problem]:
     near = np.isfinite(usual) & (distances < usual / 2)
     if (share := near.any(axis=1).mean()) < _COMMON_SHARE:
         return []
-    others = np.where(near, np.inf, distances).argmin(axis=1)
-    if share * (own.labels[others] != own.labels[sample]).mean() < _LEAST_GAIN:
-        return []  # the classes are as easy without them
+    # Copies have their original's label, and diagnose it better than its other neighbours do.
+    asked = np.arange(len(distances))
+    with_them, without = (
+        same[asked, each.argmin(axis=1)] for each in (distances, np.where(near, np.inf, distances))
+    )
+    if (
+        with_them[near.any(axis=1)].mean() < _LEAST_AGREEMENT
+        or with_them.mean() - without.mean() < _LEAST_GAIN
+    ):
+        return []
     message = (
         f"The score is probably inflated, by roughly {100 * share * _error_of_guessing(own):.0f} points: "
         f"{_share(share)} of the photos look almost the same as another, as copies with added noise, patches "
