@@ -31,6 +31,7 @@ def left_out(result):
     return [each.message for each in result.problems if each.kind == "farm_left_out"]
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in matmul")
 def test_a_result_that_no_personal_model_can_be_made_from(coop):
     (coop.folder / "hub/labels.toml").write_text("[labels]\nmildew = []\nsmut = []\n")
     coop.train(epsilon=4, rounds=1)

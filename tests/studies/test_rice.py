@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from statistics import fmean
 
 import made
@@ -9,6 +10,7 @@ from PIL import Image
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import train_dataset
 from leafcoop.studies.rice import study_rice
+from leafcoop.studies.rice.presets import PRESETS
 from leafcoop.studies.rice.report import PAPER_TABLE_6, PAPER_TABLE_7
 
 
@@ -59,6 +61,15 @@ def test_a_small_farms_copies_help_it_only_when_split_by_file(finished):
     study, _, _ = finished
     assert study.folds("frozen", "oneshot-large-only", "file", "farm4")[0].accuracy == 1
     assert study.folds("frozen", "oneshot-large-only", "photograph", "farm4")[0].accuracy == 0
+
+
+def test_a_network_trains_beside_farms_that_have_no_photo_to_score(data, tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setitem(
+        PRESETS, "quick", replace(PRESETS["quick"], runs=[("mobilenetv2", "pooled-large-only")])
+    )
+    study = study_rice(data, preset="quick", out=tmp_path, encoder=tiny_encoder)
+    photos = [{farm: scores.photos for farm, scores in cell.scores.items()} for cell in study.cells]
+    assert photos == 2 * [{"all": 20, "farm1": 10, "farm4": 10}]
 
 
 def test_neither_oneshot_nor_a_search_is_given_the_test_fold(finished):

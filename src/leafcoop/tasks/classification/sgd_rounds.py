@@ -113,6 +113,8 @@ def as_tuned(context: Context, examples: Examples, state: Arrays) -> Examples:
     """With the features that the trained encoder gives."""
     if context.plan.recipe.train == "head":
         return examples
+    if not len(examples):  # they may carry another encoder's features, of another length
+        return replace(examples, features=np.zeros((0, context.plan.features), np.float32))
     try:
         return embedded_by(tuned_encoder(context, state), examples)
     except LeafcoopError:
