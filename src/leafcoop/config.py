@@ -31,6 +31,7 @@ ShadeStyle = Literal["ground", "aerial", "varied"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
+FIELD, FIELD_ENCODER = "field", "google/siglip2-base-patch16-224"
 DEEPLAB_ENCODER = "timm/resnet50.a1_in1k"
 DEFAULT_ROUNDS, MAX_ROUNDS = 30, 10_000
 DEFAULT_RATES = {"scratch": 0.01, "oneshot": 0.001}
@@ -195,7 +196,9 @@ class TrainConfig(_Settings):
     recipe: Recipe = Recipe()
     hand_over_photos: bool = setting(False, "Allow a method that sends photos to the hub.", PRIVACY)
     shade: bool = setting(False, "Make a model that removes the shade of solar panels from photos.", MAIN)
-    quality: Literal["fast", "best"] = setting("fast", "best takes longer on each photo.", MAIN)
+    quality: Literal["fast", "best", "field"] = setting(
+        "fast", "field is recommended: it also reads the classes' descriptions.", MAIN
+    )
     noise: Noise | None = None
     masking: bool | None = setting(None, f"Secure aggregation: on from {MIN_COHORT} farms up.", PRIVACY)
     quorum: int | None = setting(None, "The fewest farms that a sum may have.", PRIVACY, ge=1)

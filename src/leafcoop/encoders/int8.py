@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leafcoop.encoders.vit import Layers, Role
-from leafcoop.encoders.weights import Affine
-from leafcoop.sums import Array
+from leafcoop.encoders.weights import Affine, quantised
 
 _GELU_ZERO = 30
 """The byte that stands for 0 after a GELU, whose least value is -0.17."""
@@ -31,7 +30,7 @@ class Int8Layers(Layers):
         steps, byte = op("Div", top, 255.0 - zero), np.array(zero, np.uint8)
         zeros = np.full(self.tokens, byte)
         rows = op("QuantizeLinear", tokens, op("Reshape", steps, [-1]), zeros, axis=0)
-        weights, scales = quantised(layer.weights)
+        weights, scales = quantised(layer.weights) if layer.scales is None else (layer.weights, layer.scales)
         product = op("com.microsoft.MatMulIntegerToFloat", rows, weights, 1.0, scales, byte)
         return op("Add", op("Mul", product, steps), layer.bias)
 
@@ -59,17 +58,6 @@ LAYERS: dict[str, type[Layers]] = {
     "841979360ebc5a2880fca1c78ec69e7b8449f55957dc10102004b6985682bbd2": SmallInt8Layers,  # DINOv2-small
     "8f390ac7c3efe1743ba5571db2bfd459df049f24dcbd50360939d6c148e763d6": Int8Layers,  # DINOv2-base
     "251cb2bff25d28381dff9c9b042ded9552042536eba9a33b4a8677a4316d2bf2": Int8Layers,  # SigLIP 2 base, 224
+    "357acc5abcbef093bbecfa73cb605b30070dc6fb96bd0ada240bfb484c43442f": Int8Layers,  # its image tower
 }
 """By the encoder's digest. Eight bits ruin some networks, so any that was not measured stays in float32."""
-
-
-def quantised(weights: Array) -> tuple[Array, Array]:
-    """From [input, output] to int8, and a scale for each output.
-
-    Without VNNI, x86 adds the products of two neighbouring inputs in 16 bits, and saturates. So each such
-    pair's sum is kept within 128, as each weight is: every processor then works out the same integers.
-    """
-    even, odd = weights[::2], weights[1::2]
-    largest = np.maximum(np.abs(weights).max(axis=0), np.abs(even + odd).max(axis=0))
-    scales = np.maximum(largest / 127, np.finfo(np.float32).tiny)
-    return np.rint(weights / scales).astype(np.int8), scales

@@ -20,6 +20,10 @@ class File(BaseModel, frozen=True):
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
     @classmethod
+    def of(cls, data: bytes) -> Self:
+        return cls(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+
+    @classmethod
     def at(cls, path: Path) -> Self:
         with path.open("rb") as file:
             return cls(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())

@@ -54,6 +54,16 @@ def has_preprocessor(folder: Path, repository: str, revision: str | None) -> boo
     return (folder / PREPROCESSOR).is_file()
 
 
+def fetch_file(repository: str, revision: str, name: str) -> Path:
+    """One that `fetch` leaves out."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, revision=revision))
+    except Exception as error:  # see `fetch`
+        raise LeafcoopError(f"Cannot fetch {name} of {repository} ({first_line(error)}). Check the connection.") from error
+
+
 def _download(repository: str, revision: str | None) -> Path:
     from huggingface_hub import constants, get_session, hf_hub_download, snapshot_download
 

@@ -12,9 +12,11 @@ class Pin:
     """Of config.json and the weights, as `Encoder.digest` is."""
     features: Mapping[str, int]
     """How many each task's head reads, so that a dry run needs no files."""
+    is_tower: bool = False
+    """Then the digest is that of the image tower which leafcoop makes from the repository's files."""
 
 
-# Each takes 224 pixels with ImageNet's mean and deviation, though its config.json gives 518. So none needs
+# Each DINOv2 takes 224 pixels with ImageNet's mean and deviation, though its config.json gives 518. So none needs
 # its preprocessor_config.json, which the digest does not cover.
 PINNED = [
     Pin(
@@ -29,12 +31,20 @@ PINNED = [
         "8f390ac7c3efe1743ba5571db2bfd459df049f24dcbd50360939d6c148e763d6",
         {"classes": 1536, "masks": 768},
     ),
+    Pin(
+        "google/siglip2-base-patch16-224",
+        "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        "357acc5abcbef093bbecfa73cb605b30070dc6fb96bd0ada240bfb484c43442f",
+        {"classes": 768, "masks": 768},
+        is_tower=True,
+    ),
 ]
 
 
-def pin_named(name: str) -> Pin | None:
+def pin_named(name: str, *, towers: bool = True) -> Pin | None:
     """For `owner/name`, or `owner/name@revision` with the pinned revision."""
-    return next((pin for pin in PINNED if name in (pin.repository, f"{pin.repository}@{pin.revision}")), None)
+    named = (pin for pin in PINNED if name in (pin.repository, f"{pin.repository}@{pin.revision}"))
+    return next((pin for pin in named if towers or not pin.is_tower), None)
 
 
 def pin_with(digest: str) -> Pin | None:

@@ -14,8 +14,8 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
-from leafcoop.config import DEFAULT_ENCODER, Place
-from leafcoop.encoders import model_hub, store
+from leafcoop.config import DEFAULT_ENCODER, FIELD, FIELD_ENCODER, Place
+from leafcoop.encoders import image_tower, model_hub, store
 from leafcoop.encoders.manifest import PREPROCESSOR, weights_digest
 from leafcoop.encoders.pinned import pin_named, pin_with
 from leafcoop.encoders.runtime import is_module, probe
@@ -24,7 +24,7 @@ from leafcoop.progress import announce, show_progress
 from leafcoop.sums import Arrays
 
 UNTRAINED, PYTHON = "untrained:", "python:"
-QUALITIES = {"fast": DEFAULT_ENCODER, "best": "facebook/dinov2-base"}
+QUALITIES = {"fast": DEFAULT_ENCODER, "best": "facebook/dinov2-base", FIELD: FIELD_ENCODER}
 """The encoder that each `--quality` stands for."""
 
 EncoderSource = Place | Callable[..., Any]
@@ -64,7 +64,8 @@ class Encoder(BaseModel):
     digest: str
     """SHA-256 of the configuration and the weights, the same wherever they are kept; else a `probe`."""
     preprocessing: Preprocessing
-    pooling: Literal["whole-and-peak"] = "whole-and-peak"
+    pooling: Literal["whole-and-peak", "image-text"] = "whole-and-peak"
+    """`image-text` is an image tower's own, whose features can be compared with those of a text."""
     unshade: Literal["strips-1"] | None = None
     """The version of the detector that divides strips of shade out of a photo first."""
     tuned: str | None = None
@@ -83,6 +84,15 @@ class Encoder(BaseModel):
                 "encoder again: leafcoop.load(model, encoder=...)."
             )
         return self._given
+
+    @property
+    def quality(self) -> str:
+        """The one by which `find_encoder` finds it again, from its name."""
+        return FIELD if self.reads_text else "fast"
+
+    @property
+    def reads_text(self) -> bool:
+        return self.pooling == "image-text"
 
     @property
     def tuning(self) -> Tuning | None:
@@ -119,7 +129,9 @@ class Encoder(BaseModel):
             return None
         if received := store.find_weights(self.digest):
             return received
-        folder = Path(self.name) if self.revision is None else model_hub.fetch(self.name, self.revision)
+        folder = self.source()
+        if self.reads_text and folder.is_dir():
+            folder = image_tower.of(folder)
         if not folder.is_dir() or weights_digest(folder) != self.digest:
             raise LeafcoopError(
                 f"The encoder at {folder} is missing or has changed since the model was trained. "
@@ -127,10 +139,14 @@ class Encoder(BaseModel):
             )
         return folder
 
+    def source(self) -> Path:
+        """The folder that it was named by, or its repository's. An image tower is made from that."""
+        return Path(self.name) if self.revision is None else model_hub.fetch(self.name, self.revision)
+
     def kept_at(self, place: EncoderSource) -> "Encoder":
         """The same encoder from another folder or repository, or from its Python object."""
         with show_progress(False):  # its preprocessing is already settled, so needs no warning
-            other = find_encoder(place, self.preprocessing.size if callable(place) else None)
+            other = find_encoder(place, self.preprocessing.size if callable(place) else None, self.quality)
         same = other.digest == self.digest
         if callable(place) and self.name.startswith(PYTHON):
             ours, theirs = (np.frombuffer(bytes.fromhex(each.digest), "<f2") for each in (self, other))
@@ -155,6 +171,8 @@ def find_encoder(
         raise LeafcoopError(f"There is no --quality {quality}. Choose {' or '.join(QUALITIES)}.")
     if size is not None and not 32 <= size <= 1024:
         raise LeafcoopError(f"--size {size}: give from 32 to 1024 pixels.")
+    if quality == FIELD:
+        return _image_tower(FIELD_ENCODER if given is None else given, size)
     plain = Preprocessing(size=size or 224, mean=_IMAGENET_MEAN, std=_IMAGENET_STD)
     if callable(given):
         name = PYTHON + getattr(given, "__name__", type(given).__name__)
@@ -169,7 +187,9 @@ def find_encoder(
     if Path(name).expanduser().is_dir():
         folder = Path(name).expanduser().resolve()
         source, revision = str(folder), None
-    elif (pin := pin_named(name)) and store.find(pin.digest):
+        if image_tower.is_one(folder):
+            return _image_tower(folder, size)
+    elif (pin := pin_named(name, towers=False)) and store.find(pin.digest):
         return Encoder(name=pin.repository, revision=pin.revision, digest=pin.digest, preprocessing=plain)
     else:
         source, _, wanted = name.partition("@")
@@ -196,6 +216,30 @@ def find_encoder(
         )
         announce([Problem("no_preprocessor", message)])
     return Encoder(name=source, revision=revision, digest=digest, preprocessing=preprocessing)
+
+
+def _image_tower(given: EncoderSource, size: int | None) -> Encoder:
+    """From a SigLIP repository or folder, or from a folder that holds its image tower already."""
+    name = PYTHON if callable(given) else os.fspath(given)
+    source, _, wanted = name.partition("@")
+    revision: str | None
+    if Path(name).expanduser().is_dir():
+        source, revision = str(Path(name).expanduser().resolve()), None
+        folder = image_tower.of(Path(source))
+    elif (pin := pin_named(name)) and pin.is_tower and (kept := store.find(pin.digest)):
+        revision, folder = pin.revision, kept
+    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+        whole = model_hub.fetch(source, pin.revision if pin else wanted or None)
+        model_hub.has_preprocessor(whole, source, whole.name)
+        revision, folder = whole.name, image_tower.of(whole)
+    else:
+        raise LeafcoopError(image_tower.NOT_SIGLIP)
+    stated = image_tower.description(folder)
+    if size not in (None, stated.size):
+        raise LeafcoopError(f"--size {size}: the encoder {source} takes only {stated.size} pixels.")
+    preprocessing = Preprocessing(size=stated.size, mean=stated.mean, std=stated.std)
+    digest = weights_digest(folder)
+    return Encoder(name=source, revision=revision, digest=digest, preprocessing=preprocessing, pooling="image-text")
 
 
 def does_not_run(encoder: Encoder, error: Exception) -> LeafcoopError:

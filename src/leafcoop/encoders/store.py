@@ -1,4 +1,4 @@
-"""The encoders that this computer got from a hub or a memory stick, found by digest. See docs/formats.md."""
+"""The encoders that this computer made, or got from a hub or a memory stick. See docs/formats.md."""
 
 import os
 import shutil
@@ -39,7 +39,7 @@ def find_weights(digest: str) -> Path | None:
 
 def find_on_disk(digest: str) -> Path | None:
     """As `find`, or else a pinned encoder in the model hub client's cache."""
-    if (folder := find(digest)) or (pin := pin_with(digest)) is None:
+    if (folder := find(digest)) or (pin := pin_with(digest)) is None or pin.is_tower:
         return folder
     folder = model_hub.cached(pin.repository, pin.revision)
     return folder if folder and (found := _manifest(folder)) and found.digest == digest else None

@@ -6,10 +6,11 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
+from onnx import TensorProto
 
-from leafcoop.encoders.graph import Graph
+from leafcoop.encoders.graph import Graph, Operand
 from leafcoop.encoders.spec import Encoder, Preprocessing, does_not_run
-from leafcoop.encoders.weights import Affine, Transformer, transformer_in
+from leafcoop.encoders.weights import Affine, AttentionPooling, Transformer, transformer_in
 
 Role = Literal["query_key_value", "projection", "expansion", "contraction"]
 """A linear layer's place in a `Block`."""
@@ -39,7 +40,13 @@ class Layers:
         return self.graph.op("LayerNormalization", tokens, layer.weights, layer.bias, epsilon=epsilon)
 
     def linear(self, tokens: str, layer: Affine, role: Role, block: int) -> str:
-        return self.graph.op("Gemm", tokens, layer.weights, layer.bias)
+        return self.graph.op("Gemm", tokens, self.weights(layer), layer.bias)
+
+    def weights(self, layer: Affine) -> Operand:
+        """Bytes stay bytes in the graph's file. Runtimes fold the Cast and the Mul as they load."""
+        if layer.scales is None:
+            return layer.weights
+        return self.graph.op("Mul", self.graph.op("Cast", layer.weights, to=TensorProto.FLOAT), layer.scales)
 
     def attention(self, joined: str, width: int) -> str:
         op, heads = self.graph.op, self.network.heads
@@ -74,24 +81,27 @@ def _is_transformer(encoder: Encoder) -> bool:
     return folder is not None and transformer_in(folder) is not None
 
 
-def add_encoder(graph: Graph, encoder: Encoder, pixels: str, kind: type[Layers] = Layers) -> tuple[str, str]:
+def add_encoder(
+    graph: Graph, encoder: Encoder, pixels: str, kind: type[Layers] = Layers, *, local: bool = False
+) -> tuple[str, str]:
     """From float32 pixels [1, size, size, RGB of 0..255] to features and patches.
 
-    Features are [1, feature], of length 1. The last layer's patches are [1, channel, row, column].
+    Features are [1, feature], of length 1. The last layer's patches are [1, channel, row, column]. If they
+    are to be `local` features, each goes through any layers that follow the pooling.
     """
     folder = encoder.folder()
     network = folder and transformer_in(folder)
     assert network
     try:
-        return _add(graph, network, kind, encoder.preprocessing, pixels)
+        return _add(graph, network, kind, encoder, pixels, local)
     except (ValueError, KeyError) as error:
         raise does_not_run(encoder, error) from error
 
 
 def _add(
-    graph: Graph, network: Transformer, kind: type[Layers], preprocessing: Preprocessing, pixels: str
+    graph: Graph, network: Transformer, kind: type[Layers], encoder: Encoder, pixels: str, local: bool
 ) -> tuple[str, str]:
-    tokens, side = _tokens(graph, network, preprocessing, pixels)
+    tokens, side = _tokens(graph, network, encoder.preprocessing, pixels)
     op, layers, stages = graph.op, kind(graph, network, side * side + network.has_class_token), [tokens]
     for number in range(network.depth):
         stages.append(layers.block(stages[-1], number))
@@ -100,7 +110,13 @@ def _add(
         every = layers.norm(tokens, network.last_norm())
         return every, op("Slice", every, [-side * side], [side * side + 1], [0])
 
+    def as_grid(patches: str) -> str:
+        return op("Reshape", op("Transpose", patches), [1, -1, side, side])
+
     every, patches = normalised(stages[-1])
+    if encoder.reads_text:
+        pooled, each = _pooled_by_attention(Layers(graph, network, 1), network.attention_pooling(), patches, local)
+        return graph.unit(pooled), as_grid(each)
     peaks = graph.unit(op("ReduceMax", patches, [0]))
     if network.has_class_token:
         whole = op("Slice", every, [0], [1], [0])
@@ -109,7 +125,22 @@ def _add(
     else:
         whole = op("ReduceMean", patches, [0])
     features = op("Mul", op("Concat", graph.unit(whole), peaks, axis=1), math.sqrt(0.5))
-    return features, op("Reshape", op("Transpose", patches), [1, -1, side, side])
+    return features, as_grid(patches)
+
+
+def _pooled_by_attention(layers: Layers, head: AttentionPooling, patches: str, local: bool) -> tuple[str, str]:
+    """The picture's embedding, and the patches or, if `local`, each one's as if it were the whole picture."""
+    op, (width, heads) = layers.graph.op, head.scores.shape
+    shares = op("Softmax", op("MatMul", patches, head.scores), axis=0)
+    means, value = op("Gemm", shares, patches, transA=1), layers.weights(head.value)
+    own = np.repeat(np.eye(heads, dtype=np.float32), width // heads, axis=1)
+    rows = op("ReduceSum", op("Mul", op("Gemm", means, value, head.value.bias), own), [0])
+    if local:
+        rows = op("Concat", rows, op("Gemm", patches, value, head.value.bias), axis=0)
+    rows = layers.linear(rows, head.projection, "projection", -1)
+    hidden = layers.gelu(layers.linear(layers.norm(rows, head.mlp_norm), head.expansion, "expansion", -1))
+    rows = op("Add", rows, layers.linear(hidden, head.contraction, "contraction", -1))
+    return op("Slice", rows, [0], [1], [0]), op("Slice", rows, [1], [2**31], [0]) if local else patches
 
 
 def _tokens(graph: Graph, network: Transformer, preprocessing: Preprocessing, pixels: str) -> tuple[str, int]:

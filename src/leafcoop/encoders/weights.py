@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from leafcoop.sums import Array
 
 _MOST_WEIGHTS = 480_000_000
 """An ONNX graph holds 2 GB."""
+SCALE = "_scale"
+"""After the name of a tensor of 8-bit weights, it names their scale for each output."""
 _GELUS = {"gelu": False, "gelu_pytorch_tanh": True}
 """Whether each is the approximation by tanh."""
 
@@ -24,10 +26,19 @@ class Affine:
 
     weights: Array
     bias: Array
+    scales: Array | None = None
+    """For each output, if the weights are 8-bit integers."""
 
     def scaled(self, factors: Array) -> "Affine":
         """With each output multiplied by its factor."""
-        return Affine(self.weights * factors, self.bias * factors)
+        return Affine(self.floats * factors, self.bias * factors)
+
+    @property
+    def floats(self) -> Array:
+        return self.weights if self.scales is None else self.weights * self.scales
+
+    def outputs(self, some: slice) -> "Affine":
+        return Affine(self.weights[:, some], self.bias[some], None if self.scales is None else self.scales[some])
 
 
 @dataclass(frozen=True)
@@ -43,11 +54,25 @@ class Block:
 
 
 @dataclass(frozen=True)
+class AttentionPooling:
+    """SigLIP's last step: one learnt query attends to the patches, and an MLP follows."""
+
+    scores: Array
+    """[channel, head]: the keys' weights times the query, so that a patch times this is its score."""
+    value: Affine
+    projection: Affine
+    mlp_norm: Affine
+    expansion: Affine
+    contraction: Affine
+
+
+@dataclass(frozen=True)
 class _Layout:
     """Where one family keeps each tensor, as the transformers library saves it."""
 
     prefix: str
-    patches: str
+    outer: str
+    """The linear layer outside the blocks: the one that reads patches, or a text tower's last."""
     positions: str
     class_token: str | None
     blocks: str
@@ -61,7 +86,7 @@ class _Layout:
 
 _DINOV2 = _Layout(
     prefix="",
-    patches="embeddings.patch_embeddings.projection",
+    outer="embeddings.patch_embeddings.projection",
     positions="embeddings.position_embeddings",
     class_token="embeddings.cls_token",
     blocks="encoder.layer",
@@ -76,7 +101,7 @@ _DINOV2 = _Layout(
 )
 _SIGLIP = _Layout(
     prefix="vision_model.",
-    patches="embeddings.patch_embedding",
+    outer="embeddings.patch_embedding",
     positions="embeddings.position_embedding.weight",
     class_token=None,
     blocks="encoder.layers",
@@ -90,6 +115,9 @@ _SIGLIP = _Layout(
     activation="gelu_pytorch_tanh",
 )
 LAYOUTS = {"dinov2": _DINOV2, "siglip": _SIGLIP, "siglip_vision_model": _SIGLIP}
+_SIGLIP_TEXT = replace(
+    _SIGLIP, prefix="text_model.", outer="head", last_norm="final_layer_norm"
+)
 
 
 @dataclass(frozen=True)
@@ -110,7 +138,7 @@ class Transformer:
 
     def patch_embedding(self) -> tuple[int, Affine]:
         """A patch's side, and the layer that reads its pixels by row, column and colour."""
-        kernel, bias = (self._read(f"{self._layout.patches}.{name}") for name in ("weight", "bias"))
+        kernel, bias = (self._read(f"{self._layout.outer}.{name}") for name in ("weight", "bias"))
         return kernel.shape[-1], Affine(kernel.transpose(2, 3, 1, 0).reshape(-1, len(bias)), bias)
 
     def positions(self, side: int) -> tuple[Array, Array]:
@@ -132,35 +160,73 @@ class Transformer:
         )
         if scales := [self._read(start + name) for name in self._layout.layer_scales]:
             projection, contraction = projection.scaled(scales[0]), contraction.scaled(scales[1])
-        three = Affine(
-            np.hstack([each.weights for each in joined]), np.hstack([each.bias for each in joined])
-        )
+        parts = zip(*((each.weights, each.bias, each.scales) for each in joined), strict=True)
+        three = Affine(*(np.hstack(part) for part in parts if part[0] is not None))
         return Block(first, three, projection, second, expansion, contraction)
 
     def last_norm(self) -> Affine:
         return self._affine(self._layout.last_norm)
 
-    def _affine(self, name: str) -> Affine:
-        return Affine(self._read(f"{name}.weight").T, self._read(f"{name}.bias"))
+    def attention_pooling(self) -> AttentionPooling:
+        joined, probe = self._affine("head.attention.in_proj", "_"), self._read("head.probe").ravel()
+        query, key, value = (joined.outputs(slice(at * len(probe), (at + 1) * len(probe))) for at in range(3))
+        # The keys' bias adds the same to every patch's score, so it changes nothing.
+        products = key.floats * (probe @ query.floats + query.bias) * math.sqrt(self.heads / len(probe))
+        rest = ("attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2")
+        scores = products.reshape(len(probe), self.heads, -1).sum(axis=2)
+        return AttentionPooling(scores, value, *(self._affine(f"head.{name}") for name in rest))
+
+    def text_input(self, tokens: Sequence[int]) -> Array:
+        """Of a text tower. Only these tokens' rows are read, since the table takes most of a gigabyte."""
+        name = f"{self._layout.prefix}embeddings.token_embedding.weight"
+        with safe_open(self._files[name], "np") as file:
+            table = file.get_slice(name)
+            return np.vstack([table[token : token + 1] for token in tokens]) + self.text_positions()
+
+    def text_positions(self) -> Array:
+        return self._read(self._layout.positions)
+
+    def text_head(self) -> Affine:
+        return self._affine(self._layout.outer)
+
+    @property
+    def tensor_names(self) -> list[str]:
+        return sorted(name.removeprefix(self._layout.prefix) for name in self._files)
+
+    def tensor(self, name: str) -> Array:
+        """In float32, however it is stored."""
+        scales = self._scales(name)
+        return self._read(name) if scales is None else self._read(name) * scales[:, None]
+
+    def _affine(self, name: str, joint: str = ".") -> Affine:
+        weights = f"{name}{joint}weight"
+        return Affine(self._read(weights).T, self._read(f"{name}{joint}bias"), self._scales(weights))
+
+    def _scales(self, name: str) -> Array | None:
+        return self._read(name + SCALE) if self._layout.prefix + name + SCALE in self._files else None
 
     def _read(self, name: str) -> Array:
         name = self._layout.prefix + name
         with safe_open(self._files[name], "np") as file:
-            return np.asarray(file.get_tensor(name), np.float32)
+            tensor: Array = file.get_tensor(name)
+        return tensor if tensor.dtype == np.int8 else np.asarray(tensor, np.float32)
 
 
-def transformer_in(folder: Path) -> Transformer | None:
-    """None for any other network, and for one whose files only PyTorch can read or fault."""
+def transformer_in(folder: Path, *, text: bool = False) -> Transformer | None:
+    """None for any other network, and for one whose files only PyTorch can read or fault.
+
+    Of a network with two towers, this is the one for images, unless the one for `text` is asked for.
+    """
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        layout = LAYOUTS[config["model_type"]]
-        setting: Callable[[str, Any], Any] = config.get("vision_config", config).get
+        layout = _SIGLIP_TEXT if text else LAYOUTS[config["model_type"]]
+        setting: Callable[[str, Any], Any] = config.get("text_config" if text else "vision_config", config).get
         files, count = {}, 0
         for path in folder.glob("model*.safetensors"):
             with safe_open(path, "np") as file:
                 names = [name for name in file.keys() if name.startswith(layout.prefix)]  # noqa: SIM118
                 for name, tensor in zip(names, map(file.get_slice, names), strict=True):
-                    if tensor.get_dtype() in ("F32", "F16"):
+                    if tensor.get_dtype() in ("F32", "F16") or name + SCALE in names:
                         files[name], count = path, count + math.prod(tensor.get_shape())
         # The defaults are the transformers library's, which leaves them out of a configuration.
         found = Transformer(
@@ -174,9 +240,21 @@ def transformer_in(folder: Path) -> Transformer | None:
         layers = [f"{layout.blocks}.{n}.{part}" for n in range(found.depth) for part in layout.parts]
     except (ValueError, KeyError, TypeError, AttributeError, SafetensorError):
         return None
-    layers += [layout.patches, layout.last_norm]
+    layers += [layout.outer, layout.last_norm]
     needed = {f"{layout.prefix}{name}.{part}" for name in layers for part in ("weight", "bias")}
     return found if needed <= files.keys() and count <= _MOST_WEIGHTS else None
+
+
+def quantised(weights: Array) -> tuple[Array, Array]:
+    """From [input, output] to int8, and a scale for each output.
+
+    Without VNNI, x86 adds the products of two neighbouring inputs in 16 bits, and saturates. So each such
+    pair's sum is kept within 128, as each weight is: every processor then works out the same integers.
+    """
+    even, odd = weights[::2], weights[1::2]
+    largest = np.maximum(np.abs(weights).max(axis=0), np.abs(even + odd).max(axis=0))
+    scales = np.maximum(largest / 127, np.finfo(np.float32).tiny)
+    return np.rint(weights / scales).astype(np.int8), scales
 
 
 def _bicubic(before: int, after: int) -> Array:
