@@ -16,8 +16,8 @@ class Pin:
     """Then the digest is that of the image tower which leafcoop makes from the repository's files."""
 
 
-# Each DINOv2 takes 224 pixels with ImageNet's mean and deviation, though its config.json gives 518. So none needs
-# its preprocessor_config.json, which the digest does not cover.
+# Each DINOv2 takes 224 pixels with ImageNet's mean and deviation, though its config.json gives 518. So none
+# needs its preprocessor_config.json, which the digest does not cover.
 PINNED = [
     Pin(
         "facebook/dinov2-small",
@@ -35,7 +35,7 @@ PINNED = [
         "google/siglip2-base-patch16-224",
         "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
         "357acc5abcbef093bbecfa73cb605b30070dc6fb96bd0ada240bfb484c43442f",
-        {"classes": 768, "masks": 768},
+        {"classes": 1536, "masks": 768},
         is_tower=True,
     ),
 ]

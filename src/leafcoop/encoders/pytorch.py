@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
 from leafcoop.encoders.runtime import is_module
 from leafcoop.encoders.spec import UNTRAINED, Encoder, does_not_run, is_timm
+from leafcoop.encoders.weights import transformer_in
 from leafcoop.errors import LeafcoopError
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
 from leafcoop.sums import Array, Arrays, strip_prefix
@@ -33,6 +34,7 @@ class Network(nn.Module):
             )
         folder = encoder.folder()
         self._like_timm, self._given = folder is None or is_timm(folder), given is not None
+        self._reads_text = encoder.reads_text
         tuned = encoder.tuning.tensors if encoder.tuning else {}
         try:
             self.body: Any = _body(encoder, folder, device)
@@ -60,8 +62,8 @@ class Network(nn.Module):
         with torch.inference_mode():
             return np.asarray(self.read(torch.tensor(pixels))[1].float().cpu().numpy())
 
-    def read(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and the last layer's patches: photo, channel, row, column."""
+    def read(self, pixels: Tensor, local: bool = False) -> tuple[Tensor, Tensor]:
+        """The features, and the last layer's patches: photo, channel, row, column. See `vit.add_encoder`."""
         device = self._device
         pixels = (
             self.shade_removal(pixels.to(device.name))[0] if self.shade_removal else pixels.to(device.name)
@@ -69,7 +71,7 @@ class Network(nn.Module):
         scaled = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
         with torch.autocast(device.name, device.reduced, enabled=device.reduced is not None):
             run = self._module if self._given else self._timm if self._like_timm else self._transformers
-            parts, patches = run(scaled)
+            parts, patches = self._image_tower(scaled, local) if self._reads_text else run(scaled)
         return torch.cat([_unit(part) for part in parts], dim=1) / math.sqrt(len(parts)), patches
 
     def _module(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -99,6 +101,17 @@ class Network(nn.Module):
             peaks = _unit(peaks) + _unit(self.body.layernorm(middle)[:, prefix:].mean(dim=1))
         return [whole, peaks], _as_grid(output)
 
+    def _image_tower(self, pixels: Tensor, local: bool) -> tuple[list[Tensor], Tensor]:
+        """Its embedding, then the texture that the tokens of block 8 of 12 hold."""
+        result = self.body(pixel_values=pixels, output_hidden_states=True)
+        patches, blocks = result.last_hidden_state, result.hidden_states
+        middle = blocks[(len(blocks) - 1) * 2 // 3].float()
+        middle = nn.functional.layer_norm(middle, middle.shape[2:], eps=self.body.config.layer_norm_eps)
+        if local:
+            each = self.body.head(patches.flatten(0, 1)[:, None])
+            patches = torch.cat([_unit(each), _unit(middle.flatten(0, 1))], dim=1).unflatten(0, middle.shape[:2])
+        return [result.pooler_output, _unit(middle.mean(dim=1)) + _unit(middle.amax(dim=1))], _as_grid(patches)
+
 
 def load_some(module: nn.Module, arrays: Arrays) -> None:
     """Replace some of a module's tensors."""
@@ -124,14 +137,23 @@ def _body(encoder: Encoder, folder: Path | None, device: Device) -> Any:
     transformers.logging.disable_progress_bar()
     # On a CPU, fused attention in bfloat16 is several times slower than plain matrix products.
     eager = device.name == "cpu" and device.reduced is not None
-    model = transformers.AutoModel.from_pretrained(
-        folder,
-        trust_remote_code=False,
-        use_safetensors=True,
-        dtype=torch.float32,
-        attn_implementation="eager" if eager else None,
-    )
+    options = {"trust_remote_code": False, "dtype": torch.float32, "attn_implementation": "eager" if eager else None}
+    if encoder.reads_text:
+        return _with_8_bit_weights(folder, options)
+    model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **options)
     return getattr(model, "vision_model", model)  # CLIP and its kin hold two towers
+
+
+def _with_8_bit_weights(folder: Path, options: dict[str, Any]) -> Any:
+    """An image tower, whose file the transformers library cannot read."""
+    import transformers
+
+    config, network = transformers.SiglipVisionConfig.from_pretrained(folder), transformer_in(folder)
+    assert network
+    model = transformers.AutoModel.from_config(config, **options)
+    body = getattr(model, "vision_model", model)
+    body.load_state_dict({name: torch.tensor(network.tensor(name)) for name in body.state_dict()})
+    return body
 
 
 def _untrained(description: str, size: int) -> Any:

@@ -65,7 +65,7 @@ class Encoder(BaseModel):
     """SHA-256 of the configuration and the weights, the same wherever they are kept; else a `probe`."""
     preprocessing: Preprocessing
     pooling: Literal["whole-and-peak", "image-text"] = "whole-and-peak"
-    """`image-text` is an image tower's own, whose features can be compared with those of a text."""
+    """`image-text` begins with an image tower's own embedding, which can be compared with a text's."""
     unshade: Literal["strips-1"] | None = None
     """The version of the detector that divides strips of shade out of a photo first."""
     tuned: str | None = None

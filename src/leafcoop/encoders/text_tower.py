@@ -1,10 +1,12 @@
 """From texts to features that can be compared with a photo's. Only whoever starts a run needs this."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from leafcoop.data.labels import Labels, name_key
 from leafcoop.encoders import image_tower, model_hub
 from leafcoop.encoders.cache import Entry, open_cache
 from leafcoop.encoders.graph import Graph
@@ -15,9 +17,30 @@ from leafcoop.encoders.vit import Layers
 from leafcoop.encoders.weights import Transformer, transformer_in
 from leafcoop.errors import LeafcoopError, first_line
 from leafcoop.progress import track
-from leafcoop.sums import Array
+from leafcoop.sums import Array, normalised
 
 _TOKENIZER = "tokenizer.json"
+_TEMPLATES = ("{}", "a photo of a {}.", "a close-up photo of a {}.")
+
+
+def class_vectors(labels: Labels, classes: Sequence[str], encoder: Encoder) -> Array:
+    """[class, feature]. A photo's features times these are its embedding's cosines with the descriptions."""
+    texts = [[form.format(each) for each in phrases_for(labels, name) for form in _TEMPLATES] for name in classes]
+    found = embed_texts([text for each in texts for text in each], encoder)
+    parts = np.split(found, np.cumsum([len(each) for each in texts])[:-1])
+    means = normalised(np.array([part.mean(axis=0) for part in parts]), 1e-12)
+    # The embedding is the first of the features' two halves.
+    return np.pad(math.sqrt(2) * means, [(0, 0), (0, means.shape[1])]).astype(np.float32)
+
+
+def phrases_for(labels: Labels, name: str) -> tuple[str, ...]:
+    """Without a description, the class's own name stands for it, after its crop: "rice leaf, blast"."""
+    if given := labels.descriptions.get(name):
+        return given
+    crops = [crop for crop, own in labels.crops.items() if name in own] or [""]
+    starts = (" ".join(w for w in (crop, "leaf") if name_key(w) not in name_key(name)) for crop in crops)
+    words = " ".join(name.replace("_", " ").split())
+    return tuple(f"{start}, {words}" if start else words for start in starts)
 
 
 def embed_texts(texts: Sequence[str], encoder: Encoder) -> Array:

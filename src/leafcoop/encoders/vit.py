@@ -87,7 +87,7 @@ def add_encoder(
     """From float32 pixels [1, size, size, RGB of 0..255] to features and patches.
 
     Features are [1, feature], of length 1. The last layer's patches are [1, channel, row, column]. If they
-    are to be `local` features, each goes through any layers that follow the pooling.
+    are to be `local`, they are in the terms of the features, as a heat map needs them.
     """
     folder = encoder.folder()
     network = folder and transformer_in(folder)
@@ -110,26 +110,28 @@ def _add(
         every = layers.norm(tokens, network.last_norm())
         return every, op("Slice", every, [-side * side], [side * side + 1], [0])
 
-    def as_grid(patches: str) -> str:
-        return op("Reshape", op("Transpose", patches), [1, -1, side, side])
-
     every, patches = normalised(stages[-1])
+    middle = stages[network.depth * 2 // 3]
     if encoder.reads_text:
-        pooled, each = _pooled_by_attention(Layers(graph, network, 1), network.attention_pooling(), patches, local)
-        return graph.unit(pooled), as_grid(each)
-    peaks = graph.unit(op("ReduceMax", patches, [0]))
-    if network.has_class_token:
+        head = network.attention_pooling()
+        whole, each = _pooled_by_attention(Layers(graph, network, 1), head, patches, local)
+        ones = np.ones(len(head.scores), np.float32)
+        middle = layers.norm(middle, Affine(ones, 0 * ones))
+        both = (graph.unit(op(pool, middle, [0])) for pool in ("ReduceMean", "ReduceMax"))
+        peaks = graph.unit(op("Add", *both))
+        patches = op("Concat", graph.unit(each), graph.unit(middle), axis=1) if local else patches
+    elif network.has_class_token:
         whole = op("Slice", every, [0], [1], [0])
-        texture = op("ReduceMean", normalised(stages[network.depth * 2 // 3])[1], [0])
-        peaks = graph.unit(op("Add", peaks, graph.unit(texture)))
+        texture = op("ReduceMean", normalised(middle)[1], [0])
+        peaks = graph.unit(op("Add", graph.unit(op("ReduceMax", patches, [0])), graph.unit(texture)))
     else:
-        whole = op("ReduceMean", patches, [0])
+        whole, peaks = op("ReduceMean", patches, [0]), graph.unit(op("ReduceMax", patches, [0]))
     features = op("Mul", op("Concat", graph.unit(whole), peaks, axis=1), math.sqrt(0.5))
-    return features, as_grid(patches)
+    return features, op("Reshape", op("Transpose", patches), [1, -1, side, side])
 
 
 def _pooled_by_attention(layers: Layers, head: AttentionPooling, patches: str, local: bool) -> tuple[str, str]:
-    """The picture's embedding, and the patches or, if `local`, each one's as if it were the whole picture."""
+    """The picture's embedding and, if `local`, each patch's as if it were the whole picture."""
     op, (width, heads) = layers.graph.op, head.scores.shape
     shares = op("Softmax", op("MatMul", patches, head.scores), axis=0)
     means, value = op("Gemm", shares, patches, transA=1), layers.weights(head.value)
@@ -140,7 +142,7 @@ def _pooled_by_attention(layers: Layers, head: AttentionPooling, patches: str, l
     rows = layers.linear(rows, head.projection, "projection", -1)
     hidden = layers.gelu(layers.linear(layers.norm(rows, head.mlp_norm), head.expansion, "expansion", -1))
     rows = op("Add", rows, layers.linear(hidden, head.contraction, "contraction", -1))
-    return op("Slice", rows, [0], [1], [0]), op("Slice", rows, [1], [2**31], [0]) if local else patches
+    return op("Slice", rows, [0], [1], [0]), op("Slice", rows, [1], [2**31], [0])
 
 
 def _tokens(graph: Graph, network: Transformer, preprocessing: Preprocessing, pixels: str) -> tuple[str, int]:
