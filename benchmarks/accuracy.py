@@ -40,7 +40,7 @@ def rice(data: Path, repeats: int) -> dict[str, object]:
                 heads = {
                     "shared": model.head(),
                     "alone": personal.alone(own, len(labels.names), model.card.settings).head,
-                    "personal": personal.personal(own, model.statistics, model.card.settings).head,
+                    "personal": model.personal(own, name)[0].head(),
                 }
                 known.append(int(heads["personal"].known.sum()))
                 for kind, head in heads.items():

@@ -10,9 +10,8 @@ import numpy as np
 import photo_sets
 
 from leafcoop.config import TrainConfig, noise_from
-from leafcoop.data.dataset import Dataset, load_for_training, subset
+from leafcoop.data.dataset import Dataset, subset
 from leafcoop.data.examples import Examples
-from leafcoop.data.folders import Farm, Photo
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.run import train_dataset
@@ -32,28 +31,23 @@ def curve(splits: list[tuple[Dataset, Examples]], labels: Labels, unit: str) -> 
     return points
 
 
-def privately(dataset: Dataset, labels: Labels) -> Dataset:
-    """The same files at the same farms, weighed as a run with noise weighs them."""
-    farms = [
-        Farm(
-            name, tuple(Photo(path, labels.names[at]) for path, at in zip(own.paths, own.labels, strict=True))
-        )
-        for name, own in dataset.farms.items()
-    ]
-    return load_for_training(farms, labels, labels.names, find_encoder(), seed=0, private=True)
-
-
 def rice_splits(data: Path, runs: int) -> tuple[list[tuple[Dataset, Examples]], Labels]:
     """Farms train blind to each other's copies, but a test photograph is held out at all of them."""
     joint, labels = photo_sets.rice(data)
     held = [photo_sets.outer_folds(joint.everyone, run // 5) == run % 5 for run in range(runs)]
-    return [(privately(subset(joint, ~rows), labels), joint.everyone[rows]) for rows in held], labels
+    return [
+        (photo_sets.privately(subset(joint, ~rows), labels, find_encoder()), joint.everyone[rows])
+        for rows in held
+    ], labels
 
 
 def main(data: Path, runs: int) -> None:
     dataset, labels, test = photo_sets.plantdoc(data)
     ten, hundred = (
-        [(privately(photo_sets.spread(dataset, n, run), labels), test) for run in range(runs)]
+        [
+            (photo_sets.privately(photo_sets.spread(dataset, n, run), labels, find_encoder()), test)
+            for run in range(runs)
+        ]
         for n in (10, 100)
     )
     rice, rice_labels = rice_splits(data, runs)

@@ -21,7 +21,7 @@ from leafcoop.federation.run import train_dataset
 from leafcoop.sums import Arrays, strip_prefix
 from leafcoop.tasks.classification.head import HEAD, Head
 from leafcoop.tasks.classification.model import ClassModel
-from leafcoop.tasks.classification.swamping import made_unsure
+from leafcoop.tasks.classification.swamping import when_swamped
 
 RUNS = [
     *((4, {"epsilon": epsilon}) for epsilon in (0.05, 0.2, 1, 4)),
@@ -37,9 +37,9 @@ def one_run(training: Dataset, test: Examples, labels: Labels, settings: dict[st
 
     def recording(state: Arrays) -> Arrays:
         calibrated.append(Head.from_arrays(strip_prefix(HEAD, state)))
-        return made_unsure(state)
+        return when_swamped(state)
 
-    with patch.object(ClassModel, "made_unsure", recording):
+    with patch.object(ClassModel, "when_swamped", recording):
         config = make_config(masking=False, **settings)
         head = train_dataset(training, labels, find_encoder(), config).model.head()
     without, now = (each.predict(test.features) for each in (calibrated[0] if calibrated else head, head))

@@ -9,9 +9,9 @@ from pathlib import Path
 import photo_sets
 
 from leafcoop.config import TrainConfig
-from leafcoop.data.dataset import load_for_scoring, load_for_training, training_labels
+from leafcoop.data.dataset import load_for_scoring, load_for_training
 from leafcoop.data.folders import read_farms
-from leafcoop.data.labels import Labels
+from leafcoop.data.labels import read_labels
 from leafcoop.encoders.spec import QUALITIES, find_encoder
 from leafcoop.federation.run import train_dataset
 from leafcoop.model.scores import confusion_counts, score
@@ -19,9 +19,11 @@ from leafcoop.model.scores import confusion_counts, score
 
 def plantdoc(data: Path, quality: str) -> dict[str, object]:
     farms, encoder = read_farms([data / "plantdoc"]), find_encoder(quality=quality)
-    labels = Labels().covering(training_labels(farms)["plantdoc"])
+    labels = read_labels(data / "plantdoc-labels.toml")
     dataset = photo_sets.spread(load_for_training(farms, labels, labels.names, encoder, seed=0), 10, seed=0)
-    trained = train_dataset(dataset, labels, encoder, TrainConfig(masking=False), compare=False)
+    trained = train_dataset(
+        dataset, labels, encoder, TrainConfig(quality=quality, masking=False), compare=False
+    )
     test = load_for_scoring(farms, labels, labels.names, encoder).everyone
     scores = score(confusion_counts(test, trained.model.head().predict(test.features)), labels.names)
     assert trained.findings.shared

@@ -4,6 +4,7 @@ from .api import Adaptation as Adaptation
 from .api import Model as Model
 from .api import Training as Training
 from .api import load as load
+from .api import start as start
 from .api import train as train
 from .auditing.results import Audit as Audit
 from .auditing.run import audit as audit

@@ -21,7 +21,7 @@ from leafcoop.model.card import Card, SavedModel
 from leafcoop.model.diagnose import diagnose
 from leafcoop.model.diagnosis import Diagnoses, Request
 from leafcoop.model.mask_scores import MaskEvaluation
-from leafcoop.model.scores import Evaluation, Scores
+from leafcoop.model.scores import Advice, Evaluation, Scores
 from leafcoop.report.findings import Findings
 from leafcoop.tasks import task_named, task_of
 from leafcoop.tasks.classification.learning_curve import TOO_FEW, MoreLabels
@@ -45,6 +45,11 @@ class Model:
     def classes(self) -> tuple[str, ...]:
         """The classes that it can diagnose."""
         return self._stored.classes
+
+    @property
+    def described_only(self) -> tuple[str, ...]:
+        """Those among them that it knows from a description, and from no photo."""
+        return self._stored.described_only
 
     def diagnose(
         self,
@@ -135,6 +140,7 @@ class Model:
             own.unlabelled,
             own.label_next,
             own.more_labels,
+            own.advice,
         )
 
     def save(self, out: Place) -> None:
@@ -154,6 +160,8 @@ class Adaptation:
     """The unlabelled photos that are most worth a label, best first."""
     more_labels: MoreLabels = TOO_FEW
     """Whether they are still helping."""
+    advice: Advice | None = None
+    """Whether to use this model or the shared one, and why."""
 
 
 @dataclass(frozen=True)
@@ -194,6 +202,15 @@ def train(
     if checkpoints:
         shutil.rmtree(checkpoints, ignore_errors=True)
     return Training(Model(trained.model), trained.findings, report, tuple(trained.problems))
+
+
+@writes_in_out
+def start(labels: Place, *, out: Place | None = None, encoder: Place | None = None) -> Model:
+    """Make a model from the classes and descriptions in a labels file, and save it in `out`."""
+    from leafcoop.tasks.classification.start import start_model
+
+    stored = start_model(read_labels(labels), encoder, None if out is None else Path(out))
+    return Model(stored)
 
 
 def load(model: Place, *, encoder: EncoderSource | None = None) -> Model:

@@ -82,6 +82,8 @@ def training(result: Training) -> None:
             say(f"\nThe farms handed over {found.photos_handed_over:,} photos.")
         if found.blind:
             say("\nCopies across farms were not looked for. If there are any, they inflate these scores.")
+    if found.described_only:
+        say(f"\nKnown by description alone, and so less reliable: {', '.join(found.described_only)}.")
     say("\n".join(["", *found.privacy.guarantee, *found.privacy.trust]))
     say(f"\nReport: {result.report}")
 
@@ -105,6 +107,7 @@ def _cells(diagnosis: Diagnosis) -> dict[str, str]:
         "photo": f"all {len(diagnosis.photos)} together" if diagnosis.photos else diagnosis.path,
         "diagnosis": _verdict(diagnosis),
         "could also be": _others(diagnosis),
+        "note": "known by description alone" if diagnosis.described_only else "",
         "severity": "" if diagnosis.severity is None else f"{diagnosis.severity:.1%}",
         **{f"area of {name}": f"{share:.1%}" for name, share in (diagnosis.areas or {}).items()},
         "picture": diagnosis.overlay or diagnosis.heat_map or "",
@@ -130,6 +133,8 @@ def adaptation(result: Adaptation, out: Path) -> None:
         say(f"Accuracy on the farm's held-out photographs, with its 95% interval: {figure}")
     else:
         say("Without labels its accuracy here is unknown, and may be low.")
+    if result.advice:
+        say(str(result.advice))
     gain, error = result.more_labels.gain, result.more_labels.error
     if gain is not None and error is not None:
         say(

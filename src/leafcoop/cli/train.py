@@ -24,6 +24,24 @@ def demo(
     printing.diagnoses(result.diagnoses)
 
 
+def start(
+    labels: Annotated[Path, option("FILE", "A TOML file that lists the classes, and describes them.")],
+    out: flags.Out,
+    encoder: Annotated[
+        str | None, option("NAME", "Another SigLIP network, or a folder that holds one.")
+    ] = None,
+    json: flags.Json = False,
+) -> None:
+    """Make a first model from the classes' descriptions, with no photos."""
+    model = leafcoop.start(labels, out=out, encoder=encoder)
+    if not printing.as_json({"classes": model.classes, "described_only": model.described_only}, json):
+        say(f"Saved a model in {out}. It knows {', '.join(model.classes)}.")
+        say(
+            "It has seen no photo, so it is often wrong: check its answers. Score it with "
+            "`leafcoop evaluate`, and improve it with `adapt` or `train --quality field`."
+        )
+
+
 @with_settings
 def train(
     farms: Annotated[list[Path], Argument(help="For each farm, a folder of classes or of masks, or a list.")],

@@ -65,14 +65,22 @@ def of(folder: Path) -> Path:
 
 def _config(folder: Path, network: Transformer, source: str) -> bytes:
     path, half = folder / PREPROCESSOR, (0.5, 0.5, 0.5)
-    size = math.isqrt(len(network.tensor("embeddings.position_embedding.weight"))) * network.patch_embedding()[0]
+    size = (
+        math.isqrt(len(network.tensor("embeddings.position_embedding.weight"))) * network.patch_embedding()[0]
+    )
     try:
         given = json.loads(path.read_bytes()) if path.is_file() else {}
-        stated = Description(source=source, size=size, mean=given.get("image_mean", half), std=given.get("image_std", half))
+        stated = Description(
+            source=source, size=size, mean=given.get("image_mean", half), std=given.get("image_std", half)
+        )
     except (ValueError, AttributeError):
         raise LeafcoopError(f"{path} is damaged. Copy or fetch the encoder again.") from None
     config = json.loads((folder / CONFIG).read_bytes())
-    own = {**config.get("vision_config", config), "model_type": "siglip_vision_model", _KEY: stated.model_dump()}
+    own = {
+        **config.get("vision_config", config),
+        "model_type": "siglip_vision_model",
+        _KEY: stated.model_dump(),
+    }
     return json.dumps(own, sort_keys=True).encode()
 
 

@@ -61,7 +61,9 @@ def fetch_file(repository: str, revision: str, name: str) -> Path:
     try:
         return Path(hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # see `fetch`
-        raise LeafcoopError(f"Cannot fetch {name} of {repository} ({first_line(error)}). Check the connection.") from error
+        raise LeafcoopError(
+            f"Cannot fetch {name} of {repository} ({first_line(error)}). Check the connection."
+        ) from error
 
 
 def _download(repository: str, revision: str | None) -> Path:

@@ -109,8 +109,12 @@ class Network(nn.Module):
         middle = nn.functional.layer_norm(middle, middle.shape[2:], eps=self.body.config.layer_norm_eps)
         if local:
             each = self.body.head(patches.flatten(0, 1)[:, None])
-            patches = torch.cat([_unit(each), _unit(middle.flatten(0, 1))], dim=1).unflatten(0, middle.shape[:2])
-        return [result.pooler_output, _unit(middle.mean(dim=1)) + _unit(middle.amax(dim=1))], _as_grid(patches)
+            patches = torch.cat([_unit(each), _unit(middle.flatten(0, 1))], dim=1).unflatten(
+                0, middle.shape[:2]
+            )
+        return [result.pooler_output, _unit(middle.mean(dim=1)) + _unit(middle.amax(dim=1))], _as_grid(
+            patches
+        )
 
 
 def load_some(module: nn.Module, arrays: Arrays) -> None:
@@ -137,7 +141,11 @@ def _body(encoder: Encoder, folder: Path | None, device: Device) -> Any:
     transformers.logging.disable_progress_bar()
     # On a CPU, fused attention in bfloat16 is several times slower than plain matrix products.
     eager = device.name == "cpu" and device.reduced is not None
-    options = {"trust_remote_code": False, "dtype": torch.float32, "attn_implementation": "eager" if eager else None}
+    options = {
+        "trust_remote_code": False,
+        "dtype": torch.float32,
+        "attn_implementation": "eager" if eager else None,
+    }
     if encoder.reads_text:
         return _with_8_bit_weights(folder, options)
     model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **options)

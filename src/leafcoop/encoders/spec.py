@@ -239,7 +239,9 @@ def _image_tower(given: EncoderSource, size: int | None) -> Encoder:
         raise LeafcoopError(f"--size {size}: the encoder {source} takes only {stated.size} pixels.")
     preprocessing = Preprocessing(size=stated.size, mean=stated.mean, std=stated.std)
     digest = weights_digest(folder)
-    return Encoder(name=source, revision=revision, digest=digest, preprocessing=preprocessing, pooling="image-text")
+    return Encoder(
+        name=source, revision=revision, digest=digest, preprocessing=preprocessing, pooling="image-text"
+    )
 
 
 def does_not_run(encoder: Encoder, error: Exception) -> LeafcoopError:

@@ -23,9 +23,12 @@ _TOKENIZER = "tokenizer.json"
 _TEMPLATES = ("{}", "a photo of a {}.", "a close-up photo of a {}.")
 
 
-def class_vectors(labels: Labels, classes: Sequence[str], encoder: Encoder) -> Array:
+def class_vectors(labels: Labels, encoder: Encoder) -> Array:
     """[class, feature]. A photo's features times these are its embedding's cosines with the descriptions."""
-    texts = [[form.format(each) for each in phrases_for(labels, name) for form in _TEMPLATES] for name in classes]
+    texts = [
+        [form.format(each) for each in phrases_for(labels, name) for form in _TEMPLATES]
+        for name in labels.names
+    ]
     found = embed_texts([text for each in texts for text in each], encoder)
     parts = np.split(found, np.cumsum([len(each) for each in texts])[:-1])
     means = normalised(np.array([part.mean(axis=0) for part in parts]), 1e-12)
@@ -72,7 +75,9 @@ def _embedded(texts: Sequence[str], encoder: Encoder) -> Iterator[Array]:
     try:
         tokenizer = Tokenizer.from_buffer(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise LeafcoopError(f"Cannot read {path} ({first_line(error)}). Copy it from {encoder.name}.") from error
+        raise LeafcoopError(
+            f"Cannot read {path} ({first_line(error)}). Copy it from {encoder.name}."
+        ) from error
     # The network was trained on lower-case texts, padded to its full length with no mask.
     length, width = network.text_positions().shape
     tokenizer.enable_truncation(length)

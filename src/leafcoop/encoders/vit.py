@@ -130,7 +130,9 @@ def _add(
     return features, op("Reshape", op("Transpose", patches), [1, -1, side, side])
 
 
-def _pooled_by_attention(layers: Layers, head: AttentionPooling, patches: str, local: bool) -> tuple[str, str]:
+def _pooled_by_attention(
+    layers: Layers, head: AttentionPooling, patches: str, local: bool
+) -> tuple[str, str]:
     """The picture's embedding and, if `local`, each patch's as if it were the whole picture."""
     op, (width, heads) = layers.graph.op, head.scores.shape
     shares = op("Softmax", op("MatMul", patches, head.scores), axis=0)

@@ -38,7 +38,9 @@ class Affine:
         return self.weights if self.scales is None else self.weights * self.scales
 
     def outputs(self, some: slice) -> "Affine":
-        return Affine(self.weights[:, some], self.bias[some], None if self.scales is None else self.scales[some])
+        return Affine(
+            self.weights[:, some], self.bias[some], None if self.scales is None else self.scales[some]
+        )
 
 
 @dataclass(frozen=True)
@@ -115,9 +117,7 @@ _SIGLIP = _Layout(
     activation="gelu_pytorch_tanh",
 )
 LAYOUTS = {"dinov2": _DINOV2, "siglip": _SIGLIP, "siglip_vision_model": _SIGLIP}
-_SIGLIP_TEXT = replace(
-    _SIGLIP, prefix="text_model.", outer="head", last_norm="final_layer_norm"
-)
+_SIGLIP_TEXT = replace(_SIGLIP, prefix="text_model.", outer="head", last_norm="final_layer_norm")
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,8 @@ class Transformer:
         name = f"{self._layout.prefix}embeddings.token_embedding.weight"
         with safe_open(self._files[name], "np") as file:
             table = file.get_slice(name)
-            return np.vstack([table[token : token + 1] for token in tokens]) + self.text_positions()
+            rows = np.vstack([table[token : token + 1] for token in tokens])
+        return np.asarray(rows + self.text_positions())
 
     def text_positions(self) -> Array:
         return self._read(self._layout.positions)
@@ -220,7 +221,9 @@ def transformer_in(folder: Path, *, text: bool = False) -> Transformer | None:
     try:
         config = json.loads((folder / "config.json").read_bytes())
         layout = _SIGLIP_TEXT if text else LAYOUTS[config["model_type"]]
-        setting: Callable[[str, Any], Any] = config.get("text_config" if text else "vision_config", config).get
+        setting: Callable[[str, Any], Any] = config.get(
+            "text_config" if text else "vision_config", config
+        ).get
         files, count = {}, 0
         for path in folder.glob("model*.safetensors"):
             with safe_open(path, "np") as file:

@@ -7,7 +7,7 @@ a square by a bicubic filter that widens as it shrinks (Pillow's). Everything el
 
 Outputs for the task `classes`:
 
-- `probabilities`: float32 [1, class], calibrated. A class that no training photo had is left out.
+- `probabilities`: float32 [1, class], calibrated. A class with neither photos nor a prior is left out.
 - `strangeness`: float32 [1]. An out-of-distribution score: above 1, the photo is unlike the training photos.
 - `unsure`: bool [1]. The photo is unlike them, or too close to call by `least_confidence` and `least_lead`.
 - `evidence`: float32 [1, class, row, column], from 0 to 1: where the photo speaks for each class. It is a
@@ -43,7 +43,7 @@ from leafcoop.tasks import TaskName
 
 KEY = "leafcoop"
 FORMAT = 2
-"""2 adds crops and a calibrated shortlist. An export gets the lowest that holds it."""
+"""2 adds crops, a calibrated shortlist and `described_only`. An export gets the lowest that holds it."""
 FILE = "model.onnx"
 
 
@@ -94,6 +94,8 @@ class Contract(_Part):
     crops: dict[str, tuple[int, ...]] = {}
     """Each crop's positions in the classes. The names are users' text."""
     least_crop_share: float = LEAST_CROP_SHARE
+    described_only: tuple[int, ...] = ()
+    """Positions of the classes that the model knows from a description, and from no photo."""
 
     @model_validator(mode="after")
     def _crops_have_classes(self) -> Self:

@@ -3,6 +3,7 @@
 import onnx
 
 from leafcoop.data import quality
+from leafcoop.encoders.vit import has_graph
 from leafcoop.export.contract import KEY, Contract, Hints
 from leafcoop.model.card import SavedModel
 from leafcoop.model.diagnosis import LEAST_CONFIDENCE, LEAST_LEAD
@@ -18,15 +19,16 @@ def contract_of(model: SavedModel, farm: str | None) -> Contract:
         resize=card.encoder.preprocessing.resize,
         least_confidence=LEAST_CONFIDENCE,
         least_lead=LEAST_LEAD,
+        precision="int8" if card.encoder.reads_text and has_graph(card.encoder) else "fp32",
         hints=Hints(**{name: getattr(quality, name.upper()) for name in Hints.model_fields}),
         privacy=(*card.privacy.guarantee, *card.privacy.trust),
     )
-    is_second = contract.crops or contract.shortlist_threshold != UNCALIBRATED
+    is_second = contract.crops or contract.described_only or contract.shortlist_threshold != UNCALIBRATED
     return contract.model_copy(update={"format": 2 if is_second else 1})
 
 
 def graph_of(model: SavedModel, farm: str | None, contract: Contract) -> onnx.ModelProto:
-    """In float32."""
+    """In float32, but for an image tower's weights."""
     if (graph := model.graph(farm)) is not None:
         return graph
     from leafcoop.export.tracing import traced_graph

@@ -37,7 +37,7 @@ def export(
     _check_destination(out, advice)
     if advice is not None:
         read_advice(advice, contract.classes)  # a mistake in it is told before the long work
-    photos = None if int8 is None else find_photos(int8)
+    photos = None if int8 is None or contract.precision == "int8" else find_photos(int8)
     if photos is not None and len(photos) < quantisation.LEAST_PHOTOS:
         raise LeafcoopError(
             f"--int8 needs {quantisation.LEAST_PHOTOS} photos or more, and was given {len(photos)}."

@@ -7,16 +7,18 @@ from leafcoop.report.collapse import fell_far, near_chance
 from leafcoop.report.findings import COLLAPSED, SWAMPED, Findings
 
 CHECK_LABELS = "Check the labels (leafcoop audit), or add photos."
+_FALLBACK = "descriptions_alone", "from the classes' descriptions alone"
 
 
 def model_warnings(findings: Findings, notes: Notes, context: Context) -> list[Problem]:
     if notes.swamped:
         unit = "more farms, or --unit photo" if findings.privacy.unit == "farm" else "more photographs"
+        kind, answer = _FALLBACK if context.plan.prior else (SWAMPED, "unsure to every photo")
         message = (
             f"At ε = {findings.privacy.epsilon:g} the noise has swamped what the photos tell, so this model "
-            f"answers unsure to every photo. It takes a higher --epsilon, or {unit}."
+            f"answers {answer}. It takes a higher --epsilon, or {unit}."
         )
-        return [Problem(SWAMPED, message)]
+        return [Problem(kind, message)]
     rate = context.plan.recipe.rate
     lower = f"Lower --lr from {rate:g}."
     found = _of_rounds(notes, findings.measure, lower)

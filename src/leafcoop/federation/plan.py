@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, Field, model_serializer
 
-from leafcoop.config import MAX_ROUNDS, MIN_COHORT, Recipe, TrainConfig, Unit, checking_flags
+from leafcoop.config import FIELD, MAX_ROUNDS, MIN_COHORT, Recipe, TrainConfig, Unit, checking_flags
 from leafcoop.errors import LeafcoopError
 from leafcoop.installation import require
 from leafcoop.methods import Method
@@ -52,11 +52,17 @@ class Plan(BaseModel, frozen=True, extra="forbid", serialize_by_alias=True, vali
     """Asks for rounds that bear noise: few small sums, on which one such unit has a bounded effect."""
     leave_one_out: bool = False
     """Asks for one set of sums, validated a scene at a time, in place of a set for each fold."""
+    prior: bool = False
+    """Asks for rounds that weigh the classes' descriptions too. The hub sends them as vectors."""
 
     @model_serializer(mode="wrap")
     def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Checkpoints and ledgers know a run by a digest of this, so `leave_one_out` appears only if set."""
-        return {name: value for name, value in dump(self).items() if name != "leave_one_out" or value}
+        """Checkpoints and ledgers know a run by a digest of this, so the last two appear only if set."""
+        return {
+            name: value
+            for name, value in dump(self).items()
+            if value or name not in ("leave_one_out", "prior")
+        }
 
     def trains_on(self, examples: "Examples") -> Array:
         """Which rows SGD may use. Under noise nothing is validated, so nothing is held out."""
@@ -135,7 +141,8 @@ def encoder_for(config: TrainConfig, task: Task) -> "Encoder":
 
 def plan_for(config: TrainConfig, classes: int, features: int, task_name: TaskName = "classes") -> Plan:
     method, task = config.method.solver(config), task_named(task_name)
-    uses_sgd = method.uses_sgd(config.noise.unit if config.noise else None)
+    unit = config.noise.unit if config.noise else None
+    uses_sgd = method.uses_sgd(unit)
     if uses_sgd:
         require("torch")
     recipe = config.recipe.for_task(task_name) if uses_sgd else config.recipe
@@ -149,9 +156,14 @@ def plan_for(config: TrainConfig, classes: int, features: int, task_name: TaskNa
             seed=config.seed,
             recipe=recipe,
             leave_one_out=method.leaves_one_out and task.per_photo and not config.noise,
+            prior=config.quality == FIELD and takes_prior(method, task, unit),
         )
     task.check(plan)
     return plan
+
+
+def takes_prior(method: Method, task: Task, unit: Unit | None) -> bool:
+    return method.runs_as(unit).leaves_one_out and task.per_photo
 
 
 def privacy_for(config: TrainConfig, farms: int, *, one_computer: bool) -> PrivacyConfig:

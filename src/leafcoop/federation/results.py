@@ -86,6 +86,7 @@ class Outcome:
         findings = new_findings(
             card,
             classes=self.model.classes,
+            described_only=self.model.described_only,
             photos=None if photos is None else round(photos),
             photographs=None if photographs is None else round(photographs),
             photos_handed_over=int(self.state.get(HANDED_OVER, [0])[0]),

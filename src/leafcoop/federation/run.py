@@ -16,6 +16,7 @@ from leafcoop.data.labels import Labels, likely_same, without_a_crop
 from leafcoop.data.summary import announce_farms, unshared_classes, with_note_of_other_splits
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem, naming
+from leafcoop.federation.descriptions import read_descriptions
 from leafcoop.federation.plan import MAX_FEATURES, encoder_for, plan_for, privacy_for
 from leafcoop.federation.results import new_card
 from leafcoop.federation.simulation import Simulation
@@ -49,7 +50,7 @@ def train(
     encoder = encoder_for(config, task)
     # Refuse what cannot work before the long part. Any sizes do for the plan.
     privacy_for(config, len(farms), one_computer=True)
-    plan_for(config, 2, 2, task.name)
+    plan = plan_for(config, 2, 2, task.name)
     if trials and not task.per_photo:
         raise LeafcoopError(
             f"--search is for folders of classes, and these farms have {task.name}. Leave it out."
@@ -74,11 +75,12 @@ def train(
             "would give away a class that has one photo. For example:\n" + "\n".join([table, *lines])
         )
     check_class_count(labels)
+    notes = announce(read_descriptions(plan, labels, encoder), "Note: ")
     load = partial(load_for_training, farms, labels, labels.names, seed=config.seed, blind=blind)
     # A checkpoint knows its run by the features, so methods that have checkpoints keep theirs in floats.
     in_rounds = config.method.uses_sgd(config.noise.unit if config.noise else None)
     dataset = load(encoder.quantised(not in_rounds), private=bool(config.noise))
-    dataset.problems.extend(spellings)
+    dataset.problems.extend([*spellings, *notes])
     announce(dataset.problems, "Note: ")
     if trials:
         encoder, config = search(dataset, labels, encoder, config, trials, train=train_dataset)
@@ -98,7 +100,7 @@ def train_dataset(
 ) -> Trained:
     """Without `compare`, farms are scored by the trained model only."""
     count = len(dataset.rows)
-    problems = dataset.problems + _check_classes(dataset, labels.names, bool(config.noise))
+    problems = dataset.problems + _check_classes(dataset, labels.names, config)
     problems += without_a_crop(labels, labels.names)
     privacy, method = privacy_for(config, count, one_computer=True), config.method
     statement = model_statement(method, privacy, count)
@@ -123,7 +125,7 @@ def check_class_count(labels: Labels) -> None:
         )
 
 
-def _check_classes(dataset: Dataset, classes: Sequence[str], private: bool) -> list[Problem]:
+def _check_classes(dataset: Dataset, classes: Sequence[str], config: TrainConfig) -> list[Problem]:
     examples = dataset.everyone
     if examples.features.shape[1] > MAX_FEATURES:
         raise LeafcoopError(
@@ -131,15 +133,16 @@ def _check_classes(dataset: Dataset, classes: Sequence[str], private: bool) -> l
             "Choose another by --encoder."
         )
     counts = examples.by_class(len(classes))
-    if np.count_nonzero(counts) < 2 and not private:
+    if np.count_nonzero(counts) < 2 and not config.noise:
         raise LeafcoopError(dataset.task.only_one_class.format(classes[int(counts.argmax())]))
     names = np.array(classes, object)
     few = f"Classes with fewer than {_THIN} photographs, too few to score or calibrate well"
+    fate = (
+        "are known by description alone"
+        if plan_for(config, 2, 2, dataset.task.name).prior
+        else "cannot be learnt"
+    )
     return [
-        *naming(
-            "class_without_photos",
-            "Classes with no photo, which cannot be learnt",
-            names[counts == 0].tolist(),
-        ),
+        *naming("class_without_photos", f"Classes with no photo, which {fate}", names[counts == 0].tolist()),
         *naming("thin_class", few, names[(counts > 0) & (counts < _THIN - 1e-6)].tolist()),
     ]

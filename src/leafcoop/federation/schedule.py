@@ -11,7 +11,7 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.clipping import clipped
 from leafcoop.federation.failing_steps import skipping_failures
-from leafcoop.federation.plan import MAX_TRAINED, Context, Plan, sample_size
+from leafcoop.federation.plan import MAX_TRAINED, Context, Plan, sample_size, takes_prior
 from leafcoop.federation.round import Round
 from leafcoop.installation import require
 from leafcoop.methods import Method, find_method
@@ -101,6 +101,10 @@ def build_schedule(
         privacy.noise or not (context.method.leaves_one_out and context.task.per_photo)
     ):
         raise LeafcoopError("The plan asks for leave-one-out validation, which this run cannot have.")
+    if plan.prior and not (
+        takes_prior(context.method, context.task, privacy.unit) and (privacy.noise or plan.leave_one_out)
+    ):
+        raise LeafcoopError("The plan asks for the descriptions as a prior, which this run cannot have.")
     if context.uses_sgd:
         require("torch")
         if encoder is None and plan.sizes is None:

@@ -142,7 +142,8 @@ class Simulation:
             for (name, own), scores in zip(self.dataset.farms.items(), farms, strict=True)
         }
         overall |= {"photos": len(everyone), "photographs": everyone.photograph_count, "farms": described}
-        return new_findings(card, classes=model.classes, in_rounds=self.config.in_rounds, **overall)
+        overall |= {"classes": model.classes, "described_only": model.described_only}
+        return new_findings(card, in_rounds=self.config.in_rounds, **overall)
 
     def federate(self, holders: Mapping[str, Examples]) -> tuple[Outcome, InProcessAggregator]:
         config, card = self.config, self.card
@@ -166,7 +167,7 @@ class Simulation:
                 arrays = own.features, own.labels, own.weights, own.folds
                 key.update(b"".join([name.encode(), *(array.tobytes() for array in arrays)]))
             checkpoints = Checkpoints(self.checkpoints / key.hexdigest()[:16])
-        loop = partial(training_steps, classes=card.classes, last_round=config.last_round)
+        loop = partial(training_steps, labels=card.labels, last_round=config.last_round)
         outcome = Outcome(schedule, aggregator.run(checkpoints, loop), card)
         if len(holders) == 1 and config.method.baseline and not config.method.hands_over_photos:
             self._alone[next(iter(holders))] = outcome.findings(blind=False)

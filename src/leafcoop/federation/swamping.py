@@ -38,7 +38,7 @@ class NoiseLevels:
 def checking_noise(
     schedule: TrainingSchedule, aggregator: Aggregator, start: Checkpoint
 ) -> Iterator[Checkpoint]:
-    """As `loop.steps`. The last state has a model that is unsure of everything, if noise has swamped it."""
+    """As `loop.steps`. If noise has swamped the model, the last state has one that claims nothing from it."""
     state, run = start.state, RoundRunner(schedule, aggregator)
     # A checkpoint of the first release has no record, and its latest farms and clipping norm stand in.
     levels = (
@@ -51,8 +51,8 @@ def checking_noise(
         levels.append(_level(schedule, number, before, state))
         state = {**state, _LEVELS: np.array(levels)}
         if number == len(schedule.rounds) - 1 and _is_swamped(schedule, state):
-            unsure = schedule.context.task.model_class.made_unsure(state)
-            state = {**state, **unsure, **Notes(swamped=True).arrays()}
+            changed = schedule.context.task.model_class.when_swamped(state)
+            state = {**state, **changed, **Notes(swamped=True).arrays()}
         yield Checkpoint(number + 1, state)
 
 

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BaseModel, Field, model_serializer
+from pydantic import BaseModel, Field, InstanceOf, model_serializer
 
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import ColumnNames
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
+from leafcoop.model.prior import Prior
 from leafcoop.privacy.statement import Statement
 from leafcoop.sums import Array, Arrays
 from leafcoop.tasks import TaskName
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from leafcoop.federation.swamping import NoiseLevels
     from leafcoop.model.diagnosis import Diagnoser
     from leafcoop.model.mask_scores import MaskEvaluation
-    from leafcoop.model.scores import Evaluation
+    from leafcoop.model.scores import Advice, Evaluation
     from leafcoop.tasks.classification.adaptation import Personal
     from leafcoop.tasks.classification.head import Head
 
@@ -39,9 +40,17 @@ class Settings:
     temperature: float
     reach: float
     """The out-of-distribution threshold, under the name that cards store."""
+    prior: Annotated[InstanceOf[Prior] | None, Field(exclude=True)] = field(
+        default=None, compare=False, repr=False
+    )
+    """The classes' descriptions, with their weights. A model keeps it among its arrays."""
 
     def applied(self, head: "Head") -> "Head":
-        return replace(head, temperature=self.temperature, ood_threshold=self.reach)
+        return replace(head, temperature=self.temperature, ood_threshold=self.reach, prior=self.prior)
+
+    def with_prior(self, **changes: Any) -> "Settings":
+        """With these changes to its prior, if it has one."""
+        return replace(self, prior=self.prior and replace(self.prior, **changes))
 
 
 class Rounds(BaseModel, frozen=True, extra="forbid"):
@@ -112,7 +121,7 @@ class SavedModel(ABC):
         """Whether the model in a private run's last state owes more to the noise than to the photos."""
 
     @staticmethod
-    def made_unsure(state: Arrays) -> Arrays:
+    def when_swamped(state: Arrays) -> Arrays:
         """The entries of that state that change if so. Its `Notes` then say so too."""
         return {}
 
@@ -123,6 +132,11 @@ class SavedModel(ABC):
     def classes(self) -> tuple[str, ...]:
         """Those that it can diagnose."""
         return self.card.classes
+
+    @property
+    def described_only(self) -> tuple[str, ...]:
+        """Those among them that it knows from a description, and from no photo."""
+        return ()
 
     @abstractmethod
     def diagnoser(self, farm: str | None) -> "Diagnoser": ...
@@ -142,8 +156,8 @@ class SavedModel(ABC):
         columns: ColumnNames,
     ) -> "Personal": ...
 
-    def personal(self, examples: "Examples", farm: str) -> "SavedModel | None":
-        """A member's personal model, at the end of a run. None where the task has none."""
+    def personal(self, examples: "Examples", farm: str) -> "tuple[SavedModel, Advice] | None":
+        """A member's personal model at the end of a run, and whether to use it. None if the task has none."""
         return None
 
     def graph(self, farm: str | None) -> "ModelProto | None":

@@ -77,6 +77,8 @@ class Diagnosis(BaseModel, frozen=True):
     """Of a combined answer, that for each photo."""
     shortlist: tuple[str, ...] = ()
     """By a classifier: the likeliest classes, which hold the true one nine times in ten at a member farm."""
+    described_only: bool = False
+    """The model knows the label's class from its description, and has seen no photo of it."""
 
 
 class Diagnoses(list[Diagnosis]):

@@ -1,6 +1,7 @@
 """Confusion counts, which add up across farms, and from them accuracy, precision, recall and F1."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -210,3 +211,17 @@ def with_intervals(scores: Scores | ClassScores, names: Iterable[str]) -> list[s
 
 def not_scored(unknown: Sequence[str]) -> list[Problem]:
     return naming("unknown_labels", "Not scored, as the model does not know them", unknown)
+
+
+class Advice(BaseModel, frozen=True):
+    """Which model a farm should use."""
+
+    use: Literal["personal", "shared"]
+    why: str
+
+    @property
+    def verdict(self) -> str:
+        return f"Use the {self.use} model."
+
+    def __str__(self) -> str:
+        return f"{self.verdict} {self.why}"

@@ -22,7 +22,7 @@ from leafcoop.sums import add_prefix, strip_prefix
 from leafcoop.tasks import task_named
 
 FORMAT = 3
-"""2 adds `rounds`, and 3 whole sums, shortlists and crops. A model gets the lowest that holds it."""
+"""2 adds `rounds`; 3 whole sums, shortlists, crops, the prior. A model gets the lowest that holds it."""
 CARD = "model.json"
 REPORT = "report.html"
 _ARRAYS = r"arrays-[0-9a-f]{16}\.safetensors"
@@ -62,8 +62,10 @@ def save(model: SavedModel, folder: Path) -> None:
     arrays = model.arrays() | add_prefix("encoder", tuning.tensors if tuning else {})
     data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
     version: Literal[1, 2, 3]
-    is_third = model.card.labels.has_crops_or_descriptions or any(
-        name.endswith((".sketch", ".shortlist")) for name in arrays
+    is_third = (
+        model.card.labels.has_crops_or_descriptions
+        or model.card.encoder.reads_text
+        or any(name.endswith((".sketch", ".shortlist")) for name in arrays)
     )
     version = 3 if is_third else 2 if model.card.rounds else 1
     file = _File(format=version, arrays=_arrays_name(data), **dict(model.card))

@@ -34,11 +34,13 @@ def export_encoder(*, out: Place, encoder: Place | None = None, quality: str = "
     """Write an encoder's files in the folder `out`. It is fetched if this computer lacks it."""
     found, target = find_encoder(encoder, None, quality), Path(out)
     # `folder` may give a received copy of the same weights, with another preprocessor.
-    source = Path(found.name) if Path(found.name).is_absolute() else found.folder()
+    source = Path(found.name) if Path(found.name).is_absolute() and not found.reads_text else found.folder()
     if source is None:
         raise LeafcoopError(f"--encoder {found.name} has no files, so there is nothing to carry.")
     manifest = Manifest.of(source)
-    if (pin := pin_named(f"{found.name}@{found.revision}")) and manifest.digest != pin.digest:
+    if (
+        pin := pin_named(f"{found.name}@{found.revision}", towers=found.reads_text)
+    ) and manifest.digest != pin.digest:
         raise LeafcoopError(
             f"The copy of {pin.repository} at {source} is damaged. Remove that model from Hugging Face's "
             "cache, and it will be fetched again."

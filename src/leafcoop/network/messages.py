@@ -18,7 +18,7 @@ from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.privacy.statement import model_statement
 
 VERSION = 2
-"""Raise it whenever the messages or any method's rounds change. 2 adds `leave_one_out`, and crops.
+"""Raise it whenever the messages or any method's rounds change. 2 adds `leave_one_out`, crops, the prior.
 
 A message names the lowest version that can read it, so different releases work together where they can.
 """
@@ -43,7 +43,10 @@ class Offer(Frozen, serialize_by_alias=True, validate_by_name=True):
 
     @property
     def version(self) -> int:
-        return 2 if self.plan.leave_one_out or self.labels.has_crops_or_descriptions else 1
+        is_second = (
+            self.plan.leave_one_out or self.labels.has_crops_or_descriptions or self.encoder.reads_text
+        )
+        return 2 if is_second else 1
 
     def as_bytes(self) -> bytes:
         return self.model_dump_json().encode()

@@ -25,6 +25,14 @@ class Statement(BaseModel, frozen=True, extra="forbid"):
     """Who must be trusted, and for what."""
 
 
+NO_PHOTOS = Statement(
+    masked=False,
+    farms=0,
+    guarantee=("This model has only the classes' descriptions. No photo was used.",),
+    trust=(),
+)
+
+
 def personal_statement(shared: Statement, farm: str) -> Statement:
     return Statement(
         masked=shared.masked,

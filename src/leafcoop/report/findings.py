@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from leafcoop.errors import Problem
 from leafcoop.model.card import Rounds
 from leafcoop.model.mask_scores import MaskScores
-from leafcoop.model.scores import Interval, Scores
+from leafcoop.model.scores import Advice, Interval, Scores
 from leafcoop.privacy.statement import Statement
 from leafcoop.tasks import TaskName
 
@@ -29,6 +29,7 @@ class FarmFindings(BaseModel, frozen=True):
     """By a model without any of this farm's photographs, on the classes that the other farms have."""
     masks: MaskScores | None = None
     """Of a segmenter, in place of the other scores."""
+    advice: Advice | None = None
 
 
 class Point(BaseModel, frozen=True):
@@ -81,10 +82,20 @@ class Findings(BaseModel, frozen=True):
     """About the model itself. They follow from released sums alone, so they are given under noise too."""
     leave_one_out: bool = False
     """Each photo was scored by a model that lacked only its scene, and not a whole fold."""
+    described_only: tuple[str, ...] = ()
+    """The classes that the model knows from a description, and from no photo."""
 
     @property
     def unfit(self) -> bool:
         return any(warning.kind in UNFIT for warning in self.warnings)
+
+    @property
+    def farms_by_advice(self) -> dict[Advice, list[str]]:
+        grouped: dict[Advice, list[str]] = {}
+        for name, farm in self.farms.items():
+            if farm.advice:
+                grouped.setdefault(farm.advice, []).append(name)
+        return grouped
 
     @property
     def measure(self) -> str:

@@ -100,6 +100,10 @@ class Task(ABC):
     @abstractmethod
     def learner_class(self, recipe: "Recipe") -> type["Learner"]: ...
 
+    def initial_state(self, context: "Context", labels: "Labels") -> "Arrays":
+        """What the hub holds before the first round."""
+        return {}
+
     @abstractmethod
     def closed_form(self, context: "Context") -> list["Round"]:
         """The rounds of `oneshot`."""

@@ -13,6 +13,7 @@ from leafcoop.network.farm.policy import BY_DIGEST, Policy, digest_of_entry, fol
 from leafcoop.privacy.secure_aggregation import Refused
 
 Tell = Callable[[str], None]
+_COMPARED = ("digest", "preprocessing", "pooling")
 
 
 def allowed_encoder(policy: Policy, offered: Encoder, home: FarmHome, tell: Tell) -> Encoder:
@@ -28,7 +29,7 @@ def allowed_encoder(policy: Policy, offered: Encoder, home: FarmHome, tell: Tell
         except LeafcoopError as error:
             failure = failure or error
             continue
-        same = found and (found.digest, found.preprocessing) == (offered.digest, offered.preprocessing)
+        same = found and all(getattr(found, each) == getattr(offered, each) for each in _COMPARED)
         if found and same and offered.tuned is None:
             return offered.model_copy(update={"name": found.name, "revision": found.revision})
     if isinstance(failure, transport.HubDown):
@@ -56,16 +57,18 @@ def missing_digest(policy: Policy, home: Path) -> str | None:
 
 def _encoder_of(entry: str, offered: Encoder, home: FarmHome, tell: Tell) -> Encoder | None:
     """None if the entry is plainly another encoder than the offered one."""
-    size = offered.preprocessing.size
+    size, quality = offered.preprocessing.size, offered.quality
     if folder := folder_of_entry(entry, home.path):
-        return find_encoder(folder, size)
+        return find_encoder(folder, size, quality)
     if (digest := digest_of_entry(entry)) is None:
-        return find_encoder(entry, size) if entry.partition("@")[0] == offered.name else None
+        return find_encoder(entry, size, quality) if entry.partition("@")[0] == offered.name else None
     if (pin := pin_with(digest)) is None:
         folder = store.find(digest) or transport.download_encoder(home, digest, tell, None, offered.digest)
         return find_encoder(folder, size) if folder else None
     if digest != offered.digest:
-        return None
+        # An entry that names a whole network accepts it as well as its image tower.
+        is_whole = pin.is_tower and entry.partition("@")[0] == offered.name and not offered.reads_text
+        return find_encoder(entry, size) if is_whole else None
     try:
         if store.find_on_disk(digest) is None:
             transport.download_encoder(home, digest, tell)
@@ -73,4 +76,4 @@ def _encoder_of(entry: str, offered: Encoder, home: FarmHome, tell: Tell) -> Enc
         raise
     except LeafcoopError as error:
         tell(f"{error} Trying the internet instead.")
-    return find_encoder(pin.repository, size)
+    return find_encoder(pin.repository, size, quality)

@@ -176,7 +176,7 @@ class TrainingParticipation(Participation):
         if not len(prepared.examples):
             return report
         try:
-            self._keep_personal(outcome, findings, client, prepared)
+            self._keep_personal(outcome, findings, client, prepared, tell)
             return self._write_own_report(outcome, client, prepared, question)
         except Exception as error:
             if not offer.privacy.noise:
@@ -186,13 +186,20 @@ class TrainingParticipation(Participation):
             return report
 
     def _keep_personal(
-        self, outcome: Outcome, shared: Findings, client: FarmClient, prepared: Prepared
+        self,
+        outcome: Outcome,
+        shared: Findings,
+        client: FarmClient,
+        prepared: Prepared,
+        tell: Callable[[str], None],
     ) -> None:
         model, folder = outcome.model, self.home.path / PERSONAL
         spelt = replace(model, card=model.card.model_copy(update={"labels": prepared.labels}))
-        if personal := spelt.personal(prepared.examples, client.name):
+        if made := spelt.personal(prepared.examples, client.name):
+            personal, advice = made
             with writing_in(folder, _WAIT_SECONDS):
                 announce(save_keeping_earlier(personal, shared, folder, bounded=True))
+            tell(f"{advice} It is in {folder if advice.use == 'personal' else self.home.path / MODEL}")
 
     def _write_own_report(
         self, outcome: Outcome, client: FarmClient, prepared: Prepared, question: Question

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field, ValidationError, field_validator
 
 from leafcoop.atomic import write_atomically
-from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER
+from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER, FIELD_ENCODER
 from leafcoop.data.labels import name_key
 from leafcoop.data.text_files import read_toml
 from leafcoop.domain_gap.federated import GAP
@@ -37,7 +37,7 @@ class Policy(PrivacyLimits):
         default=_BUILT_IN, description="add the name of an installed method to allow it"
     )
     encoders: tuple[str, ...] = Field(
-        default=(DEFAULT_ENCODER,),
+        default=(DEFAULT_ENCODER, FIELD_ENCODER),
         description=f"Hugging Face names, folders, or {BY_DIGEST} digests. DeepLabV3+ uses {DEEPLAB_ENCODER}",
     )
     max_size: int = Field(

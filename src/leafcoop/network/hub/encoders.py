@@ -48,7 +48,9 @@ class HubEncoders:
 
         for run in Run.all_kept(self._hub):
             encoder = run.offer.encoder
-            if encoder.revision and (folder := model_hub.cached(encoder.name, encoder.revision)):
+            if (encoder.reads_text and (folder := store.find_weights(encoder.digest))) or (
+                encoder.revision and (folder := model_hub.cached(encoder.name, encoder.revision))
+            ):
                 yield folder
             elif Path(encoder.name).is_absolute():
                 yield Path(encoder.name)

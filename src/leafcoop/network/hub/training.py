@@ -9,6 +9,7 @@ from leafcoop.config import TrainConfig
 from leafcoop.data.labels import without_a_crop
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
+from leafcoop.federation.descriptions import read_descriptions
 from leafcoop.federation.divergence import Diverged
 from leafcoop.federation.plan import plan_for, privacy_for
 from leafcoop.federation.results import Outcome, pack_result
@@ -81,7 +82,7 @@ def _resumed_or_new(
     privacy = privacy_for(config, farms, one_computer=False)
     plan = plan_for(config, len(labels.names), task.feature_count(encoder, config.recipe), task.name)
     plan = plan.model_copy(update={"sizes": build_schedule(plan, privacy, encoder).plan.sizes})
-    problems = without_a_crop(labels, labels.names)
+    problems = without_a_crop(labels, labels.names) + read_descriptions(plan, labels, encoder)
     if privacy.noise:
         problems += noise_warnings(privacy.noise, plan.classes, farms, privacy.honest(farms), None)
     for problem in problems:
@@ -94,13 +95,13 @@ def train(
     connections: FarmConnections, farms: int | None, only: Collection[str], out: Path
 ) -> tuple[SavedModel, Findings, Path]:
     run, checkpoints = connections.run, connections.run.checkpoints()
-    classes, last_round = run.offer.labels.names, isinstance(run, TrainingRun) and run.last_round
+    labels, last_round = run.offer.labels, isinstance(run, TrainingRun) and run.last_round
     try:
         if not run.record.members:
             run.update(members=wait_for_farms(connections, farms, only))
         schedule = build_schedule(run.offer.plan, run.offer.privacy, run.offer.encoder)
         aggregator = TrainingAggregator(schedule, connections)
-        for checkpoint in training_steps(schedule, aggregator, checkpoints.load(), classes, last_round):
+        for checkpoint in training_steps(schedule, aggregator, checkpoints.load(), labels, last_round):
             checkpoints.save(checkpoint)
     except Diverged:
         run.update(stage="diverged", closed=True)  # resuming would only diverge again
@@ -164,7 +165,7 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
         earlier = {n for n in connections.refusing if OTHER_VERSION in run.record.left_out.get(n, "")}
         enough = farms is None or len(ready) >= min(farms, len(roster) - len(connections.refusing))
         fell_back_in_vain = run.offer.version == 1 and bool(too_old) and too_old.isdisjoint(ready)
-        if earlier - too_old and run.offer.version > 1:
+        if earlier - too_old and run.offer.version > 1 and not run.offer.encoder.reads_text:
             too_old |= earlier
             _offer_first_version(connections, earlier)
         elif enough and fell_back_in_vain:

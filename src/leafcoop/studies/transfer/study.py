@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import RootModel
 
 from leafcoop.atomic import writes_in_out
-from leafcoop.config import Place
+from leafcoop.config import FIELD, Place
 from leafcoop.data.copies import group_copies
 from leafcoop.data.dataset import Dataset, load_for_scoring, unsplit, without_ignored
 from leafcoop.data.examples import Examples
@@ -22,7 +22,11 @@ from leafcoop.data.folders import Farm, Photo, read_farm, read_farms
 from leafcoop.data.labels import Labels, read_labels
 from leafcoop.encoders.embedding import fingerprint_files
 from leafcoop.encoders.spec import Encoder, find_encoder
+from leafcoop.encoders.text_tower import class_vectors, phrases_for
 from leafcoop.errors import LeafcoopError
+from leafcoop.federation.descriptions import undescribed
+from leafcoop.model.card import Settings
+from leafcoop.model.prior import Prior
 from leafcoop.model.scores import confusion_counts, score
 from leafcoop.studies.runner import Cell, Runner, check_holds, digest_of, preset_named
 from leafcoop.studies.transfer.report import SHOTS, Narrow, SiteResult, TransferStudy
@@ -92,8 +96,13 @@ def study_transfer(
         dataset = _load((_rice if part == "rice" else _plantdoc)(data, plan.most), labels, features)
         inputs = [digest_of(dataset), features.identity, plan.draws]
         problems += dataset.problems
+        settings = UNCALIBRATED
+        if quality == FIELD:
+            problems += undescribed(labels)
+            settings = replace(settings, prior=Prior.of(class_vectors(labels, features)))
+            inputs.append([phrases_for(labels, name) for name in labels.names])
         for case in _cases(dataset):
-            measure = partial(_measure, case, len(labels.names), plan.draws)
+            measure = partial(_measure, case, len(labels.names), plan.draws, settings)
             cells.append(Cell(case.names[0].replace(" ", "-"), inputs, _Measured, measure))
             sites[cells[-1].name] = case.names
 
@@ -173,16 +182,16 @@ class _Adapter:
         return adapt_head(self.members.head, self.shared, self.members.settings, own, features).head
 
 
-def _measure(case: _Case, classes: int, draws: int) -> _Measured:
+def _measure(case: _Case, classes: int, draws: int, settings: Settings) -> _Measured:
     """Scored on the site's photos that were given no label, and then on `test`, which nothing learns from.
 
     Each row is a photograph. Photos of a class that the members lack are among the unlabelled, unscored.
     """
     members, site, tests = case.members, case.site, [] if case.test is None else [case.test]
     # By the one law, these are the sums and the head that the members would reach together.
-    adapter = _Adapter(site, Statistics.of(members, classes), alone(members, classes, UNCALIBRATED))
+    adapter = _Adapter(site, Statistics.of(members, classes), alone(members, classes, settings))
     plain, everything = adapter.members.head, np.arange(len(site))
-    scored = np.flatnonzero(plain.known[site.labels])
+    scored = np.flatnonzero(plain.learnt[site.labels])
     present = np.unique(site.labels[scored])
     none = everything[:0]
 
@@ -200,7 +209,7 @@ def _measure(case: _Case, classes: int, draws: int) -> _Measured:
         for count in SHOTS:
             rows = [order[site.labels[order] == label] for label in present]
             labelled = np.concatenate([each[: min(count, max(len(each) - 1, 1))] for each in rows])
-            own = alone(site[labelled], classes, UNCALIBRATED).head
+            own = alone(site[labelled], classes, settings).head
             found["alone", count].append(accuracies(own, labelled))
             found["labelled", count].append(accuracies(adapter.head(labelled, none), labelled))
             found["both", count].append(with_both(labelled))

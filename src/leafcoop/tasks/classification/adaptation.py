@@ -20,12 +20,15 @@ from leafcoop.data.tree import IMAGE_FOLDERS
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem, naming, printable
-from leafcoop.model.card import SavedModel
+from leafcoop.model.card import SavedModel, Settings
 from leafcoop.model.diagnosis import Predictions
-from leafcoop.model.scores import Scores, confusion_counts, score
+from leafcoop.model.scores import Advice, Scores, confusion_counts, score
 from leafcoop.progress import inform
 from leafcoop.sums import Array, normalised
+from leafcoop.tasks.classification.descriptions import without_photos
 from leafcoop.tasks.classification.domain_shift import adapt_head
+from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.lda import Statistics
 from leafcoop.tasks.classification.learning_curve import MoreLabels, more_labels
 
 if TYPE_CHECKING:
@@ -62,6 +65,7 @@ class Personal:
     label_next: tuple[str, ...]
     problems: list[Problem]
     more_labels: MoreLabels
+    advice: Advice
 
 
 def adapt(
@@ -73,8 +77,8 @@ def adapt(
     columns: ColumnNames = USUAL_COLUMNS,
 ) -> Personal:
     """The result keeps the shared sums, so adapting it again starts afresh from the shared model."""
-    card, shared = model.card, model.statistics
-    if shared is None or card.settings is None:
+    card, shared, settings = model.card, model.statistics, model.card.settings
+    if shared is None or settings is None:
         raise LeafcoopError(
             f"A model of --method {card.method} has no shared sums to adapt. Use a shared model."
         )
@@ -86,9 +90,7 @@ def adapt(
     if site.unlabelled:
         inform(f"{site.farm.name}: {len(site.unlabelled):,} photos without a label.")
     farm = without_ignored(site.farm, labels)
-    start = model.head()
-    if card.personal_to is not None:
-        start = card.settings.applied(shared.gaussians().head(card.settings.shrinkage))
+    start = model.head() if card.personal_to is None else _shared_head(shared, settings)
     found = training_labels([farm])[farm.name]
     labels = labels.covering(found)
     held = labels.resolved(found)
@@ -110,13 +112,19 @@ def adapt(
         counts=np.pad(shared.counts, [(0, 0), (0, len(new))]),
         sums=np.pad(shared.sums, [(0, 0), (0, len(new)), (0, 0)]),
     )
-    fit = partial(adapt_head, start, shared, card.settings, unlabelled=loose.features)
+    if settings.prior:
+        problems += _unread_descriptions(card.labels, labels)
+        photos = [own.features[own.labels == classes.index(name)] for name in new]
+        settings = replace(settings, prior=settings.prior.extended(photos))
+    fit = partial(adapt_head, start, shared, settings, unlabelled=loose.features)
     adapted = fit(own)
     if adapted.kept:
         message = f"The diagnoses stay the shared model's: {adapted.kept}. Label a few photos."
         problems.append(Problem("unchanged", message))
     widened = replace(
-        model, card=card.model_copy(update={"classes": classes, "labels": labels}), statistics=shared
+        model,
+        card=card.model_copy(update={"classes": classes, "labels": labels, "settings": settings}),
+        statistics=shared,
     )
     asked = select_for_labelling(loose.features, own.features, suggest)
     return Personal(
@@ -127,6 +135,20 @@ def adapt(
         label_next=tuple(printable(loose.paths[row]) for row in asked),
         problems=problems,
         more_labels=more_labels(own, adapted.held_out, lambda half: cast(Predictions, fit(half).held_out)),
+        advice=adapted.advice,
+    )
+
+
+def _shared_head(shared: Statistics, settings: Settings) -> Head:
+    if settings.prior and not shared.counts.any():
+        return without_photos(settings.prior)[0]
+    return settings.applied(shared.gaussians().head(settings.shrinkage))
+
+
+def _unread_descriptions(before: Labels, now: Labels) -> list[Problem]:
+    changed = [name for name, texts in now.descriptions.items() if texts != before.descriptions.get(name)]
+    return naming(
+        "unread_description", "Only `train` and `start` read descriptions, so these change nothing", changed
     )
 
 

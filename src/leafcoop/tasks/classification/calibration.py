@@ -1,7 +1,7 @@
 """Choosing shrinkage, temperature and the out-of-distribution threshold by cross-validation, from sums."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -9,9 +9,10 @@ from scipy.special import softmax
 from leafcoop.data.examples import Examples
 from leafcoop.model.card import Settings
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.prior import WEIGHTS, Prior
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.sums import Array, Arrays, Shapes
-from leafcoop.tasks.classification.head import SETTINGS, Head
+from leafcoop.tasks.classification.head import SETTINGS, Head, prior_arrays, prior_in
 
 SHRINKAGES = (0.03, 0.1, 0.25, 0.5, 0.8)
 TEMPERATURES = 2.0 ** np.arange(-2, 13, 0.25)
@@ -34,28 +35,33 @@ class HeldOut:
     """[row]: squared, to the nearest class mean."""
 
 
-def calibration_shapes(candidates: int) -> Shapes:
-    grid = (candidates, len(TEMPERATURES))
+def calibration_shapes(candidates: int, prior: bool = False) -> Shapes:
+    """With a `prior`, each candidate is tried with each of its weights."""
+    grid = (candidates * (len(WEIGHTS) if prior else 1), len(TEMPERATURES))
     return {"true_share": grid, "squared_shares": grid, "distances": DISTANCES.shape}
 
 
-def calibration_sums(examples: Examples, heads: Sequence[Sequence[Head]]) -> dict[str, Array]:
+def calibration_sums(
+    examples: Examples, heads: Sequence[Sequence[Head]], prior: Prior | None = None
+) -> dict[str, Array]:
     """Score each photo by the `heads[fold][candidate]` that were trained without its fold."""
-    return held_out_sums(examples, _by_fold(examples, heads), max(map(len, heads)))
+    return held_out_sums(examples, _by_fold(examples, heads), max(map(len, heads)), prior)
 
 
 def _by_fold(examples: Examples, heads: Sequence[Sequence[Head]]) -> Iterator[HeldOut]:
     for fold in np.unique(examples.folds):
-        if heads[fold][0].known.any():
+        if heads[fold][0].learnt.any():
             rows = np.flatnonzero(examples.folds == fold)
             features = examples.features[rows]
             logits = np.array([head.logits(features) for head in heads[fold]])
             yield HeldOut(rows, logits, heads[fold][0].distances(features))
 
 
-def held_out_sums(examples: Examples, parts: Iterable[HeldOut], candidates: int) -> dict[str, Array]:
+def held_out_sums(
+    examples: Examples, parts: Iterable[HeldOut], candidates: int, prior: Prior | None = None
+) -> dict[str, Array]:
     """What `choose_settings` reads: the terms of the Brier score, and a histogram of distances."""
-    sums = {name: np.zeros(shape) for name, shape in calibration_shapes(candidates).items()}
+    sums = {name: np.zeros(shape) for name, shape in calibration_shapes(candidates, bool(prior)).items()}
     for part in parts:
         labels, weights = examples.labels[part.rows], examples.weights[part.rows]
         # A class that the head lacks says nothing about the settings.
@@ -63,17 +69,31 @@ def held_out_sums(examples: Examples, parts: Iterable[HeldOut], candidates: int)
         bins = np.searchsorted(DISTANCES[:-1], part.distances[held])
         sums["distances"] += np.bincount(bins, weights[held], len(DISTANCES))
         for rows in (held[start : start + _BATCH] for start in range(0, len(held), _BATCH)):
-            for candidate, logits in enumerate(part.logits):
-                shares = softmax(logits[rows] / TEMPERATURES[:, None, None], axis=2)
+            features = examples.features[part.rows[rows]]
+            for candidate, logits in enumerate(_tempered(part.logits[:, rows], features, prior)):
+                shares = softmax(logits, axis=2)
                 sums["true_share"][candidate] += shares[:, np.arange(len(rows)), labels[rows]] @ weights[rows]
                 sums["squared_shares"][candidate] += np.square(shares).sum(axis=2) @ weights[rows]
     return sums
 
 
-def choose_settings(sums: Arrays, shrinkages: Sequence[float], margin: float = 0) -> Settings | None:
+def _tempered(candidates: Array, features: Array, prior: Prior | None) -> Iterator[Array]:
+    """Logits as [temperature, row, class], for each row of the grid in `calibration_shapes`."""
+    for logits in candidates:
+        tempered = logits / TEMPERATURES[:, None, None]
+        if prior is None:
+            yield tempered
+        else:
+            evidence = prior.evidence(features)
+            yield from (replace(prior, weight=weight).pooled(tempered, evidence) for weight in WEIGHTS)
+
+
+def choose_settings(
+    sums: Arrays, shrinkages: Sequence[float], margin: float = 0, prior: Prior | None = None
+) -> Settings | None:
     """The candidate and temperature with the least Brier score, which a wrong label cannot dominate.
 
-    More shrinkage is preferred if it scores within `margin` of that.
+    More shrinkage, and then more weight for the prior, is preferred if it scores within `margin` of that.
     """
     count = sums["distances"].sum()
     if count < 0.5:
@@ -85,7 +105,9 @@ def choose_settings(sums: Arrays, shrinkages: Sequence[float], margin: float = 0
     # Among near ties take the most cautious, so that rounding in the sums does not decide.
     candidate, step = np.argwhere(brier <= best[best <= best.min() + margin][-1] + 1e-5)[-1]
     edge = np.searchsorted(np.cumsum(sums["distances"]), FAMILIAR_SHARE * count - 1e-3)
-    return Settings(shrinkages[candidate], float(TEMPERATURES[step]), float(DISTANCES[edge]))
+    shrinkage, weight = divmod(candidate, len(brier) // len(shrinkages))
+    chosen = Settings(shrinkages[shrinkage], float(TEMPERATURES[step]), float(DISTANCES[edge]), prior)
+    return chosen.with_prior(weight=WEIGHTS[weight])
 
 
 def predict_held_out(
@@ -100,16 +122,27 @@ def predict_held_out(
     return predictions
 
 
-def settings_array(settings: Settings) -> Array:
-    return np.array(astuple(settings))
+def settings_arrays(settings: Settings) -> Arrays:
+    numbers = np.array([settings.shrinkage, settings.temperature, settings.reach], float)
+    return {SETTINGS: numbers, **prior_arrays(settings.prior)}
 
 
 def settings_in(state: Arrays) -> Settings:
-    return Settings(*state[SETTINGS].tolist())
+    shrinkage, temperature, reach = state[SETTINGS].tolist()
+    return Settings(shrinkage, temperature, reach, prior_in(state))
+
+
+def checked_prior(received: Arrays) -> Prior | None:
+    """Like `check_settings`, before any photo is scored."""
+    try:
+        return prior_in(received)
+    except ValueError:
+        raise Refused("The hub sent weights for the descriptions that no run chooses.") from None
 
 
 def check_settings(received: Arrays) -> None:
     """Before any photo is scored. Others can fail on one photo alone, and show the hub who holds it."""
+    checked_prior(received)
     settings = settings_in(received)
     if not (0.01 <= settings.shrinkage <= 1 and settings.temperature >= 0.01):
         raise Refused("The hub sent a shrinkage or a temperature that no run chooses.")

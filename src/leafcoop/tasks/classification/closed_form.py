@@ -4,6 +4,7 @@ The hub sends the sums back, and each farm leaves out one scene at a time. Noise
 moments, so a private run takes a few gradient steps instead.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,21 +14,23 @@ from leafcoop.federation.plan import Plan
 from leafcoop.federation.round import CONFUSION, STATISTICS, Round
 from leafcoop.model import shortlist
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.prior import Prior
 from leafcoop.model.scores import confusion_counts, confusion_shapes
 from leafcoop.privacy.fixed_point import NARROW_BITS
-from leafcoop.sums import Arrays, add_prefix
-from leafcoop.tasks.classification import fold_rounds, private_head
+from leafcoop.sums import Arrays, add_prefix, strip_prefix
+from leafcoop.tasks.classification import descriptions, fold_rounds, private_head
 from leafcoop.tasks.classification.calibration import (
     SHRINKAGES,
     UNCALIBRATED,
     calibration_shapes,
     check_settings,
+    checked_prior,
     choose_settings,
     held_out_sums,
-    settings_array,
+    settings_arrays,
     settings_in,
 )
-from leafcoop.tasks.classification.head import HEAD, SETTINGS, SHORTLIST
+from leafcoop.tasks.classification.head import HEAD, PRIOR, SETTINGS, SHORTLIST, prior_arrays, prior_in
 from leafcoop.tasks.classification.lda import Statistics, statistics_in
 from leafcoop.tasks.classification.leave_one_out import predictions_of, shared_held_out
 
@@ -43,48 +46,54 @@ def rounds(plan: Plan) -> list[Round]:
     if not plan.leave_one_out:
         return [*fold_rounds.solving(plan), fold_rounds.scoring(plan)]
     shapes = Statistics.whole_shapes(plan.classes, plan.features)
-    reads = add_prefix(STATISTICS, shapes)
+    prior = add_prefix(PRIOR, Prior.shapes(plan.classes, plan.features) if plan.prior else {})
+    reads = add_prefix(STATISTICS, shapes) | prior
+    shapes = {**shapes, **add_prefix(PRIOR, descriptions.SCALE_SHAPES if plan.prior else {})}
     scores = {**confusion_shapes(plan.classes), SHORTLIST: shortlist.THRESHOLDS.shape}
     return [
-        Round("statistics", {}, partial(_sum_up, plan), shapes, _keep_statistics, bits=NARROW_BITS),
-        Round("validation", reads, _validate, calibration_shapes(len(SHRINKAGES)), _choose),
+        Round("statistics", prior, partial(_sum_up, plan), shapes, _keep_statistics, bits=NARROW_BITS),
+        Round("validation", reads, _validate, calibration_shapes(len(SHRINKAGES), plan.prior), _choose),
         Round("scores", {**reads, SETTINGS: (3,)}, _score, scores, _keep_scores),
     ]
 
 
 def algorithm(plan: Plan) -> str:
-    if plan.privacy_unit:
-        return (
-            f"private gradient descent on a linear head, in {plan.rounds or _PRIVATE_STEPS} full-batch steps"
-        )
-    return "shrinkage LDA, in closed form"
+    steps = f"private gradient descent on a linear head, in {plan.rounds or _PRIVATE_STEPS} full-batch steps"
+    prior = ", with the classes' descriptions as a prior" if plan.prior else ""
+    return (steps if plan.privacy_unit else "shrinkage LDA, in closed form") + prior
 
 
 def predict_left_out(examples: Examples, state: Arrays, *, member: bool = True) -> Predictions:
     """After the settings are chosen: each photo, by the shared head without its scene."""
     statistics, settings = statistics_in(state), settings_in(state)
     parts = shared_held_out(statistics, examples, [settings.shrinkage], member=member)
-    return predictions_of(parts, len(examples), statistics.counts.shape[1], settings)
+    return predictions_of(parts, examples, statistics.counts.shape[1], settings)
 
 
 def _sum_up(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
-    return Statistics.whole(examples, plan.classes).arrays()
+    scale = descriptions.scale_sums(examples, prior) if (prior := checked_prior(received)) else {}
+    return Statistics.whole(examples, plan.classes).arrays() | add_prefix(PRIOR, scale)
 
 
 def _keep_statistics(state: Arrays, total: Arrays) -> Arrays:
     """As float32, which is how a model keeps them, and half the download."""
-    return add_prefix(STATISTICS, {name: array.astype(np.float32) for name, array in total.items()})
+    statistics = Statistics.from_arrays(total)
+    if prior := prior_in(state):
+        prior = descriptions.with_scale(prior, strip_prefix(PRIOR, total))
+        prior = replace(prior, counts=np.maximum(statistics.counts[0], 0))
+    return add_prefix(STATISTICS, statistics.arrays()) | prior_arrays(prior)
 
 
 def _validate(examples: Examples, received: Arrays) -> Arrays:
-    parts = shared_held_out(statistics_in(received), examples, SHRINKAGES)
-    return held_out_sums(examples, parts, len(SHRINKAGES))
+    prior, parts = checked_prior(received), shared_held_out(statistics_in(received), examples, SHRINKAGES)
+    return held_out_sums(examples, parts, len(SHRINKAGES), prior)
 
 
 def _choose(state: Arrays, total: Arrays) -> Arrays:
-    settings = choose_settings(total, SHRINKAGES, _BRIER_MARGIN) or UNCALIBRATED
+    prior = prior_in(state)
+    settings = choose_settings(total, SHRINKAGES, _BRIER_MARGIN, prior) or replace(UNCALIBRATED, prior=prior)
     head = settings.applied(statistics_in(state).gaussians().head(settings.shrinkage))
-    return {**add_prefix(HEAD, head.arrays()), SETTINGS: settings_array(settings)}
+    return {**add_prefix(HEAD, head.arrays()), **settings_arrays(settings)}
 
 
 def _score(examples: Examples, received: Arrays) -> Arrays:

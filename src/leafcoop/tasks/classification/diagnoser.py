@@ -42,6 +42,8 @@ class ClassDiagnoser(Diagnoser):
     """For many files at once, through the embedding cache."""
     shortlist_threshold: float = shortlist.UNCALIBRATED
     crops: Crops = field(default_factory=dict)
+    described_only: tuple[int, ...] = ()
+    """Positions of the classes that no training photo had."""
     crop: Sequence[int] | None = None
     """The classes that it answers with, if not all."""
     outputs = ["probabilities", "strangeness", "unsure", "evidence"]
@@ -56,7 +58,13 @@ class ClassDiagnoser(Diagnoser):
         if contract.masks:
             raise ValueError("a classifier has no masks")
         return cls(
-            contract.classes, contract.side, classify, None, contract.shortlist_threshold, contract.crops
+            contract.classes,
+            contract.side,
+            classify,
+            None,
+            contract.shortlist_threshold,
+            contract.crops,
+            contract.described_only,
         )
 
     def contract_fields(self) -> dict[str, Any]:
@@ -64,6 +72,7 @@ class ClassDiagnoser(Diagnoser):
             "side": self.side,
             "shortlist_threshold": self.shortlist_threshold,
             "crops": self.crops,
+            "described_only": self.described_only,
         }
 
     @staticmethod
@@ -123,7 +132,12 @@ class ClassDiagnoser(Diagnoser):
     def columns(diagnosis: Diagnosis) -> dict[str, object]:
         shares = {f"probability of {name}": share for name, share in diagnosis.probabilities.items()}
         # `data/own_files.py` looks for the heat map in a row's last cell.
-        return {**shares, "shortlist": "; ".join(diagnosis.shortlist), "heat_map": diagnosis.heat_map}
+        return {
+            **shares,
+            "shortlist": "; ".join(diagnosis.shortlist),
+            "described_only": diagnosis.described_only,
+            "heat_map": diagnosis.heat_map,
+        }
 
     def mean(self, path: str, photos: Sequence[Diagnosis], unfamiliar: bool) -> Diagnosis:
         shares = np.array([[*each.probabilities.values()] for each in photos])
@@ -141,9 +155,11 @@ class ClassDiagnoser(Diagnoser):
     def _answer(self, path: str, classes: Sequence[str], shares: Array, unfamiliar: bool) -> Diagnosis:
         unsure = bool(Predictions(shares[None], np.array([unfamiliar])).unsure[0])
         listed = shortlist.shortlisted(shares[None], self.shortlist_threshold)[0]
+        label = classes[int(shares.argmax())]
         return Diagnosis(
             path=path,
-            label=classes[int(shares.argmax())],
+            label=label,
+            described_only=self.classes.index(label) in self.described_only,
             confidence=shares.max(),
             unsure=unsure,
             reason=UNFAMILIAR if unfamiliar else "too close to call" if unsure else None,

@@ -4,7 +4,7 @@ Most of what a new camera or background does is to move every photo's features t
 classes are moved after them. Unlabelled photos also show how photos of one class vary at the site.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import entr, softmax
@@ -12,6 +12,7 @@ from scipy.special import entr, softmax
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.model.card import Settings
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.prior import RAMP, Prior, standardised
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import (
     FAMILIAR_SHARE,
@@ -20,9 +21,10 @@ from leafcoop.tasks.classification.calibration import (
     choose_settings,
     predict_held_out,
 )
+from leafcoop.tasks.classification.choice import NO_BETTER, Adapted, brier_scores, own_or_shared
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
-from leafcoop.tasks.classification.personal import personal, updated
+from leafcoop.tasks.classification.personal import at_one_farm, personal, updated
 
 FEWEST_UNLABELLED = 20
 
@@ -49,14 +51,13 @@ _PLENTY_A_CLASS = 10
 _SPREAD = 16
 """Of a head's logits over the site: it puts the right temperature amid those that calibration tries."""
 
-
-@dataclass(frozen=True)
-class Adapted:
-    head: Head
-    held_out: Predictions | None
-    """For each labelled photo, by a head that did not know its label."""
-    kept: str | None = None
-    """Why the photos gave no reason to change the shared head, if they did not."""
+_GUESS_SHARPNESS = 3
+_SELF_TRAINED_SHRINKAGE = 0.8
+_LABEL_WORTH = 3
+"""In guessed photos, when the guesses move the means."""
+_FIRST_VOTE = 0.3
+_UNLABELLED_ODDS = 0.1
+"""Of a class that none of the site's labels has, against one that they have."""
 
 
 def adapt_head(
@@ -66,30 +67,39 @@ def adapt_head(
     if not len(own):
         return _without_labels(start, shared.gaussians(), settings, unlabelled)
     mistaken = np.average(start.predict(own.features).labels != own.labels, weights=own.weights) >= _MISTAKEN
+    if settings.prior and len(unlabelled) < FEWEST_UNLABELLED:
+        unlabelled = np.concatenate([own.features, unlabelled])  # the descriptions can guess at these too
     options = []
     if len(unlabelled) >= FEWEST_UNLABELLED and (
-        mistaken or start.predict(unlabelled).unfamiliar.mean() > _UNFAMILIAR[0]
+        mistaken or not start.learnt.any() or start.predict(unlabelled).unfamiliar.mean() > _UNFAMILIAR[0]
     ):
-        options.append(_with_both(shared, settings, own, unlabelled))
+        options += _with_both(shared, at_one_farm(settings, shared, own), own, unlabelled)
     if not options or own.photograph_count >= _PLENTY_A_CLASS * len(np.unique(own.labels)):
         shrinkage = max(settings.shrinkage, _OWN_SHRINKAGE) if mistaken else settings.shrinkage
         fitted = personal(own, shared, replace(settings, shrinkage=shrinkage))
         options.append(Adapted(fitted.head, fitted.held_out))
-    return min(options, key=lambda option: _brier(own, option.held_out))
+    best = min(options, key=lambda option: brier_scores(own, option.held_out).sum())
+    return own_or_shared(best, own, start, shared, settings)
 
 
 def _without_labels(start: Head, shared: Gaussians, settings: Settings, site: Array) -> Adapted:
+    def kept(cause: str) -> Adapted:
+        return Adapted(start, None, cause, NO_BETTER, is_own=False)
+
     predictions = start.predict(site)
+    if not start.learnt.any():
+        return kept("photos without labels add nothing to the descriptions")
     if len(site) < FEWEST_UNLABELLED:
-        return Adapted(start, None, f"there are fewer than {FEWEST_UNLABELLED} photographs")
+        return kept(f"there are fewer than {FEWEST_UNLABELLED} photographs")
     if not (novelty := np.interp(predictions.unfamiliar.mean(), _UNFAMILIAR, (0, 1))):
-        return Adapted(start, None, "the photos look like the member farms'")
+        return kept("the photos look like the member farms'")
     if not (strength := float(novelty * _variety(predictions, shared.counts))):
-        return Adapted(start, None, "the photos seem to show only a few of the classes")
+        return kept("the photos seem to show only a few of the classes")
     shift = strength * (site.mean(axis=0) - shared.means[shared.counts > 0].mean(axis=0))
     shrinkage = settings.shrinkage + strength * max(_SHARED_SHRINKAGE - settings.shrinkage, 0)
     head = _uniform_prior(replace(shared, means=shared.means + shift)).head(shrinkage)
-    return Adapted(_with_modest_confidence(head, site, settings), None)
+    # No label vouches for the moved classes, so any descriptions lead for every photo.
+    return Adapted(_with_modest_confidence(head, site, settings.with_prior(near=-RAMP)), None)
 
 
 def _variety(predictions: Predictions, counts: Array) -> float:
@@ -107,47 +117,83 @@ def _variety(predictions: Predictions, counts: Array) -> float:
     return float(min(enough, np.interp(seen / classes, _SHARE_OF_CLASSES_SEEN, (0, 1))))
 
 
-def _with_both(shared: Statistics, settings: Settings, own: Examples, unlabelled: Array) -> Adapted:
-    head = _with_modest_confidence(
-        _fit(shared.gaussians(), own, unlabelled), np.concatenate([own.features, unlabelled]), settings
-    )
+def _with_both(shared: Statistics, settings: Settings, own: Examples, unlabelled: Array) -> list[Adapted]:
+    """One for each of the heads that `_fit` gives, unless the labels are too few to choose."""
+    site, prior = np.concatenate([own.features, unlabelled]), settings.prior
+    heads = [
+        _with_modest_confidence(head, site, settings)
+        for head in _fit(shared.gaussians(), own, unlabelled, prior)
+    ]
     folds = {
-        f: _fit(shared.without_fold(own, f), own[own.folds != f], unlabelled) for f in np.unique(own.folds)
+        f: _fit(shared.without_fold(own, f), own[own.folds != f], unlabelled, prior)
+        for f in np.unique(own.folds)
     }
     # A class's only photograph, held out, tells how a class without labels is judged and nothing more.
     spread_out = [at for at in np.unique(own.labels) if len(np.unique(own.folds[own.labels == at])) > 1]
     fair = own[np.isin(own.labels, spread_out)]
-    if fair.photograph_count >= _FEWEST_TO_CHECK:
-        evidence = calibration_sums(fair, [[folds[f]] if f in folds else [] for f in range(FOLDS)])
-        if chosen := choose_settings(evidence, [_OWN_SHRINKAGE]):
-            head = replace(head, temperature=chosen.temperature)
-    tuned = {
-        f: replace(each, temperature=head.temperature, ood_threshold=head.ood_threshold)
-        for f, each in folds.items()
-    }
-    held_out = predict_held_out(own, tuned, len(head.bias))
+    checked = fair if fair.photograph_count >= _FEWEST_TO_CHECK else None
+    options = [
+        _calibrated(head, {f: folds[f][at] for f in folds}, own, checked) for at, head in enumerate(heads)
+    ]
+    return options if checked else options[-1:]
+
+
+def _calibrated(head: Head, folds: dict[int, Head], own: Examples, checked: Examples | None) -> Adapted:
+    if checked:
+        sums = calibration_sums(checked, [[folds[f]] if f in folds else [] for f in range(FOLDS)], head.prior)
+        if chosen := choose_settings(sums, [_OWN_SHRINKAGE], prior=head.prior):
+            head = replace(chosen, reach=head.ood_threshold).applied(head)
+    settings = Settings(_OWN_SHRINKAGE, head.temperature, head.ood_threshold, head.prior)
+    held_out = predict_held_out(own, {f: settings.applied(each) for f, each in folds.items()}, len(head.bias))
     return Adapted(head.with_shortlist(own, held_out), held_out)
 
 
-def _fit(shared: Gaussians, own: Examples, unlabelled: Array) -> Head:
-    """The site's own classes, and a vote for the moved shared ones that wanes as labels are added."""
-    if not len(own) or not shared.counts.any():
-        return (shared if not len(own) else Statistics.of(own, len(shared.counts)).gaussians()).head(1)
+def _fit(shared: Gaussians, own: Examples, unlabelled: Array, prior: Prior | None) -> list[Head]:
+    """With a prior, a self-trained head follows the first."""
+    if not len(own):
+        return [shared.head(1)] * (2 if prior else 1)
     members = np.eye(len(shared.counts))[own.labels] * own.weights[:, None]
-    labelled = _gaussians(own.features, members)
+    first, classes = _from_labels(shared, own.features, members, unlabelled)
+    return (
+        [first, _self_trained(first, classes, prior, own.features, members, unlabelled)] if prior else [first]
+    )
+
+
+def _from_labels(
+    shared: Gaussians, features: Array, members: Array, unlabelled: Array
+) -> tuple[Head, Gaussians]:
+    """The site's own classes, and a vote for the moved shared ones that wanes as labels are added."""
+    labelled = _gaussians(features, members)
+    if not shared.counts.any():
+        return labelled.head(1), labelled
     has, known = labelled.counts > 0, shared.counts > 0
     shift = (labelled.means - shared.means)[has & known].mean(axis=0) if (has & known).any() else 0
     moved = replace(shared, means=np.where(known[:, None], shared.means + shift, labelled.means))
-    prior = _uniform_prior(replace(moved, counts=shared.counts + labelled.counts)).head(_SHARED_SHRINKAGE)
+    theirs = _uniform_prior(replace(moved, counts=shared.counts + labelled.counts)).head(_SHARED_SHRINKAGE)
     vote_weight = 1 / np.sqrt(labelled.counts[has].mean())
     classes = updated(moved, labelled, _SHARED_COVARIANCE)
-    first = _ensemble(classes.head(_OWN_SHRINKAGE), prior, vote_weight, unlabelled)
+    first = _ensemble(classes.head(_OWN_SHRINKAGE), theirs, vote_weight, unlabelled)
     # Guesses are good enough to tell how a class varies here. Moving the means by them only drifts.
-    guesses = softmax(3 * first.logits(unlabelled) / _spread(first, unlabelled), axis=1)
+    guesses = softmax(_GUESS_SHARPNESS * first.logits(unlabelled) / _spread(first, unlabelled), axis=1)
     guesses *= min(1, _GUESSES_A_CLASS * has.sum() / len(unlabelled))
-    guessed = _gaussians(np.concatenate([own.features, unlabelled]), np.concatenate([members, guesses]))
+    guessed = _gaussians(np.concatenate([features, unlabelled]), np.concatenate([members, guesses]))
     classes = replace(classes, covariance=(classes.covariance + guessed.covariance) / 2)
-    return _ensemble(classes.head(_OWN_SHRINKAGE), prior, vote_weight, unlabelled)
+    return _ensemble(classes.head(_OWN_SHRINKAGE), theirs, vote_weight, unlabelled), classes
+
+
+def _self_trained(
+    first: Head, classes: Gaussians, prior: Prior, features: Array, members: Array, unlabelled: Array
+) -> Head:
+    """The descriptions err in other ways than a head does, so with them the guesses can move the means."""
+    has = members.sum(axis=0) > 0
+    logits = prior.evidence(unlabelled) + _GUESS_SHARPNESS * standardised(first.logits(unlabelled))
+    guesses = softmax(logits + np.log(np.where(has, 1, _UNLABELLED_ODDS)), axis=1)
+    guessed = _gaussians(
+        np.concatenate([features, unlabelled]), np.concatenate([_LABEL_WORTH * members, guesses])
+    )
+    means = np.where(has[:, None], guessed.means, classes.means)
+    head = Gaussians(classes.counts, means, guessed.covariance).head(_SELF_TRAINED_SHRINKAGE)
+    return _ensemble(head, first, _FIRST_VOTE, unlabelled)
 
 
 def _gaussians(features: Array, members: Array) -> Gaussians:
@@ -172,19 +218,15 @@ def _ensemble(head: Head, other: Head, vote_weight: float, site: Array) -> Head:
 
 
 def _spread(head: Head, site: Array) -> float:
-    logits = head.logits(site)[:, head.known]
+    logits = head.logits(site)[:, head.learnt]
     return max(float((logits - logits.mean(axis=1, keepdims=True)).std(axis=0).mean()), 1e-3)
 
 
 def _with_modest_confidence(head: Head, site: Array, settings: Settings) -> Head:
     """Photos like the site's become familiar, at a modest confidence."""
-    logits, most = head.logits(site), max(_UNCHECKED_CONFIDENCE, 1 / np.count_nonzero(head.known) + 0.2)
+    logits, most = head.logits(site), max(_UNCHECKED_CONFIDENCE, 1 / np.count_nonzero(head.learnt) + 0.2)
     modest = (t for t in TEMPERATURES if softmax(logits / t, axis=1).max(axis=1).mean() <= most)
     ood_threshold = max(settings.reach, float(np.quantile(head.distances(site), FAMILIAR_SHARE)))
-    return replace(head, temperature=float(next(modest, TEMPERATURES[-1])), ood_threshold=ood_threshold)
-
-
-def _brier(own: Examples, predictions: Predictions | None) -> float:
-    assert predictions is not None
-    truth = np.eye(predictions.probabilities.shape[1])[own.labels]
-    return float(own.weights @ np.square(predictions.probabilities - truth).sum(axis=1))
+    return replace(settings, temperature=float(next(modest, TEMPERATURES[-1])), reach=ood_threshold).applied(
+        head
+    )

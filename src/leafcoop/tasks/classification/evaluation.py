@@ -18,16 +18,17 @@ from leafcoop.federation.round import CONFUSION, FARMS, SIZE
 from leafcoop.federation.schedule import TrainingSchedule
 from leafcoop.model import crops
 from leafcoop.model.diagnosis import Predictions
-from leafcoop.model.scores import Evaluation, Scores, confusion_counts, not_scored, score, wilson
+from leafcoop.model.scores import Advice, Evaluation, Scores, confusion_counts, not_scored, score, wilson
 from leafcoop.model.shortlist import shortlisted
 from leafcoop.progress import track
 from leafcoop.report.findings import Estimate, Findings
 from leafcoop.sums import Arrays, strip_prefix
 from leafcoop.tasks.classification import personal
 from leafcoop.tasks.classification.calibration import predict_held_out, settings_in
+from leafcoop.tasks.classification.choice import Adapted, own_or_shared
 from leafcoop.tasks.classification.closed_form import predict_left_out
 from leafcoop.tasks.classification.fold_rounds import fold_heads
-from leafcoop.tasks.classification.head import ESTIMATE, HEAD
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD, Head
 from leafcoop.tasks.classification.lda import statistics_in
 from leafcoop.tasks.classification.sgd_rounds import predict_validation
 
@@ -104,7 +105,11 @@ def add_scores(findings: Findings, outcome: Outcome) -> Findings:
     farms, every, known = {}, [], np.flatnonzero(np.isfinite(strip_prefix(HEAD, state)["bias"]))
     for name, farm in track(outcome.farms.items(), "Comparing farms", len(outcome.farms)):
         every.append(held_out_predictions(outcome, farm.examples, farm.in_sums))
+        advice = None
+        if outcome.compare and outcome.schedule.plan.recipe.train == "head":
+            every[-1]["personal"], advice = _personal(outcome, farm, every[-1].get("shared"))
         update = {
+            "advice": advice,
             **scores_of(scored_rows(outcome, farm.examples).reweighted(), every[-1], classes),
             "classes_gained": tuple(classes[at] for at in np.setdiff1d(known, farm.examples.labels)),
             "left_out": _left_out(outcome, farm),
@@ -121,7 +126,7 @@ def scored_rows(outcome: Outcome, examples: Examples) -> Examples:
 
 
 def held_out_predictions(outcome: Outcome, own: Examples, in_sums: bool = True) -> dict[str, Predictions]:
-    """For the `scored_rows`: by the shared model, and by the closed-form heads that the farm could make."""
+    """For the `scored_rows`: by the shared model, and by the head that the farm could make alone."""
     context, state, classes, found = outcome.schedule.context, outcome.state, len(outcome.card.classes), {}
     if context.plan.leave_one_out:
         return _left_out_predictions(outcome, own, in_sums)
@@ -134,8 +139,6 @@ def held_out_predictions(outcome: Outcome, own: Examples, in_sums: bool = True) 
     rows, settings = (own.folds == VALIDATION_FOLD) | (not context.uses_sgd), settings_in(state)
     if outcome.compare and not (context.uses_sgd and outcome.card.encoder.name.startswith(UNTRAINED)):
         found["alone"] = personal.alone(own.reweighted(), classes, settings).held_out[rows]
-    if outcome.compare and context.plan.recipe.train == "head":
-        found["personal"] = personal.personal(own.reweighted(), statistics_in(state), settings).held_out[rows]
     return found
 
 
@@ -144,13 +147,29 @@ def _left_out_predictions(outcome: Outcome, own: Examples, in_sums: bool) -> dic
     state, classes, mine = outcome.state, len(outcome.card.classes), own.reweighted()
     found = {"shared": predict_left_out(own, state, member=in_sums)}
     if outcome.compare:
-        statistics, settings = statistics_in(state), settings_in(state)
-        found["alone"] = personal.alone_left_out(
-            mine, classes, personal.alone(mine, classes, settings).settings
-        )
-        chosen = personal.personal(mine, statistics, settings).settings
-        found["personal"] = personal.personal_left_out(own, statistics, chosen, in_sums)
+        settings = personal.alone(mine, classes, settings_in(state)).settings
+        found["alone"] = personal.alone_left_out(mine, classes, settings)
     return found
+
+
+def _personal(outcome: Outcome, farm: FarmData, shared: Predictions | None) -> tuple[Predictions, Advice]:
+    """Like `held_out_predictions`, by the model that `ClassModel.personal` makes."""
+    state, context, mine = outcome.state, outcome.schedule.context, farm.examples.reweighted()
+    statistics, settings, start = (
+        statistics_in(state),
+        settings_in(state),
+        Head.from_arrays(strip_prefix(HEAD, state)),
+    )
+    fitted = personal.personal(mine, statistics, settings)
+    chosen = own_or_shared(Adapted(fitted.head, fitted.held_out), mine, start, statistics, settings)
+    if shared and not chosen.is_own:
+        return shared, chosen.advice
+    if context.plan.leave_one_out:
+        return personal.personal_left_out(
+            farm.examples, statistics, fitted.settings, farm.in_sums
+        ), chosen.advice
+    assert chosen.held_out
+    return chosen.held_out[(mine.folds == VALIDATION_FOLD) | (not context.uses_sgd)], chosen.advice
 
 
 def _left_out(outcome: Outcome, farm: FarmData) -> Scores | None:
@@ -162,7 +181,7 @@ def _left_out(outcome: Outcome, farm: FarmData) -> Scores | None:
     scored = own[others.counts[own.labels] > 0].reweighted()
     if not len(scored) or np.count_nonzero(others.counts) < 2:
         return None
-    head = settings.applied(others.head(settings.shrinkage))
+    head = settings.with_prior(counts=others.counts).applied(others.head(settings.shrinkage))
     return score(confusion_counts(scored, head.predict(scored.features)), classes)
 
 

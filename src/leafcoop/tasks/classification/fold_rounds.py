@@ -21,7 +21,7 @@ from leafcoop.tasks.classification.calibration import (
     check_settings,
     choose_settings,
     predict_held_out,
-    settings_array,
+    settings_arrays,
     settings_in,
 )
 from leafcoop.tasks.classification.head import HEAD, SETTINGS, Head
@@ -89,7 +89,7 @@ def _choose(state: Arrays, total: Arrays) -> Arrays:
     head = statistics_in(state).gaussians().head(settings.shrinkage)
     return {
         **add_prefix(HEAD, settings.applied(head).arrays()),
-        SETTINGS: settings_array(settings),
+        **settings_arrays(settings),
         "weights": state["weights"][:, chosen],
         "bias": state["bias"][:, chosen],
     }

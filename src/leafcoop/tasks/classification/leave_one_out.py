@@ -14,8 +14,9 @@ import numpy as np
 from leafcoop.data.examples import Examples, joined
 from leafcoop.model.card import Settings
 from leafcoop.model.diagnosis import Predictions
-from leafcoop.sums import Array, softmax_of
+from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import HeldOut
+from leafcoop.tasks.classification.head import TINY, predicted
 from leafcoop.tasks.classification.lda import LEAST_COUNT, Gaussians, Statistics, mean_variance
 from leafcoop.tasks.classification.sketch import weights_in
 
@@ -88,14 +89,17 @@ def held_out(
         yield HeldOut(rows[kept], logits[:, kept], distances[kept])
 
 
-def predictions_of(parts: Iterator[HeldOut], count: int, classes: int, settings: Settings) -> Predictions:
+def predictions_of(
+    parts: Iterator[HeldOut], examples: Examples, classes: int, settings: Settings
+) -> Predictions:
     """From the logits of one shrinkage. A photo whose scene is all that there is gets no diagnosis."""
-    predictions = Predictions(np.zeros((count, classes)), np.ones(count, bool))
+    predictions = Predictions(np.zeros((len(examples), classes)), np.ones(len(examples), bool))
     for part in parts:
         judged = np.isfinite(part.distances)
-        rows, logits = part.rows[judged], part.logits[0, judged]
-        predictions.probabilities[rows] = softmax_of(logits / settings.temperature, 1)
-        predictions.unfamiliar[rows] = part.distances[judged] > settings.reach
+        rows, logits = part.rows[judged], part.logits[0, judged] / settings.temperature
+        ood_scores = part.distances[judged] / max(settings.reach, TINY)
+        found = predicted(logits, examples.features[rows], ood_scores, settings.prior)
+        predictions.probabilities[rows], predictions.unfamiliar[rows] = found.probabilities, found.unfamiliar
     return predictions
 
 

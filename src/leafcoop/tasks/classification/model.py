@@ -15,15 +15,18 @@ from leafcoop.federation.round import STATISTICS
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.model.crops import positions
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.prior import Prior
+from leafcoop.model.scores import Advice
 from leafcoop.privacy.statement import Statement, personal_statement, with_sketch
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 from leafcoop.tasks.classification import closed_form, swamping
 from leafcoop.tasks.classification.adaptation import adapt
 from leafcoop.tasks.classification.calibration import settings_in
+from leafcoop.tasks.classification.choice import Adapted, own_or_shared
 from leafcoop.tasks.classification.diagnoser import ClassDiagnoser
 from leafcoop.tasks.classification.evaluation import evaluate
 from leafcoop.tasks.classification.graph import classifier_graph, runner
-from leafcoop.tasks.classification.head import HEAD, Head
+from leafcoop.tasks.classification.head import HEAD, Head, prior_arrays, prior_in
 from leafcoop.tasks.classification.lda import Statistics, statistics_in
 from leafcoop.tasks.classification.personal import personal
 from leafcoop.tasks.classification.sgd_rounds import tuned_encoder
@@ -44,7 +47,7 @@ class ClassModel(SavedModel):
     adapt = adapt
     closed_form_algorithm = staticmethod(closed_form.algorithm)
     is_swamped = staticmethod(swamping.is_swamped)
-    made_unsure = staticmethod(swamping.made_unsure)
+    when_swamped = staticmethod(swamping.when_swamped)
 
     @classmethod
     def from_state(cls, card: Card, state: Arrays, context: Context) -> "ClassModel":
@@ -61,11 +64,18 @@ class ClassModel(SavedModel):
         for head in heads:
             units = len(head.hidden.bias) if head.hidden else 0
             sizes = len(card.classes), heads[0].weights.shape[-1], units
-            check_shapes(head.arrays(), Head.shapes(*sizes, shortlist=head.shortlist is not None))
+            check_shapes(
+                head.arrays(),
+                Head.shapes(*sizes, shortlist=head.shortlist is not None, prior=bool(head.prior)),
+            )
+        if (prior := prior_in(arrays)) and card.settings:
+            check_shapes(prior.arrays(), Prior.shapes(*heads[0].weights.shape))
+            card = card.model_copy(update={"settings": replace(card.settings, prior=prior)})
         return cls(card, heads, statistics_in(arrays) if strip_prefix(STATISTICS, arrays) else None)
 
     def arrays(self) -> dict[str, Array]:
         arrays = add_prefix(STATISTICS, self.statistics.arrays() if self.statistics else {})
+        arrays |= prior_arrays(self.card.settings.prior if self.card.settings else None)
         for number, head in enumerate(self.heads):
             arrays |= add_prefix(f"heads.{number}", head.arrays())
         return arrays
@@ -75,6 +85,11 @@ class ClassModel(SavedModel):
         return tuple(
             name for at, name in enumerate(self.card.classes) if any(h.known[at] for h in self.heads)
         )
+
+    @property
+    def described_only(self) -> tuple[str, ...]:
+        learnt = {self.card.classes[at] for head in self.heads for at in head.learnt.nonzero()[0]}
+        return tuple(name for name in self.classes if name not in learnt)
 
     def head(self, farm: str | None = None) -> Head:
         return self.heads[self.position(farm)]
@@ -91,12 +106,18 @@ class ClassModel(SavedModel):
 
         classes = tuple(self.card.classes[at] for at in head.known.nonzero()[0])
         side, crops = encoder.preprocessing.size, positions(self.card.labels.crops, classes)
-        return ClassDiagnoser(classes, side, lambda p: run()(p), predict, head.shortlist_threshold, crops)
+        described = tuple((~head.learnt[head.known]).nonzero()[0].tolist())
+        return ClassDiagnoser(
+            classes, side, lambda p: run()(p), predict, head.shortlist_threshold, crops, described
+        )
 
-    def personal(self, examples: Examples, farm: str) -> "ClassModel":
-        assert self.statistics and self.card.settings
+    def personal(self, examples: Examples, farm: str) -> tuple["ClassModel", Advice]:
+        shared, settings = self.statistics, self.card.settings
+        assert shared and settings
         examples = embedded_by(self.card.encoder, examples) if self.card.encoder.tuned else examples
-        return self.personal_to(farm, personal(examples, self.statistics, self.card.settings).head)
+        fitted = personal(examples, shared, settings)
+        chosen = own_or_shared(Adapted(fitted.head, fitted.held_out), examples, self.head(), shared, settings)
+        return self.personal_to(farm, chosen.head), chosen.advice
 
     def personal_to(self, farm: str, head: Head) -> "ClassModel":
         model = replace(self, card=self.card.model_copy(update={"personal_to": farm}), heads=(head,))

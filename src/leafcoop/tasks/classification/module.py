@@ -1,5 +1,7 @@
 """A saved classifier as one PyTorch module, for an encoder that has no graph. It mirrors `graph.py`."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,9 +10,10 @@ from leafcoop.encoders.devices import EXACT
 from leafcoop.encoders.pytorch import Network
 from leafcoop.encoders.spec import Encoder
 from leafcoop.model.diagnosis import LEAST_CONFIDENCE, LEAST_LEAD
+from leafcoop.model.prior import RAMP
 from leafcoop.sums import Array
-from leafcoop.tasks.classification.graph import FINE_GRID, TINY, head_arrays
-from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.graph import FINE_GRID, head_arrays
+from leafcoop.tasks.classification.head import TINY, Head
 
 
 class HeadModule(nn.Module):
@@ -22,10 +25,16 @@ class HeadModule(nn.Module):
     hidden_weights: Tensor
     hidden_bias: Tensor
     hidden_output: Tensor
+    vectors: Tensor
+    absent: Tensor
+    trust: Tensor
+    rest: Tensor
+    votes: Tensor
 
     def __init__(self, head: Head) -> None:
         super().__init__()
         self._hidden, self._threshold = head.hidden is not None, max(head.ood_threshold, TINY)
+        self._near = head.prior.near if head.prior else None
         for name, array in head_arrays(head).items():
             self.register_buffer(name, torch.tensor(array))
 
@@ -36,11 +45,26 @@ class HeadModule(nn.Module):
             units = functional.linear(features, self.hidden_weights, self.hidden_bias).relu()
             logits = logits + functional.linear(units, self.hidden_output)
             slopes = slopes + (self.hidden_output * (units > 0)) @ self.hidden_weights
-        shares = logits.softmax(dim=1)
         ood_score = (features - self.centres).square().sum(dim=1)[None].amin(dim=1) / self._threshold
+        if self._near is None:
+            shares = logits.softmax(dim=1)
+        else:
+            shares, slopes = self._with_prior(features, logits, ((ood_score - self._near) / RAMP).clamp(0, 1))
         best, second = functional.pad(shares, (0, 1)).topk(2, dim=1).values.unbind(dim=1)
         unsure = (ood_score > 1) | (best < LEAST_CONFIDENCE) | (best - second < LEAST_LEAD)
         return shares, ood_score, unsure, slopes
+
+    def _with_prior(self, features: Tensor, logits: Tensor, far: Tensor) -> tuple[Tensor, Tensor]:
+        described, taught = (
+            each.log_softmax(dim=1) + math.log(len(self.trust))
+            for each in (functional.linear(features, self.vectors), logits + self.absent)
+        )
+        pooled = (self.trust * taught + self.rest * described).softmax(dim=1)
+        elsewhere = (described + self.votes * functional.normalize(logits, dim=1)).softmax(dim=1)
+        slopes = ((1 - far) * self.trust)[:, None] * self.weights + ((1 - far) * self.rest + far)[
+            :, None
+        ] * self.vectors
+        return (1 - far) * pooled + far * elsewhere, slopes
 
 
 class Classifier(nn.Module):
@@ -51,7 +75,7 @@ class Classifier(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The outputs that `export.contract` describes."""
-        features, patches = self.network.read(pixels.float())
+        features, patches = self.network.read(pixels.float(), local=True)
         shares, ood_score, unsure, slopes = self.head(features)
         return shares, ood_score, unsure, _evidence(slopes, self._local(patches, features.shape[1]))
 

@@ -8,6 +8,7 @@ import numpy as np
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.model.card import Settings
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.prior import Prior
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import (
     SHRINKAGES,
@@ -15,6 +16,7 @@ from leafcoop.tasks.classification.calibration import (
     choose_settings,
     predict_held_out,
 )
+from leafcoop.tasks.classification.descriptions import scale_sums, with_scale
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import LEAST_COUNT, Gaussians, Statistics
 from leafcoop.tasks.classification.leave_one_out import (
@@ -45,6 +47,9 @@ class OwnHead:
 
 
 def alone(examples: Examples, classes: int, fallback: Settings) -> OwnHead:
+    if prior := fallback.prior:
+        prior = with_scale(Prior.of(prior.vectors), scale_sums(examples, prior))
+        fallback = replace(fallback, prior=replace(prior, counts=examples.by_class(classes)))
     return _tune(examples, Statistics.of(examples, classes).gaussians, fallback, least_threshold=0)
 
 
@@ -56,14 +61,20 @@ def personal(examples: Examples, shared: Statistics, settings: Settings) -> OwnH
         return updated(shared.without_fold(examples, fold), own.gaussians(fold))
 
     # The classes that the farm lacks keep the threshold that suited the farms that have them.
-    return _tune(examples, fit, settings, settings.reach)
+    return _tune(examples, fit, at_one_farm(settings, shared, examples), settings.reach)
+
+
+def at_one_farm(settings: Settings, shared: Statistics, own: Examples) -> Settings:
+    """Such a head is not taken to other sites, so the descriptions take over only for unfamiliar photos."""
+    counts = np.maximum(shared.counts.sum(axis=0), own.by_class(shared.counts.shape[1]))
+    return settings.with_prior(counts=counts, weight=1, near=1)
 
 
 def alone_left_out(examples: Examples, classes: int, settings: Settings) -> Predictions:
     """Each photo, by the farm's own head with these settings and without the photo's scene."""
     own = Statistics.of(examples, classes, folds=1).gaussians()
     parts = lda_held_out(own, examples, len(examples), [settings.shrinkage])
-    return predictions_of(parts, len(examples), classes, settings)
+    return predictions_of(parts, examples, classes, settings)
 
 
 def personal_left_out(
@@ -91,7 +102,7 @@ def personal_left_out(
         return Downdate(counts, means, removed, scale * theirs.divisor + freedom)
 
     parts = held_out(summed, count, classes, values, basis, without, [settings.shrinkage])
-    return predictions_of(parts, count, classes, settings)
+    return predictions_of(parts, examples, classes, settings)
 
 
 def updated(shared: Gaussians, own: Gaussians, worth: float = _SHARED_COVARIANCE) -> Gaussians:
@@ -122,11 +133,13 @@ def _tune(
     for fold in np.unique(examples.folds):
         gaussians = fit(fold)
         candidates[fold] = [gaussians.head(shrinkage) for shrinkage in shrinkages]
-    settings = choose_settings(calibration_sums(examples, candidates), shrinkages) or fallback
+    sums = calibration_sums(examples, candidates, fallback.prior)
+    settings = choose_settings(sums, shrinkages, prior=fallback.prior) or fallback
     settings = replace(
         settings,
         temperature=settings.temperature if enough else max(settings.temperature, fallback.temperature),
         reach=max(settings.reach, least_threshold),
+        prior=settings.prior if enough else fallback.prior,
     )
     chosen = shrinkages.index(settings.shrinkage)
     heads = {fold: settings.applied(each[chosen]) for fold, each in enumerate(candidates) if each}

@@ -3,10 +3,14 @@
 Each farm step adds one vector of length at most 1 for each file, times the file's weight, and a
 photograph's weights add up to 1. That holds whatever finite arrays the hub sends. The hub steps use only
 ratios and directions, so they also work when each farm's whole upload is clipped.
+
+With a prior, its logits are added to the head's from the start, and the steps learn only a correction. Their
+length is fixed, so the more of a step is noise, the less the photos move the answer from the prior's.
 """
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,9 +20,10 @@ from leafcoop.data.examples import Examples
 from leafcoop.federation.plan import Plan
 from leafcoop.federation.round import STATISTICS, Round
 from leafcoop.model.card import Settings
+from leafcoop.model.prior import PLENTY, USUAL_SCALE
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, normalised
-from leafcoop.tasks.classification.calibration import settings_array
-from leafcoop.tasks.classification.head import ESTIMATE, HEAD, SETTINGS, Head
+from leafcoop.tasks.classification.calibration import settings_arrays
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD, PRIOR, Head, prior_in
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
 
 _CENTRE_SHARE = 0.06
@@ -31,6 +36,10 @@ _COUNT_SCALE = 0.25
 _RESIDUAL_CLIP = 0.6
 _PATH_LENGTH = 1.0
 """The root of the summed squares of all steps, for each weight."""
+_PATH_FROM_PRIOR = 0.35
+_NEAR = 0.8
+"""Distances are from one centre and not from each class's, so a member's photos come nearer the threshold."""
+_VECTORS = f"{PRIOR}.vectors"
 _TEMPERATURES = 2.0 ** np.arange(-2, 3)
 _LASTING_PULL = 0.4
 """Later steps undo much of a photograph's pull. With this share, scores matched held-out ones best."""
@@ -53,7 +62,8 @@ def centring(plan: Plan) -> list[Round]:
 def gradient_steps(plan: Plan, count: int, share: float) -> list[Round]:
     """The first, from a head of zeros, sums each class. The rest sharpen what it confuses."""
     taper = np.linspace(1, 0.25, count)
-    lengths = _PATH_LENGTH * math.sqrt(math.prod(head_shape(plan))) * taper / np.linalg.norm(taper)
+    path = _PATH_FROM_PRIOR if plan.prior else _PATH_LENGTH
+    lengths = path * math.sqrt(math.prod(head_shape(plan))) * taper / np.linalg.norm(taper)
     shapes = {"gradient": head_shape(plan)}
     reads, each = head_reads(plan), share / count
     return [
@@ -82,12 +92,13 @@ def noisy_count(state: Arrays, deviations: Mapping[str, float]) -> float:
 
 
 def head_shape(plan: Plan) -> tuple[int, int]:
-    """Only the first half of the features: a transformer's class token, which bears noise best."""
+    """Only the first half of the features: a class token or an embedding, which bears noise best."""
     return plan.classes, plan.features // 2
 
 
 def head_reads(plan: Plan) -> Shapes:
-    return {"centre": (plan.features,), "weights": head_shape(plan)}
+    prior = {_VECTORS: (plan.classes, plan.features)} if plan.prior else {}
+    return {"centre": (plan.features,), "weights": head_shape(plan), **prior}
 
 
 def directions(examples: Examples, received: Arrays) -> Array:
@@ -105,10 +116,22 @@ def _logits(points: Array, weights: Array) -> Array:
     return np.asarray(np.einsum("ij,kj->ik", points, weights.astype(np.float64)))
 
 
-def _residuals(points: Array, labels: Array, weights: Array) -> Array:
-    return normalised(
-        np.eye(len(weights))[labels] - softmax(_logits(points, weights), axis=1), _RESIDUAL_CLIP
-    )
+def _prior_logits(examples: Examples, received: Arrays) -> Array | float:
+    if _VECTORS not in received:
+        return 0
+    return USUAL_SCALE * _logits(examples.features.astype(np.float64), received[_VECTORS])
+
+
+def _residuals(logits: Array, labels: Array) -> Array:
+    return normalised(np.eye(logits.shape[1])[labels] - softmax(logits, axis=1), _RESIDUAL_CLIP)
+
+
+def _radius(state: Arrays) -> float:
+    """What stands for an offset's length once the head is linear.
+
+    The temperature makes up for a factor, but not beside a prior. There it is that of the half that is read.
+    """
+    return math.sqrt(max(state["spread"][0], _LEAST_SPREAD) / (2 if _VECTORS in state else 1))
 
 
 def _sum_features(examples: Examples, received: Arrays) -> Arrays:
@@ -143,9 +166,8 @@ def _spread(state: Arrays, total: Arrays) -> Arrays:
 
 def _gradient(examples: Examples, received: Arrays) -> Arrays:
     points = directions(examples, received)
-    return {
-        "gradient": (_residuals(points, examples.labels, received["weights"]).T * examples.weights) @ points
-    }
+    logits = _logits(points, received["weights"]) + _prior_logits(examples, received)
+    return {"gradient": (_residuals(logits, examples.labels).T * examples.weights) @ points}
 
 
 def _step(length: float, state: Arrays, total: Arrays) -> Arrays:
@@ -159,13 +181,13 @@ def _step(length: float, state: Arrays, total: Arrays) -> Arrays:
 def _check(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
     """Scores on the training photos: noise would drown those of a held-out part."""
     points, offsets = directions(examples, received), _offsets(examples, received)
-    logits = _logits(points, received["weights"])
+    logits, prior = _logits(points, received["weights"]), _prior_logits(examples, received)
     if plan.privacy_unit == "photo":
         # To first order, this is what each photograph added to its own logits over all the steps.
-        pulled = received["pull"] * _residuals(points, examples.labels, received["pulled_weights"])
-        logits -= _LASTING_PULL * pulled
+        residuals = _residuals(_logits(points, received["pulled_weights"]) + prior, examples.labels)
+        logits -= _LASTING_PULL * (received["pull"] * residuals)
     spread = max(received["spread"][0], _LEAST_SPREAD)
-    logits *= np.linalg.norm(offsets, axis=1, keepdims=True) / math.sqrt(spread)
+    logits = logits * (np.linalg.norm(offsets, axis=1, keepdims=True) / _radius(received)) + prior
     confidence = [softmax(logits / temperature, axis=1).max(axis=1) for temperature in _TEMPERATURES]
     return _summed(
         examples,
@@ -199,14 +221,18 @@ def _finish(state: Arrays, total: Arrays) -> Arrays:
     deviation = max((means["deviation"][0] + 1) / 2 * _MOST_DEVIATION, spread / 10)
     ood_threshold = spread + _OOD_DEVIATIONS * deviation
     weights = np.zeros((len(state["weights"]), len(centre)), np.float32)
-    weights[:, : state["weights"].shape[1]] = state["weights"] / math.sqrt(spread)
+    weights[:, : state["weights"].shape[1]] = state["weights"] / _radius(state)
     centres = np.tile(centre, (len(weights), 1))
-    head = Head(weights, -weights @ centre, centres, float(temperature), float(ood_threshold))
+    if prior := prior_in(state):
+        prior = replace(
+            prior, counts=np.full(len(weights), PLENTY), scale=USUAL_SCALE / temperature, near=_NEAR
+        )
+    head = Head(weights, -weights @ centre, centres, float(temperature), float(ood_threshold), prior=prior)
     statistics, settings = _as_prior(head, spread)
     return {
         **add_prefix(HEAD, head.arrays()),
         **add_prefix(STATISTICS, statistics.arrays()),
-        SETTINGS: settings_array(settings),
+        **settings_arrays(settings),
         ESTIMATE: np.array([total["right"][0], total["count"][0]]),
     }
 
@@ -218,5 +244,5 @@ def _as_prior(head: Head, spread: float) -> tuple[Statistics, Settings]:
     variance = (1 - _BETWEEN_CLASSES) * spread / weights.shape[1]
     counts = np.full(len(weights), 10.0)
     gaussians = Gaussians(counts, head.centres + stretch * weights, variance * np.eye(weights.shape[1]))
-    settings = Settings(0.5, head.temperature * stretch / variance, head.ood_threshold)
+    settings = Settings(0.5, head.temperature * stretch / variance, head.ood_threshold, head.prior)
     return Statistics.from_gaussians(gaussians), settings

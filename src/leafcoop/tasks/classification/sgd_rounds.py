@@ -33,7 +33,7 @@ from leafcoop.tasks.classification.calibration import (
     calibration_shapes,
     calibration_sums,
     choose_settings,
-    settings_array,
+    settings_arrays,
 )
 from leafcoop.tasks.classification.head import ESTIMATE, HEAD, HELD_OUT, SETTINGS, Head
 from leafcoop.tasks.classification.lda import Statistics, statistics_in
@@ -193,7 +193,7 @@ def _calibrate(context: Context, state: Arrays, total: Arrays) -> Arrays:
         for name, value in [("temperature", chosen.temperature), ("reach", chosen.reach)]
     }
     if SETTINGS not in state or context.plan.recipe.train != "head":
-        changed[SETTINGS] = settings_array(Settings(_PRIOR_SHRINKAGE, _PRIOR_TEMPERATURE, chosen.reach))
+        changed |= settings_arrays(Settings(_PRIOR_SHRINKAGE, _PRIOR_TEMPERATURE, chosen.reach))
     return changed
 
 

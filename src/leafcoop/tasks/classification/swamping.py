@@ -1,4 +1,4 @@
-"""Whether noise has swamped a private head, and a head that says so by being unsure."""
+"""Whether noise has swamped a private head, and a head that claims nothing from the noise."""
 
 import math
 from dataclasses import replace
@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from leafcoop.federation.plan import Context
+from leafcoop.federation.round import STATISTICS
 from leafcoop.federation.swamping import NoiseLevels
 from leafcoop.model.diagnosis import LEAST_LEAD
-from leafcoop.sums import Array, Arrays, strip_prefix
-from leafcoop.tasks.classification.calibration import settings_array, settings_in
-from leafcoop.tasks.classification.head import HEAD, SETTINGS, Head
+from leafcoop.sums import Array, Arrays, add_prefix, strip_prefix
+from leafcoop.tasks.classification.calibration import settings_arrays, settings_in
+from leafcoop.tasks.classification.descriptions import without_photos
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD, Head, prior_in
 from leafcoop.tasks.classification.private_head import noisy_count
 
 # Each is a count over the noise multiplier, for each class. benchmarks/swamping.py measures both sides.
@@ -40,7 +42,15 @@ def is_swamped(state: Arrays, context: Context, noise: NoiseLevels) -> bool:
     return too_few or (in_logits > _MOST_LOGIT_NOISE and noise.share_of_updates > 0.5)
 
 
-def made_unsure(state: Arrays) -> Arrays:
+def when_swamped(state: Arrays) -> Arrays:
+    if (prior := prior_in(state)) is None:
+        return _made_unsure(state)
+    head, settings = without_photos(prior)
+    nothing = {name: np.zeros_like(state[name]) for name in state if name.startswith((STATISTICS, ESTIMATE))}
+    return {**add_prefix(HEAD, head.arrays()), **settings_arrays(settings), **nothing}
+
+
+def _made_unsure(state: Arrays) -> Arrays:
     """By a temperature at which no class can lead another by enough. The classes keep their order."""
     head, settings = Head.from_arrays(strip_prefix(HEAD, state)), settings_in(state)
     largest = _largest(head.weights, head.bias)
@@ -49,7 +59,7 @@ def made_unsure(state: Arrays) -> Arrays:
     temperature = max(head.temperature, 2 * float(largest.max()) / LEAST_LEAD)
     # What `adapt` makes without labels knows no more than this head does.
     settings = replace(settings, temperature=settings.temperature * temperature / head.temperature)
-    return {f"{HEAD}.temperature": np.array([temperature]), SETTINGS: settings_array(settings)}
+    return {f"{HEAD}.temperature": np.array([temperature]), **settings_arrays(settings)}
 
 
 def _largest(weights: Array, bias: Array) -> Array:

@@ -12,19 +12,21 @@ from leafcoop.data.folders import Photo
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.embedding import Embedded, count_features, embed
 from leafcoop.encoders.spec import Encoder
+from leafcoop.encoders.text_tower import class_vectors
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.plan import MAX_CLASSES, Context, Plan
+from leafcoop.federation.plan import MAX_CLASSES, Context, Plan, plan_for
 from leafcoop.federation.round import CONFUSION, SIZE, STATISTICS, Round
 from leafcoop.federation.simulation import Simulation
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.prior import Prior
 from leafcoop.model.scores import Scores, confusion_shapes
 from leafcoop.progress import track
 from leafcoop.report.findings import FarmFindings, Findings
-from leafcoop.sums import Array, Shapes, add_prefix
+from leafcoop.sums import Array, Arrays, Shapes, add_prefix
 from leafcoop.tasks import Lines, Task
 from leafcoop.tasks.classification import closed_form, evaluation, fold_rounds, personal, sgd_rounds
 from leafcoop.tasks.classification.calibration import UNCALIBRATED
-from leafcoop.tasks.classification.head import ESTIMATE, HEAD, HELD_OUT, SETTINGS, Head
+from leafcoop.tasks.classification.head import ESTIMATE, HEAD, HELD_OUT, PRIOR, SETTINGS, Head, prior_arrays
 from leafcoop.tasks.classification.lda import Statistics
 from leafcoop.tasks.classification.model import ClassModel, classifier_of
 
@@ -73,19 +75,27 @@ class Classification(Task):
 
         return PhotoLearner
 
+    def initial_state(self, context: Context, labels: Labels) -> Arrays:
+        return prior_arrays(_prior(context.plan, labels, context.encoder))
+
     def closed_form(self, context: Context) -> list[Round]:
         return closed_form.rounds(context.plan)
 
     def result_shapes(self, context: Context) -> Shapes:
         plan, sgd = context.plan, context.uses_sgd
         head = Head.shapes(
-            plan.classes, plan.features, context.hidden_units if sgd else 0, shortlist=plan.leave_one_out
+            plan.classes,
+            plan.features,
+            context.hidden_units if sgd else 0,
+            shortlist=plan.leave_one_out,
+            prior=plan.prior,
         )
         sums = Statistics.whole_shapes if plan.leave_one_out else Statistics.shapes
         shapes = {
             **add_prefix(HEAD, head),
             **add_prefix(STATISTICS, sums(plan.classes, plan.features)),
             **(context.reads if sgd else {}),
+            **add_prefix(PRIOR, Prior.shapes(plan.classes, plan.features) if plan.prior else {}),
             SETTINGS: (3,),
         }
         if plan.privacy_unit:
@@ -103,6 +113,9 @@ class Classification(Task):
                 "A model holds one network, so --method alone trains one on one farm at a time."
             )
         heads, farms, scored, predictions = [], [], [], []
+        fallback = replace(
+            UNCALIBRATED, prior=_prior(plan_for(simulation.config, 2, 2), card.labels, card.encoder)
+        )
         for name, held in track(dataset.farms.items(), "Training", 0 if in_rounds else len(dataset.rows)):
             if in_rounds:
                 outcome = replace(simulation.federate({name: held.reweighted()})[0], compare=False)
@@ -110,7 +123,7 @@ class Classification(Task):
                 predicted = evaluation.held_out_predictions(outcome, held.reweighted())["shared"]
                 held = evaluation.scored_rows(outcome, held)
             else:
-                trained = personal.alone(held.reweighted(), len(card.classes), UNCALIBRATED)
+                trained = personal.alone(held.reweighted(), len(card.classes), fallback)
                 head = trained.head
                 predicted = personal.alone_left_out(held.reweighted(), len(card.classes), trained.settings)
             heads.append(head)
@@ -133,6 +146,12 @@ class Classification(Task):
         farms = [[*row(name, farm), percent(farm.left_out)] for name, farm in findings.farms.items()]
         header = ["farm", "files", "alone", "shared", "personal", "left out"]
         yield [header, *farms, [*row("all", findings), ""]]
+        for advice, names in findings.farms_by_advice.items():
+            yield f"\n{', '.join(names)}: {advice}"
+
+
+def _prior(plan: Plan, labels: Labels, encoder: Encoder | None) -> Prior | None:
+    return Prior.of(class_vectors(labels, encoder)) if plan.prior and encoder else None
 
 
 TASK = Classification()

@@ -7,6 +7,7 @@ const DOUBTS = {
   strange: "This is unlike the photos that the model learnt from.",
   close: "It is too close to call. Another photo of this plant may help.",
 };
+const DESCRIBED_ONLY = "The model has seen no photo of this, only a description. Have it checked.";
 const HINTS = { dark: "dark. Try again in more light.", blurred: "blurred. Hold still, and tap the leaf to focus." };
 
 /** The co-operative's name for a class, or else the model's. */
@@ -57,6 +58,7 @@ function showVerdict(settings, answer, photos) {
     const which = numbers.length > 1 ? `Photos ${numbers.join(", ")} are` : `Photo ${numbers} is`;
     return numbers.length ? [element("li", `${photos.length > 1 ? which : "The photo is"} ${cure}`)] : [];
   });
+  if (!doubt && settings.contract.described_only?.includes(label)) hints.push(element("li", DESCRIBED_ONLY));
   byId("hints").replaceChildren(...hints);
 }
 

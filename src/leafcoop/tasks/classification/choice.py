@@ -1,0 +1,91 @@
+"""Whether a farm is better served by a head of its own or by the shared one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leafcoop.data.examples import Examples
+from leafcoop.model.card import Settings
+from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.scores import Advice
+from leafcoop.sums import Array
+from leafcoop.tasks.classification.calibration import predict_held_out
+from leafcoop.tasks.classification.head import Head
+from leafcoop.tasks.classification.lda import Gaussians, Statistics
+
+_LEAD = 0.5
+"""In standard errors of the Brier score. With few photos a farm's own head is usually the worse one."""
+_UNLIKE = 0.55
+"""The median out-of-distribution score of a member's photos is about 0.4."""
+_MISTAKEN = 0.55
+
+NEW_SITE = Advice(use="personal", why="The farm's photos are unlike those that the shared model learnt from.")
+_MOSTLY_WRONG = Advice(use="personal", why="The shared model gets most of the farm's photographs wrong.")
+_BETTER = Advice(
+    use="personal", why="It does better than the shared model on the farm's held-out photographs."
+)
+_MORE_CLASSES = Advice(use="personal", why="It has learnt classes of which the shared model had no photos.")
+NO_BETTER = Advice(
+    use="shared", why="The farm's photos did not improve on it, so the personal model gives its diagnoses."
+)
+
+
+@dataclass(frozen=True)
+class Adapted:
+    head: Head
+    held_out: Predictions | None
+    """For each labelled photo, by a head that did not know its label."""
+    kept: str | None = None
+    """Why the photos gave no reason to change the shared head, if they did not."""
+    advice: Advice = NEW_SITE
+    is_own: bool = True
+    """False where the farm's photos have changed none of the shared classes."""
+
+
+def own_or_shared(
+    fitted: Adapted, own: Examples, start: Head, shared: Statistics, settings: Settings
+) -> Adapted:
+    """`fitted` is the farm's own head, and `start` the shared one.
+
+    At a new site any labels help, even too few to prove it, so there the two are not compared.
+    """
+    if not start.learnt.any():
+        return replace(fitted, advice=_MORE_CLASSES)
+    if np.median(start.ood_scores(own.features)) > _UNLIKE:
+        return replace(fitted, advice=NEW_SITE)
+    if np.average(start.predict(own.features).labels != own.labels, weights=own.weights) >= _MISTAKEN:
+        return replace(fitted, advice=_MOSTLY_WRONG)
+    classes = shared.counts.shape[1]
+
+    def completed(fold: int | None) -> Head:
+        theirs, ours = shared.without_fold(own, fold), Statistics.of(own[own.folds != fold], classes, folds=1)
+        return settings.applied(_with_new_classes(theirs, ours.gaussians()).head(settings.shrinkage))
+
+    held_out = predict_held_out(own, {fold: completed(fold) for fold in np.unique(own.folds)}, classes)
+    if _leads(own, brier_scores(own, held_out) - brier_scores(own, fitted.held_out)):
+        return replace(fitted, advice=_BETTER)
+    has_new = not shared.counts.sum(axis=0)[own.labels].all()
+    head, advice = (completed(None), _MORE_CLASSES) if has_new else (start, NO_BETTER)
+    return Adapted(head.with_shortlist(own, held_out), held_out, advice=advice, is_own=False)
+
+
+def brier_scores(own: Examples, predictions: Predictions | None) -> Array:
+    """Each file's, times its weight."""
+    assert predictions is not None
+    truth = np.eye(predictions.probabilities.shape[1])[own.labels]
+    return np.asarray(own.weights * np.square(predictions.probabilities - truth).sum(axis=1))
+
+
+def _with_new_classes(shared: Gaussians, own: Gaussians) -> Gaussians:
+    known = shared.counts > 0
+    counts, means = (
+        np.where(known, shared.counts, own.counts),
+        np.where(known[:, None], shared.means, own.means),
+    )
+    return replace(shared, counts=counts, means=means)
+
+
+def _leads(own: Examples, gains: Array) -> bool:
+    by_photograph = np.bincount(np.unique(own.photographs, return_inverse=True)[1], gains)
+    count = len(by_photograph)
+    return count > 1 and by_photograph.mean() > _LEAD * by_photograph.std(ddof=1) / np.sqrt(count)
