@@ -65,3 +65,19 @@ def command(monkeypatch, capfd):
 def seeded_noise(monkeypatch):
     """The product has no way to seed its noise, so a repeatable test replaces the system's generator."""
     monkeypatch.setattr("leafcoop.privacy.noise.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory, private_cache):
+    import made_descriptions
+
+    return made_descriptions.network(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture
+def described(tiny_siglip, tmp_path):
+    """The keywords of a run with descriptions. Its labels have a fourth class, of which `farms` have none."""
+    import made_descriptions
+
+    (tmp_path / "described.toml").write_text(made_descriptions.LABELS)
+    return {"labels": tmp_path / "described.toml", "encoder": tiny_siglip, "quality": "field"}

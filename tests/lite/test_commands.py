@@ -111,3 +111,15 @@ def test_a_segmenter_is_trained_with_noise(run, mask_farms, tiny_encoder, tmp_pa
     flags = "--labels", mask_farms[0] / "labels.toml", "--epsilon", 4, "--encoder", tiny_encoder
     run("train", *mask_farms, *flags, "--out", tmp_path / "model")
     assert leafcoop.load(tmp_path / "model").classes == ("background", "leaf", "lesion")
+
+
+def test_descriptions_need_no_pytorch(run, described, farms, tmp_path):
+    flags, photo = (
+        ("--labels", described["labels"], "--encoder", described["encoder"]),
+        farms[0] / "rust/0.png",
+    )
+    run("start", *flags, "--out", tmp_path / "first")
+    run("train", *farms, *flags, "--quality", "field", "--out", tmp_path / "model")
+    run("adapt", tmp_path / "model", farms[0], "--out", tmp_path / "own")
+    for model in ("first", "model", "own"):
+        assert served(tmp_path / model, photo)["label"] == "rust"

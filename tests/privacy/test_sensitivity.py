@@ -24,10 +24,12 @@ def flatten(upload, shapes):
     return np.concatenate([upload[name].ravel() for name in shapes])
 
 
-def rounds_for(method, **noise):
+def rounds_for(method, prior=False, **noise):
     privacy = PrivacyConfig(masked=True, quorum=3, noise=Noise(epsilon=1, **noise))
     return build_schedule(
-        Plan(method=method, classes=3, features=12, rounds=2), privacy, find_encoder("untrained:none")
+        Plan(method=method, classes=3, features=12, rounds=2, prior=prior),
+        privacy,
+        find_encoder("untrained:none"),
     ).rounds
 
 
@@ -44,10 +46,10 @@ def anything(current, random):
     return {name: size * random.uniform(-1, 1, shape) for name, shape in current.reads.items()}
 
 
-@pytest.mark.parametrize("method", ["oneshot", "fedavg"])
-def test_removing_any_photograph(method):
+@pytest.mark.parametrize(("method", "prior"), [("oneshot", False), ("oneshot", True), ("fedavg", False)])
+def test_removing_any_photograph(method, prior):
     random = np.random.default_rng(0)
-    for current in rounds_for(method, unit="photo"):
+    for current in rounds_for(method, prior, unit="photo"):
         moves = []
         for _ in range(12):
             farm, sent = awkward_farm(random), anything(current, random)

@@ -20,13 +20,13 @@ from leafcoop.progress import track
 from leafcoop.sums import Array, normalised
 
 _TOKENIZER = "tokenizer.json"
-_TEMPLATES = ("{}", "a photo of a {}.", "a close-up photo of a {}.")
+TEMPLATES = ("{}", "a photo of a {}.", "a close-up photo of a {}.")
 
 
 def class_vectors(labels: Labels, encoder: Encoder) -> Array:
     """[class, feature]. A photo's features times these are its embedding's cosines with the descriptions."""
     texts = [
-        [form.format(each) for each in phrases_for(labels, name) for form in _TEMPLATES]
+        [form.format(each) for each in phrases_for(labels, name) for form in TEMPLATES]
         for name in labels.names
     ]
     found = embed_texts([text for each in texts for text in each], encoder)

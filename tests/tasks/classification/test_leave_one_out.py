@@ -35,7 +35,7 @@ def refit(examples):
 
 def predicted(statistics, own, **given):
     parts = shared_held_out(statistics, own, [SETTINGS.shrinkage], **given)
-    return predictions_of(parts, len(own), CLASSES, SETTINGS)
+    return predictions_of(parts, own, CLASSES, SETTINGS)
 
 
 def check(found, own, gaussians_without):

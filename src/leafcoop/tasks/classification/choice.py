@@ -15,6 +15,7 @@ from leafcoop.tasks.classification.lda import Gaussians, Statistics
 
 _LEAD = 0.5
 """In standard errors of the Brier score. With few photos a farm's own head is usually the worse one."""
+_LEAST_GAIN = 0.01
 _UNLIKE = 0.55
 """The median out-of-distribution score of a member's photos is about 0.4."""
 _MISTAKEN = 0.55
@@ -87,5 +88,5 @@ def _with_new_classes(shared: Gaussians, own: Gaussians) -> Gaussians:
 
 def _leads(own: Examples, gains: Array) -> bool:
     by_photograph = np.bincount(np.unique(own.photographs, return_inverse=True)[1], gains)
-    count = len(by_photograph)
-    return count > 1 and by_photograph.mean() > _LEAD * by_photograph.std(ddof=1) / np.sqrt(count)
+    count, gain = len(by_photograph), by_photograph.mean()
+    return count > 1 and gain > max(_LEAD * by_photograph.std(ddof=1) / np.sqrt(count), _LEAST_GAIN)

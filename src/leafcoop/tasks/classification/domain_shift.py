@@ -68,7 +68,7 @@ def adapt_head(
         return _without_labels(start, shared.gaussians(), settings, unlabelled)
     mistaken = np.average(start.predict(own.features).labels != own.labels, weights=own.weights) >= _MISTAKEN
     if settings.prior and len(unlabelled) < FEWEST_UNLABELLED:
-        unlabelled = np.concatenate([own.features, unlabelled])  # the descriptions can guess at these too
+        unlabelled = np.vstack([own.features, *unlabelled])  # the descriptions can guess at these too
     options = []
     if len(unlabelled) >= FEWEST_UNLABELLED and (
         mistaken or not start.learnt.any() or start.predict(unlabelled).unfamiliar.mean() > _UNFAMILIAR[0]

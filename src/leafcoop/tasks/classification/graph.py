@@ -62,7 +62,7 @@ def classifier_graph(encoder: Encoder, head: Head) -> onnx.ModelProto:
         active = op("Mul", held["hidden_output"], op("Sign", units))
         slopes = op("Gemm", active, held["hidden_weights"], slopes)
     distances = op("ReduceSumSquare", op("Sub", features, held["centres"]), [1], keepdims=0)
-    ood_score = op("Div", op("ReduceMin", distances), max(head.ood_threshold, TINY))
+    ood_score = op("Div", op("ReduceMin", distances), float(max(head.ood_threshold, TINY)))
     if head.prior:
         far = op("Clip", op("Div", op("Sub", ood_score, float(head.prior.near)), RAMP), 0.0, 1.0)
         shares, slopes = _with_prior(graph, held, features, logits, far, classes)
