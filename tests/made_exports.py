@@ -90,6 +90,7 @@ def _write(folder, body, cell, classes, masks):
         masks=masks,
         privacy=("No noise was added.",),
         crops={"bean": (0, 2)} if classes is CLASSES else {},
+        described_only=(2,) if classes is CLASSES else (),
     )
     onnx.helper.set_model_props(model, {KEY: json.dumps(contract.model_dump())})
     folder.mkdir(parents=True, exist_ok=True)

@@ -94,6 +94,13 @@ def test_a_sure_answer_has_the_local_name_the_advice_and_the_top_classes(phone):
     assert phone.tab.is_hidden("#advice")
 
 
+def test_a_class_that_is_known_by_description_alone_is_marked(phone):
+    phone.diagnose(MILDEW)
+    assert "only a description" in phone.text("#answer")
+    phone.diagnose(RUST)
+    assert "description" not in phone.text("#answer")
+
+
 def test_an_unsure_answer_withholds_the_disease_s_advice(phone):
     phone.diagnose(photo(BETWEEN))
     assert phone.text("#verdict") == "Not sure. Ask an adviser."
