@@ -1,6 +1,7 @@
 """A SigLIP network with random weights that knows four colours by name, made without PyTorch."""
 
 import json
+from dataclasses import replace
 
 import made
 import numpy as np
@@ -58,7 +59,7 @@ def prior(examples, classes, noise=0.0, scale=20.0, seed=0):
     means = np.array([examples.features[examples.labels == at].mean(axis=0) for at in range(classes)])
     vectors = means + noise * np.random.default_rng(seed).normal(size=means.shape)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    return Prior(vectors.astype(np.float32), np.zeros(classes), scale)
+    return replace(Prior.of(vectors.astype(np.float32)), scale=scale)
 
 
 def _tensors(words):

@@ -1,5 +1,8 @@
 """`--quality field` over a network, where only the hub has the text tower."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import made
 import made_descriptions
 import pytest
@@ -8,9 +11,12 @@ from made_cooperative import Cooperative
 import leafcoop
 from leafcoop.config import FIELD_ENCODER
 from leafcoop.encoders.pinned import pin_named
+from leafcoop.encoders.spec import Encoder, find_encoder
+from leafcoop.network.farm.encoders import allowed_encoder
 from leafcoop.network.farm.policy import Policy, digest_of_entry
 from leafcoop.network.hub.encoders import HubEncoders
 from leafcoop.network.messages import OTHER_VERSION, Answer, pack
+from leafcoop.privacy.secure_aggregation import Refused
 
 
 @pytest.fixture
@@ -57,3 +63,23 @@ def test_a_farm_that_is_too_old_is_left_out_and_the_rest_keep_the_descriptions(c
 
 def test_the_default_policy_accepts_the_pinned_tower_from_the_hub():
     assert pin_named(FIELD_ENCODER).digest in map(digest_of_entry, Policy().encoders)
+
+
+@pytest.mark.parametrize("entries", [None, [FIELD_ENCODER], [f"sha256:{pin_named(FIELD_ENCODER).digest}"]])
+@pytest.mark.parametrize("digest", [pin_named(FIELD_ENCODER).digest, "0" * 64])
+def test_only_a_name_that_the_farm_wrote_lets_a_hub_ask_for_the_whole_network(entries, digest, monkeypatch):
+    fetched = []
+    monkeypatch.setattr("leafcoop.network.farm.encoders.find_encoder", lambda name, *_: fetched.append(name))
+    plain = find_encoder("untrained:none").preprocessing
+    offered = Encoder(name=FIELD_ENCODER, revision="1", digest=digest, preprocessing=plain)
+    with pytest.raises(Refused, match="not among those"):
+        allowed_encoder(
+            Policy(encoders=entries) if entries else Policy(), offered, SimpleNamespace(path=Path()), print
+        )
+    assert fetched == ([FIELD_ENCODER] if entries == [FIELD_ENCODER] and digest == "0" * 64 else [])
+
+
+def test_a_policy_with_another_network_says_so(coop, tmp_path):
+    coop.policy("west", f"encoders = ['{made.encoder(tmp_path / 'dino')}']")
+    (left_out,) = (each for each in coop.train(quality="field").problems if each.kind == "farm_left_out")
+    assert "not among those that this farm's policy allows" in left_out.message

@@ -205,7 +205,8 @@ def _agreement(
         message = f"The classifier chose only among classes that it and training share, not {', '.join(odd)}."
         problems.append(Problem("classifier_classes", message))
     same = model.card.encoder.identity == encoder.identity
-    logits = model.head().logits((test if same else embedded_by(model.card.encoder, test)).features)
+    head, features = model.head(), (test if same else embedded_by(model.card.encoder, test)).features
+    logits = np.log(head.predict(features).probabilities + 1e-300) if head.prior else head.logits(features)
     columns = [model.card.classes.index(name) if name in known else 0 for name in classes]
     among = np.array([name in known and name in trained for name in classes])
     cause = "The classifier reads the very features that the distance is measured in" if same else None

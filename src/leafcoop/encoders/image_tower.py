@@ -47,13 +47,18 @@ def is_one(folder: Path) -> bool:
     return True
 
 
+def can_be_made(folder: Path) -> bool:
+    network = transformer_in(folder)
+    return network is not None and "head.probe" in network.tensor_names
+
+
 def of(folder: Path) -> Path:
     """The tower's folder: `folder` itself, or one in this computer's store."""
     if is_one(folder):
         return folder
     source = weights_digest(folder)
     network = transformer_in(folder)
-    if network is None or "head.probe" not in network.tensor_names:
+    if network is None or not can_be_made(folder):
         raise LeafcoopError(NOT_SIGLIP)
     files = {CONFIG: _config(folder, network, source), WEIGHTS: safetensors.numpy.save(_tensors(network))}
     manifest = Manifest(config=File.of(files[CONFIG]), weights=File.of(files[WEIGHTS]))

@@ -61,7 +61,14 @@ def embed_texts(texts: Sequence[str], encoder: Encoder) -> Array:
 def _embedded(texts: Sequence[str], encoder: Encoder) -> Iterator[Array]:
     from tokenizers import Tokenizer
 
-    folder, tower = encoder.source(), encoder.folder()
+    try:
+        folder, tower = encoder.source(), encoder.folder()
+    except LeafcoopError as error:
+        raise LeafcoopError(
+            f"To read the classes' descriptions takes the whole of {encoder.name}, which cannot be fetched. "
+            f"Check the connection. Or copy that model's folder here, with its {_TOKENIZER}, and give it by "
+            "--encoder."
+        ) from error
     assert tower
     network = transformer_in(folder, text=True)
     if network is None or weights_digest(folder) != image_tower.description(tower).source:

@@ -52,6 +52,9 @@ class Settings:
         """With these changes to its prior, if it has one."""
         return replace(self, prior=self.prior and replace(self.prior, **changes))
 
+    def with_prior_within(self, distance: float) -> "Settings":
+        return replace(self, prior=self.prior and self.prior.within(distance))
+
 
 class Rounds(BaseModel, frozen=True, extra="forbid"):
     """How a model was trained by SGD. Rounds count from 1, the hub's own included, and 0 is the start."""

@@ -16,13 +16,14 @@ from leafcoop.sums import Array, Arrays, Shapes, softmax_of
 USUAL_SCALE = 100.0
 """From cosines to logits, where no labelled photo has told otherwise."""
 WEIGHTS = (0.0, 0.25, 0.5, 1.0)
-RAMP = 0.2
-"""How much further than `Prior.near` a photo is when the descriptions have taken over."""
+RAMP = 0.15
+"""How far the logarithm of a distance is beyond the limit when the descriptions have taken over."""
 PLENTY = 1e4
 """The count of a class whose photographs are not to limit the head's weight."""
-_HALF_TRUST = 8
+LEAST_DISTANCE = 1e-9
+_HALF_TRUST = 20
 """With this many photographs of a class, the head has half of its weight."""
-_VOTE = 0.22
+_VOTE = 0.25
 _ABSENT = -1e30
 
 
@@ -32,34 +33,46 @@ class Prior:
     """[class, feature]: a photo's features times these are its cosines with the descriptions."""
     counts: Array
     """[class]: the photographs that the head learnt from."""
+    limit: Array
+    """[feature + 1]: the features and a 1, times this, are the logarithm of the squared distance up to which
+    a photo is like the members'. The head's own threshold holds where that is less."""
     scale: float = USUAL_SCALE
     weight: float = 1
     """What is left of the descriptions' weight, for a class with plenty of photographs."""
-    near: float = 0.5
-    """The out-of-distribution score up to which a photo is like the members'."""
 
     @classmethod
     def of(cls, vectors: Array) -> "Prior":
-        return cls(vectors, np.zeros(len(vectors)))
+        return cls(vectors, np.zeros(len(vectors)), np.zeros(0)).within(np.inf)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Prior | None":
         """None if there are none."""
         if not arrays:
             return None
-        scale, weight, near = arrays["settings"].tolist()
+        scale, weight = arrays["settings"].tolist()
         is_finite = all(np.isfinite(array).all() for array in arrays.values())
         if not (is_finite and 0 <= scale <= 1e4 and 0 <= weight <= 1 and arrays["counts"].min() >= 0):
             raise ValueError("the descriptions' weights are out of range")
-        return cls(arrays["vectors"], arrays["counts"], scale, weight, near)
+        return cls(arrays["vectors"], arrays["counts"], arrays["limit"], scale, weight)
 
     @staticmethod
     def shapes(classes: int, features: int) -> Shapes:
-        return {"vectors": (classes, features), "counts": (classes,), "settings": (3,)}
+        return {
+            "vectors": (classes, features),
+            "counts": (classes,),
+            "limit": (features + 1,),
+            "settings": (2,),
+        }
 
     def arrays(self) -> dict[str, Array]:
-        settings = np.array([self.scale, self.weight, self.near], float)
-        return {"vectors": self.vectors, "counts": self.counts, "settings": settings}
+        settings = np.array([self.scale, self.weight], float)
+        return {"vectors": self.vectors, "counts": self.counts, "limit": self.limit, "settings": settings}
+
+    def within(self, distance: float) -> "Prior":
+        """With one limit for all photos."""
+        return replace(
+            self, limit=np.append(np.zeros(self.vectors.shape[1]), log_distances(np.array(distance)))
+        )
 
     @property
     def trust(self) -> Array:
@@ -86,8 +99,13 @@ class Prior:
         trust, taught = learnt * self.trust, _log_ratios(np.where(learnt, logits, _ABSENT))
         return np.asarray(trust * taught + (1 - trust * (1 - self.weight)) * evidence)
 
-    def probabilities(self, logits: Array, features: Array, ood_scores: Array) -> Array:
-        evidence, far = self.evidence(features), np.clip((ood_scores[:, None] - self.near) / RAMP, 0, 1)
+    def farness(self, features: Array, distances: Array, reach: float) -> Array:
+        """[photo]: from 0 for one like the members', to 1. `reach` is the head's threshold."""
+        limits = np.minimum(features @ self.limit[:-1] + self.limit[-1], log_distances(np.array(reach)))
+        return np.asarray(np.clip((log_distances(distances) - limits) / RAMP, 0, 1))
+
+    def probabilities(self, logits: Array, features: Array, farness: Array) -> Array:
+        evidence, far = self.evidence(features), farness[:, None]
         elsewhere = softmax_of(evidence + self.votes(np.isfinite(logits)) * standardised(logits), 1)
         return np.asarray((1 - far) * softmax_of(self.pooled(logits, evidence), 1) + far * elsewhere)
 
@@ -95,9 +113,14 @@ class Prior:
         """With a class for each set of features. A farm cannot read a description, so each borrows from
         those that its photos are most like.
         """
-        shares = [softmax_of(self.evidence(own), 1).sum(axis=0) / max(len(own), 1) for own in photos]
+        shares = [softmax_of(self.evidence(own), 1).mean(axis=0) for own in photos]
         vectors = np.vstack([self.vectors, *(each @ self.vectors for each in shares)]).astype(np.float32)
         return replace(self, vectors=vectors, counts=np.pad(self.counts, (0, len(photos))))
+
+
+def log_distances(distances: Array) -> Array:
+    """Features have length 1, so no squared distance is above 4."""
+    return np.asarray(np.log(np.clip(distances, LEAST_DISTANCE, 4)))
 
 
 def standardised(logits: Array) -> Array:

@@ -20,9 +20,17 @@ def drawn(count, seed, first=0):
 
 def chosen(own, everyone):
     shared, statistics = personal.alone(everyone, CLASSES, UNCALIBRATED), Statistics.whole(everyone, CLASSES)
-    start = replace(shared.head, ood_threshold=4)  # made photos are all about as far from their classes
+    start = shared.head
     fitted = personal.personal(own, statistics, shared.settings)
-    best = own_or_shared(Adapted(fitted.head, fitted.held_out), own, start, statistics, shared.settings)
+    best = own_or_shared(
+        Adapted(fitted.head, fitted.held_out),
+        own,
+        start,
+        statistics,
+        shared.settings,
+        private=False,
+        member=True,
+    )
     return start, fitted.head, best
 
 

@@ -59,14 +59,16 @@ def test_a_class_without_photos_is_diagnosed_and_marked_everywhere(
     assert leafcoop.load(model).evaluate(new).accuracy == 1
 
 
-@pytest.mark.parametrize("near", [-1, 0.9, 1e9], ids=["far", "between", "near"])
+@pytest.mark.parametrize("limit", [0, 0.93, 9], ids=["far", "between", "near"])
 @pytest.mark.parametrize("photos", [True, False], ids=["trained", "started"])
-def test_python_the_graph_and_pytorch_agree(photos, near, farms, described, first):
+def test_python_the_graph_and_pytorch_agree(photos, limit, farms, described, first):
     stored = (leafcoop.train(farms, **described).model if photos else first)._stored
     encoder, pixels = stored.card.encoder, np.asarray(made.picture((120, 120, 110), 0, (56, 56)))
     module = Classifier(encoder, stored.head())
     features = module.network.features(pixels[None])
-    prior = replace(stored.head().prior, near=near, scale=5, weight=0.25)
+    prior = replace(
+        stored.head().prior.within(limit * stored.head().distances(features)[0]), scale=5, weight=0.25
+    )
     head = replace(
         stored.head(), prior=prior, temperature=500, ood_threshold=stored.head().distances(features)[0]
     )
@@ -108,10 +110,25 @@ def test_adapt_learns_a_class_that_has_no_description(farms, described, tmp_path
     result = model.adapt(own, out=tmp_path / "own", labels=tmp_path / "more.toml")
     assert "unread_description" in [each.kind for each in result.problems]
     assert result.advice.use == "personal"
+    assert leafcoop.load(tmp_path / "own").adapt(farms[0]).model.classes == model.classes
     assert (
         leafcoop.load(tmp_path / "own").evaluate(made.farm(tmp_path / "later", ["rust", "scorch"])).accuracy
         == 1
     )
+
+
+@pytest.mark.parametrize("quality", ["fast", "field"])
+def test_adapt_drops_a_new_class_that_has_no_readable_photo(quality, farms, described, tmp_path):
+    model = leafcoop.train(farms, **described | {"quality": quality}).model
+    (farms[0] / "blight").mkdir()
+    (farms[0] / "blight" / "0.png").write_text("cut short")
+    model.adapt(farms[0], out=tmp_path / "own")
+    assert leafcoop.load(tmp_path / "own").classes == model.classes
+
+
+def test_the_gap_is_checked_against_the_whole_classifier(first, farms, new, tiny_encoder, tmp_path):
+    found = leafcoop.gap(farms, new, encoder=tiny_encoder, classifier=tmp_path / "first")
+    assert np.count_nonzero(np.diagonal(found.agreement.confusion)) == 3
 
 
 @pytest.mark.parametrize(

@@ -45,15 +45,35 @@ def federated(farms, prior, noise=None):
     return Head.from_arrays(strip_prefix("head", last.state))
 
 
-def at_odds(counts, ood_score):
+def at_odds(counts, distance):
     """The probability of the class that the description names, where the head prefers the other."""
-    prior = Prior(np.eye(2), np.array([counts, counts]), scale=3, weight=0.25)
-    return prior.probabilities(np.array([[-3.0, 3.0]]), np.eye(2)[:1], np.array([ood_score]))[0, 0]
+    prior = replace(Prior.of(np.eye(2)).within(0.5), counts=np.array([counts, counts]), scale=3, weight=0.25)
+    farness = prior.farness(np.eye(2)[:1], np.array([distance]), reach=1)
+    return prior.probabilities(np.array([[-3.0, 3.0]]), np.eye(2)[:1], farness)[0, 0]
+
+
+def test_the_limit_follows_each_farms_own_spread():
+    def site(count, place, spread, seed):
+        own = made.examples(count, CLASSES, FEATURES, seed=seed, spread=spread, first=1000 * seed)
+        moved = own.features + np.eye(FEATURES)[0] * place
+        return replace(
+            own, features=(moved / np.linalg.norm(moved, axis=1, keepdims=True)).astype(np.float32)
+        )
+
+    head = federated({"paper": site(400, 0.15, 0.3, 1), "field": site(100, -0.5, 0.6, 2)}, GOOD)
+    paper, field, new = (
+        site(200, *each).features for each in [(0.15, 0.3, 3), (-0.5, 0.6, 4), (0.15, 0.65, 5)]
+    )
+    assert np.median(head.distances(new)) < np.median(head.distances(field))
+    paper, field, new = (
+        head.prior.farness(x, head.distances(x), head.ood_threshold).mean() for x in (paper, field, new)
+    )
+    assert paper < 0.15 and field < 0.15 and new > 0.7
 
 
 def test_the_descriptions_count_for_more_with_few_photographs_and_far_from_the_members():
-    by_count = [at_odds(counts, 0.1) for counts in (0, 2, 8, 50, PLENTY)]
-    by_distance = [at_odds(PLENTY, score) for score in (0.5, 0.6, 0.7, 5)]
+    by_count = [at_odds(counts, 0.1) for counts in (0, 2, 20, 50, PLENTY)]
+    by_distance = [at_odds(PLENTY, score) for score in (0.5, 0.54, 0.6, 3)]
     assert (np.diff(by_count) < 0).all() and by_count[0] > 0.9 and by_count[-1] < 0.01
     assert by_distance[0] < 0.01 < by_distance[1] < by_distance[2] > 0.9
     assert by_distance[2] == pytest.approx(by_distance[3])
@@ -84,8 +104,7 @@ def test_descriptions_that_mislead_get_a_small_scale_and_do_no_harm():
     wrong = federated(made.dealt(everyone, 3), replace(GOOD, vectors=np.roll(GOOD.vectors, 1, axis=0)))
     assert wrong.prior.scale < with_scale(GOOD, scale_sums(everyone, GOOD)).scale / 2
     assert wrong.prior.weight == 0
-    near = TEST[wrong.ood_scores(TEST.features) < wrong.prior.near + 0.2]
-    assert len(near) > 50 and accuracy(replace(wrong, prior=replace(wrong.prior, near=1)), near) > 0.9
+    assert accuracy(wrong) > 0.9
 
 
 def test_leaving_a_scene_out_equals_a_refit():
@@ -110,7 +129,7 @@ def test_under_noise_the_photos_correct_poor_descriptions_and_noise_alone_leaves
     assert accuracy(federated(few, GOOD, Noise(epsilon=0.5))) > accuracy(without_photos(GOOD)[0]) - 0.03
 
 
-@pytest.mark.parametrize("settings", [[1e9, 1, 0.5], [10, 2, 0.5], [-1, 1, 0.5]])
+@pytest.mark.parametrize("settings", [[1e9, 1], [10, 2], [-1, 1]])
 def test_a_farm_refuses_weights_that_no_run_chooses_whatever_its_photos(settings):
     plan = Plan(method="oneshot", classes=CLASSES, features=FEATURES, leave_one_out=True, prior=True)
     for current in build_schedule(plan, PrivacyConfig(masked=True, quorum=3)).rounds:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from leafcoop.config import MIN_COHORT, Place, Recipe, make_config
+from leafcoop.config import FIELD, MIN_COHORT, Place, Recipe, make_config
 from leafcoop.data.dataset import NoPhotos, training_labels, without_ignored
 from leafcoop.data.labels import Labels, read_labels
 from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames
@@ -80,10 +80,11 @@ def preview_farm(
     if not policy.encoders:
         raise LeafcoopError(f"{Path(home, POLICY)} allows no encoder, so this farm would send nothing.")
     task = task_for(invited.labels)
-    features = _feature_count(policy.encoders[0], Path(home), task)
+    first, *others = policy.encoders
 
-    def uploads(epsilon: float | None) -> tuple[Upload, ...]:
-        config = make_config(epsilon=epsilon)
+    def uploads(entry: str, epsilon: float | None) -> tuple[Upload, ...]:
+        config = make_config(epsilon=epsilon, quality=FIELD if _is_pinned_tower(entry) else "fast")
+        features = _feature_count(entry, Path(home), task)
         plan = plan_for(config, len(invited.labels.names), features, task.name)
         rounds = build_schedule(plan, privacy_for(config, MIN_COHORT, one_computer=False)).rounds
         return tuple(
@@ -91,13 +92,20 @@ def preview_farm(
             for r in rounds
         )
 
+    if tower := next(filter(_is_pinned_tower, others), None):
+        size = sum(each.size for each in uploads(tower, None))
+        message = (
+            f"The policy also accepts a run with --quality field. Without noise it sends {size:,} bytes: "
+            "longer sums, and sums of how well the classes' descriptions fit the photos."
+        )
+        problems.append(Problem("larger_run", message))
     return Preview(
         farm=invited.farm,
         hub=invited.address,
         photos=count,
         policy=policy,
-        without_noise=uploads(None),
-        with_noise=uploads(1),
+        without_noise=uploads(first, None),
+        with_noise=uploads(first, 1),
         problems=tuple(problems),
     )
 
@@ -123,6 +131,10 @@ def farm_status(home: Place) -> FarmStatus:
         model=folder.path / MODEL if (folder.path / MODEL).exists() else None,
         personal=folder.path / PERSONAL if (folder.path / PERSONAL).exists() else None,
     )
+
+
+def _is_pinned_tower(entry: str) -> bool:
+    return bool((pin := pin_with(digest_of_entry(entry) or "")) and pin.is_tower)
 
 
 def _feature_count(entry: str, home: Path, task: Task) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from leafcoop.encoders import store
+from leafcoop.encoders import image_tower, store
 from leafcoop.encoders.pinned import pin_with
 from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
@@ -25,7 +25,7 @@ def allowed_encoder(policy: Policy, offered: Encoder, home: FarmHome, tell: Tell
     # Names that only the model hub can resolve come last, since it may be out of reach.
     for entry in sorted(policy.encoders, key=lambda entry: digest_of_entry(entry) is None):
         try:
-            found = _encoder_of(entry, offered, home, tell)
+            found = _encoder_of(entry, "encoders" in policy.model_fields_set, offered, home, tell)
         except LeafcoopError as error:
             failure = failure or error
             continue
@@ -55,20 +55,26 @@ def missing_digest(policy: Policy, home: Path) -> str | None:
     return digest if digest and store.find_on_disk(digest) is None else None
 
 
-def _encoder_of(entry: str, offered: Encoder, home: FarmHome, tell: Tell) -> Encoder | None:
+def _encoder_of(entry: str, is_written: bool, offered: Encoder, home: FarmHome, tell: Tell) -> Encoder | None:
     """None if the entry is plainly another encoder than the offered one."""
-    size, quality = offered.preprocessing.size, offered.quality
+    size, quality, has_name = (
+        offered.preprocessing.size,
+        offered.quality,
+        entry.partition("@")[0] == offered.name,
+    )
     if folder := folder_of_entry(entry, home.path):
-        return find_encoder(folder, size, quality)
+        fits = not offered.reads_text or image_tower.can_be_made(folder)
+        return find_encoder(folder, size, quality) if fits else None
     if (digest := digest_of_entry(entry)) is None:
-        return find_encoder(entry, size, quality) if entry.partition("@")[0] == offered.name else None
+        return find_encoder(entry, size, quality) if has_name else None
     if (pin := pin_with(digest)) is None:
         folder = store.find(digest) or transport.download_encoder(home, digest, tell, None, offered.digest)
         return find_encoder(folder, size) if folder else None
-    if digest != offered.digest:
-        # An entry that names a whole network accepts it as well as its image tower.
-        is_whole = pin.is_tower and entry.partition("@")[0] == offered.name and not offered.reads_text
-        return find_encoder(entry, size) if is_whole else None
+    if pin.is_tower and not offered.reads_text:
+        # A farm that wrote this name accepts the whole network too. The default is for its image tower.
+        return find_encoder(entry, size) if has_name and is_written and digest != offered.digest else None
+    if digest != offered.digest or pin.is_tower != offered.reads_text:
+        return None
     try:
         if store.find_on_disk(digest) is None:
             transport.download_encoder(home, digest, tell)

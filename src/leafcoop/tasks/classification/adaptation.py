@@ -84,6 +84,9 @@ def adapt(
         )
     if not 0 <= suggest <= MOST_SUGGESTIONS:
         raise LeafcoopError(f"--suggest {suggest}: give from 0 to {MOST_SUGGESTIONS} photos.")
+    # No description is read for a class that an earlier `adapt` added, so it goes with that farm's photos.
+    kept = len(settings.prior.vectors) if settings.prior else len(card.classes)
+    card, shared = card.model_copy(update={"classes": card.classes[:kept]}), _resized(shared, kept)
     labels = card.labels.merged(labels)
     site = read_site(folder, unlabelled, labels, columns)
     announce_farms([site.farm] if site.farm.photos else [], labels)
@@ -105,25 +108,28 @@ def adapt(
     if not len(own) and not loose.paths:
         causes = [problem.message for problem in problems] or ["The labels file ignores all of them."]
         raise LeafcoopError("\n".join([f"No photo in {farm.name} can be used.", *causes]))
+    used = np.union1d(np.arange(kept), own.labels)  # a new class may have had no readable photo
+    own, classes = replace(own, labels=np.searchsorted(used, own.labels)), tuple(classes[at] for at in used)
+    shared, private = _resized(shared, len(classes)), bool(card.privacy.epsilon)
     problems += likely_same({"the model": card.classes, farm.name: held})
-    problems += naming("new_class", "Learnt from this farm's photos alone", new)
-    shared = replace(
-        shared,
-        counts=np.pad(shared.counts, [(0, 0), (0, len(new))]),
-        sums=np.pad(shared.sums, [(0, 0), (0, len(new)), (0, 0)]),
-    )
+    problems += naming("new_class", "Learnt from this farm's photos alone", classes[kept:])
     if settings.prior:
         problems += _unread_descriptions(card.labels, labels)
-        photos = [own.features[own.labels == classes.index(name)] for name in new]
+        photos = [own.features[own.labels == at] for at in range(kept, len(classes))]
         settings = replace(settings, prior=settings.prior.extended(photos))
-    fit = partial(adapt_head, start, shared, settings, unlabelled=loose.features)
+    fit = partial(adapt_head, start, shared, settings, unlabelled=loose.features, private=private)
     adapted = fit(own)
     if adapted.kept:
         message = f"The diagnoses stay the shared model's: {adapted.kept}. Label a few photos."
         problems.append(Problem("unchanged", message))
+    if private and adapted.held_out and not adapted.is_own:
+        message = (
+            "The score is the shared model's own. If these photos were in its training run, it errs high."
+        )
+        problems.append(Problem("score_errs_high", message))
     widened = replace(
         model,
-        card=card.model_copy(update={"classes": classes, "labels": labels, "settings": settings}),
+        card=card.model_copy(update={"classes": classes, "labels": labels}),
         statistics=shared,
     )
     asked = select_for_labelling(loose.features, own.features, suggest)
@@ -137,6 +143,12 @@ def adapt(
         more_labels=more_labels(own, adapted.held_out, lambda half: cast(Predictions, fit(half).held_out)),
         advice=adapted.advice,
     )
+
+
+def _resized(shared: Statistics, classes: int) -> Statistics:
+    more = (0, max(classes - shared.counts.shape[1], 0))
+    counts, sums = np.pad(shared.counts, [(0, 0), more]), np.pad(shared.sums, [(0, 0), more, (0, 0)])
+    return replace(shared, counts=counts[:, :classes], sums=sums[:, :classes])
 
 
 def _shared_head(shared: Statistics, settings: Settings) -> Head:

@@ -13,6 +13,7 @@ from leafcoop.model.prior import WEIGHTS, Prior
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks.classification.head import SETTINGS, Head, prior_arrays, prior_in
+from leafcoop.tasks.classification.nearness import distance_sums
 
 SHRINKAGES = (0.03, 0.1, 0.25, 0.5, 0.8)
 TEMPERATURES = 2.0 ** np.arange(-2, 13, 0.25)
@@ -35,10 +36,11 @@ class HeldOut:
     """[row]: squared, to the nearest class mean."""
 
 
-def calibration_shapes(candidates: int, prior: bool = False) -> Shapes:
-    """With a `prior`, each candidate is tried with each of its weights."""
-    grid = (candidates * (len(WEIGHTS) if prior else 1), len(TEMPERATURES))
-    return {"true_share": grid, "squared_shares": grid, "distances": DISTANCES.shape}
+def calibration_shapes(candidates: int, prior_features: int = 0) -> Shapes:
+    """With a prior, each candidate is tried with each of its weights, and its limit is fitted."""
+    grid = (candidates * (len(WEIGHTS) if prior_features else 1), len(TEMPERATURES))
+    nearness = {"nearness": (2, prior_features + 2)} if prior_features else {}
+    return {"true_share": grid, "squared_shares": grid, "distances": DISTANCES.shape, **nearness}
 
 
 def calibration_sums(
@@ -61,13 +63,18 @@ def held_out_sums(
     examples: Examples, parts: Iterable[HeldOut], candidates: int, prior: Prior | None = None
 ) -> dict[str, Array]:
     """What `choose_settings` reads: the terms of the Brier score, and a histogram of distances."""
-    sums = {name: np.zeros(shape) for name, shape in calibration_shapes(candidates, bool(prior)).items()}
+    shapes = calibration_shapes(candidates, prior.vectors.shape[1] if prior else 0)
+    sums = {name: np.zeros(shape) for name, shape in shapes.items()}
     for part in parts:
         labels, weights = examples.labels[part.rows], examples.weights[part.rows]
         # A class that the head lacks says nothing about the settings.
         held = np.flatnonzero(np.isfinite(part.logits[0, np.arange(len(labels)), labels]))
         bins = np.searchsorted(DISTANCES[:-1], part.distances[held])
         sums["distances"] += np.bincount(bins, weights[held], len(DISTANCES))
+        if prior:
+            sums["nearness"] += distance_sums(
+                examples.features[part.rows[held]], part.distances[held], weights[held]
+            )
         for rows in (held[start : start + _BATCH] for start in range(0, len(held), _BATCH)):
             features = examples.features[part.rows[rows]]
             for candidate, logits in enumerate(_tempered(part.logits[:, rows], features, prior)):

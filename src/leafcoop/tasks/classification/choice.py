@@ -20,15 +20,13 @@ _UNLIKE = 0.55
 """The median out-of-distribution score of a member's photos is about 0.4."""
 _MISTAKEN = 0.55
 
-NEW_SITE = Advice(use="personal", why="The farm's photos are unlike those that the shared model learnt from.")
+NEW_SITE = Advice(use="personal", why="The farm's photos are unlike most that the shared model learnt from.")
 _MOSTLY_WRONG = Advice(use="personal", why="The shared model gets most of the farm's photographs wrong.")
 _BETTER = Advice(
     use="personal", why="It does better than the shared model on the farm's held-out photographs."
 )
 _MORE_CLASSES = Advice(use="personal", why="It has learnt classes of which the shared model had no photos.")
-NO_BETTER = Advice(
-    use="shared", why="The farm's photos did not improve on it, so the personal model gives its diagnoses."
-)
+NO_BETTER = Advice(use="shared", why="The farm's photos did not improve on it.")
 
 
 @dataclass(frozen=True)
@@ -44,30 +42,46 @@ class Adapted:
 
 
 def own_or_shared(
-    fitted: Adapted, own: Examples, start: Head, shared: Statistics, settings: Settings
+    fitted: Adapted,
+    own: Examples,
+    start: Head,
+    shared: Statistics,
+    settings: Settings,
+    *,
+    private: bool,
+    member: bool,
 ) -> Adapted:
     """`fitted` is the farm's own head, and `start` the shared one.
 
-    At a new site any labels help, even too few to prove it, so there the two are not compared.
+    Against it stands the head that the shared sums give without each fold. A `private` model's sums only
+    imitate its head, so there `start` itself stands, whose noise limits what it recalls of the photos.
     """
     if not start.learnt.any():
         return replace(fitted, advice=_MORE_CLASSES)
-    if np.median(start.ood_scores(own.features)) > _UNLIKE:
-        return replace(fitted, advice=NEW_SITE)
-    if np.average(start.predict(own.features).labels != own.labels, weights=own.weights) >= _MISTAKEN:
-        return replace(fitted, advice=_MOSTLY_WRONG)
-    classes = shared.counts.shape[1]
+    classes, has_new = shared.counts.shape[1], not shared.counts.sum(axis=0)[own.labels].all()
 
-    def completed(fold: int | None) -> Head:
+    def shared_head(fold: int | None) -> Head:
+        if private and not has_new:
+            return start
         theirs, ours = shared.without_fold(own, fold), Statistics.of(own[own.folds != fold], classes, folds=1)
-        return settings.applied(_with_new_classes(theirs, ours.gaussians()).head(settings.shrinkage))
+        head = _with_new_classes(theirs, ours.gaussians()).head(settings.shrinkage)
+        return replace(settings.applied(head), shortlist=start.shortlist)
 
-    held_out = predict_held_out(own, {fold: completed(fold) for fold in np.unique(own.folds)}, classes)
+    held_out = predict_held_out(own, {fold: shared_head(fold) for fold in np.unique(own.folds)}, classes)
     if _leads(own, brier_scores(own, held_out) - brier_scores(own, fitted.held_out)):
         return replace(fitted, advice=_BETTER)
-    has_new = not shared.counts.sum(axis=0)[own.labels].all()
-    head, advice = (completed(None), _MORE_CLASSES) if has_new else (start, NO_BETTER)
-    return Adapted(head.with_shortlist(own, held_out), held_out, advice=advice, is_own=False)
+    if not member and (advice := _new_site(own, start)):
+        return replace(fitted, advice=advice)
+    head = shared_head(None).with_shortlist(own, held_out)
+    return Adapted(head, held_out, advice=_MORE_CLASSES if has_new else NO_BETTER, is_own=False)
+
+
+def _new_site(own: Examples, start: Head) -> Advice | None:
+    """There any labels help, even too few to prove it."""
+    if np.median(start.distances(own.features)) > _UNLIKE * start.ood_threshold:
+        return NEW_SITE
+    wrong = np.average(start.predict(own.features).labels != own.labels, weights=own.weights)
+    return _MOSTLY_WRONG if wrong >= _MISTAKEN else None
 
 
 def brier_scores(own: Examples, predictions: Predictions | None) -> Array:

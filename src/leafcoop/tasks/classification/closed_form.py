@@ -33,6 +33,7 @@ from leafcoop.tasks.classification.calibration import (
 from leafcoop.tasks.classification.head import HEAD, PRIOR, SETTINGS, SHORTLIST, prior_arrays, prior_in
 from leafcoop.tasks.classification.lda import Statistics, statistics_in
 from leafcoop.tasks.classification.leave_one_out import predictions_of, shared_held_out
+from leafcoop.tasks.classification.nearness import with_limit
 
 _PRIVATE_STEPS = 16
 _BRIER_MARGIN = 0.002
@@ -52,7 +53,13 @@ def rounds(plan: Plan) -> list[Round]:
     scores = {**confusion_shapes(plan.classes), SHORTLIST: shortlist.THRESHOLDS.shape}
     return [
         Round("statistics", prior, partial(_sum_up, plan), shapes, _keep_statistics, bits=NARROW_BITS),
-        Round("validation", reads, _validate, calibration_shapes(len(SHRINKAGES), plan.prior), _choose),
+        Round(
+            "validation",
+            reads,
+            _validate,
+            calibration_shapes(len(SHRINKAGES), plan.prior * plan.features),
+            _choose,
+        ),
         Round("scores", {**reads, SETTINGS: (3,)}, _score, scores, _keep_scores),
     ]
 
@@ -90,9 +97,11 @@ def _validate(examples: Examples, received: Arrays) -> Arrays:
 
 
 def _choose(state: Arrays, total: Arrays) -> Arrays:
-    prior = prior_in(state)
+    classes = statistics_in(state).gaussians()
+    if prior := prior_in(state):
+        prior = with_limit(prior, total["nearness"], classes)
     settings = choose_settings(total, SHRINKAGES, _BRIER_MARGIN, prior) or replace(UNCALIBRATED, prior=prior)
-    head = settings.applied(statistics_in(state).gaussians().head(settings.shrinkage))
+    head = settings.applied(classes.head(settings.shrinkage))
     return {**add_prefix(HEAD, head.arrays()), **settings_arrays(settings)}
 
 

@@ -12,7 +12,7 @@ from scipy.special import entr, softmax
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.model.card import Settings
 from leafcoop.model.diagnosis import Predictions
-from leafcoop.model.prior import RAMP, Prior, standardised
+from leafcoop.model.prior import Prior, standardised
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import (
     FAMILIAR_SHARE,
@@ -61,7 +61,12 @@ _UNLABELLED_ODDS = 0.1
 
 
 def adapt_head(
-    start: Head, shared: Statistics, settings: Settings, own: Examples, unlabelled: Array
+    start: Head,
+    shared: Statistics,
+    settings: Settings,
+    own: Examples,
+    unlabelled: Array,
+    private: bool = False,
 ) -> Adapted:
     """`start` is the shared head, `own` the labelled photos, and `unlabelled` the others' features."""
     if not len(own):
@@ -79,7 +84,7 @@ def adapt_head(
         fitted = personal(own, shared, replace(settings, shrinkage=shrinkage))
         options.append(Adapted(fitted.head, fitted.held_out))
     best = min(options, key=lambda option: brier_scores(own, option.held_out).sum())
-    return own_or_shared(best, own, start, shared, settings)
+    return own_or_shared(best, own, start, shared, settings, private=private, member=False)
 
 
 def _without_labels(start: Head, shared: Gaussians, settings: Settings, site: Array) -> Adapted:
@@ -99,7 +104,7 @@ def _without_labels(start: Head, shared: Gaussians, settings: Settings, site: Ar
     shrinkage = settings.shrinkage + strength * max(_SHARED_SHRINKAGE - settings.shrinkage, 0)
     head = _uniform_prior(replace(shared, means=shared.means + shift)).head(shrinkage)
     # No label vouches for the moved classes, so any descriptions lead for every photo.
-    return Adapted(_with_modest_confidence(head, site, settings.with_prior(near=-RAMP)), None)
+    return Adapted(_with_modest_confidence(head, site, settings.with_prior_within(0)), None)
 
 
 def _variety(predictions: Predictions, counts: Array) -> float:

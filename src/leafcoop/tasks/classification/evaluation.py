@@ -107,7 +107,8 @@ def add_scores(findings: Findings, outcome: Outcome) -> Findings:
         every.append(held_out_predictions(outcome, farm.examples, farm.in_sums))
         advice = None
         if outcome.compare and outcome.schedule.plan.recipe.train == "head":
-            every[-1]["personal"], advice = _personal(outcome, farm, every[-1].get("shared"))
+            own, advice = _personal(outcome, farm, every[-1].get("shared"))
+            every[-1] |= {"personal": own} if own else {}
         update = {
             "advice": advice,
             **scores_of(scored_rows(outcome, farm.examples).reweighted(), every[-1], classes),
@@ -152,22 +153,21 @@ def _left_out_predictions(outcome: Outcome, own: Examples, in_sums: bool) -> dic
     return found
 
 
-def _personal(outcome: Outcome, farm: FarmData, shared: Predictions | None) -> tuple[Predictions, Advice]:
-    """Like `held_out_predictions`, by the model that `ClassModel.personal` makes."""
+def _personal(
+    outcome: Outcome, farm: FarmData, shared: Predictions | None
+) -> tuple[Predictions | None, Advice]:
+    """Like `held_out_predictions`, by the model that `ClassModel.personal` makes, unless that saw them."""
     state, context, mine = outcome.state, outcome.schedule.context, farm.examples.reweighted()
-    statistics, settings, start = (
-        statistics_in(state),
-        settings_in(state),
-        Head.from_arrays(strip_prefix(HEAD, state)),
+    statistics, settings, private = statistics_in(state), settings_in(state), bool(context.plan.privacy_unit)
+    start, fitted = Head.from_arrays(strip_prefix(HEAD, state)), personal.personal(mine, statistics, settings)
+    chosen = own_or_shared(
+        Adapted(fitted.head, fitted.held_out), mine, start, statistics, settings, private=private, member=True
     )
-    fitted = personal.personal(mine, statistics, settings)
-    chosen = own_or_shared(Adapted(fitted.head, fitted.held_out), mine, start, statistics, settings)
-    if shared and not chosen.is_own:
+    if not chosen.is_own and (private or not context.uses_sgd):
         return shared, chosen.advice
     if context.plan.leave_one_out:
-        return personal.personal_left_out(
-            farm.examples, statistics, fitted.settings, farm.in_sums
-        ), chosen.advice
+        left_out = personal.personal_left_out(farm.examples, statistics, fitted.settings, farm.in_sums)
+        return left_out, chosen.advice
     assert chosen.held_out
     return chosen.held_out[(mine.folds == VALIDATION_FOLD) | (not context.uses_sgd)], chosen.advice
 

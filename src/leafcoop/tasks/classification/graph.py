@@ -11,10 +11,11 @@ from leafcoop.encoders.session import open_session
 from leafcoop.encoders.spec import Encoder
 from leafcoop.encoders.vit import add_encoder
 from leafcoop.model.diagnosis import LEAST_CONFIDENCE, LEAST_LEAD
-from leafcoop.model.prior import RAMP
+from leafcoop.model.prior import LEAST_DISTANCE, RAMP, log_distances
 from leafcoop.sums import Array
-from leafcoop.tasks.classification.head import TINY, Head
+from leafcoop.tasks.classification.head import Head
 
+TINY = 1e-12
 FINE_GRID = 12
 """With this many patches a side, single ones are noisy, and there is room to smooth them."""
 
@@ -43,6 +44,9 @@ def head_arrays(head: Head) -> dict[str, Array]:
             "vectors": prior.scale * (prior.vectors - prior.vectors.mean(axis=0)),
             "absent": np.where(learnt, 0, -1e6),
             "trust": trust,
+            "limit_weights": prior.limit[None, :-1],
+            "limit_bias": prior.limit[-1:],
+            "most_limit": log_distances(np.array([head.ood_threshold])),
             "rest": 1 - trust * (1 - prior.weight),
             "votes": prior.votes(learnt) * math.sqrt(learnt.sum()),
         }
@@ -64,7 +68,9 @@ def classifier_graph(encoder: Encoder, head: Head) -> onnx.ModelProto:
     distances = op("ReduceSumSquare", op("Sub", features, held["centres"]), [1], keepdims=0)
     ood_score = op("Div", op("ReduceMin", distances), float(max(head.ood_threshold, TINY)))
     if head.prior:
-        far = op("Clip", op("Div", op("Sub", ood_score, float(head.prior.near)), RAMP), 0.0, 1.0)
+        limit = op("Gemm", features, held["limit_weights"], held["limit_bias"], transB=1)
+        distance = op("Log", op("Max", op("ReduceMin", distances), LEAST_DISTANCE))
+        far = op("Clip", op("Div", op("Sub", distance, op("Min", limit, held["most_limit"])), RAMP), 0.0, 1.0)
         shares, slopes = _with_prior(graph, held, features, logits, far, classes)
     else:
         shares = op("Softmax", logits)

@@ -13,8 +13,6 @@ from leafcoop.sums import Array, Arrays, Shapes, add_prefix, softmax_of, strip_p
 if TYPE_CHECKING:
     from leafcoop.data.examples import Examples
 
-TINY = 1e-12
-
 # Names in the hub's state. Checkpoints store them.
 HEAD = "head"
 SETTINGS = "settings"
@@ -122,20 +120,20 @@ class Head:
         nearest = (np.square(centres).sum(axis=1) - 2 * features @ centres.T).min(axis=1)
         return np.asarray(np.einsum("ij,ij->i", features, features) + nearest)
 
-    def ood_scores(self, features: Array) -> Array:
-        return self.distances(features) / max(self.ood_threshold, TINY)
-
     def predict(self, features: Array) -> Predictions:
         if not self.known.any():  # as when a fold holds every photograph
             return Predictions(np.zeros((len(features), len(self.bias))), np.ones(len(features), bool))
-        return predicted(
-            self.logits(features) / self.temperature, features, self.ood_scores(features), self.prior
-        )
+        logits, distances = self.logits(features) / self.temperature, self.distances(features)
+        return predicted(logits, features, distances, self.ood_threshold, self.prior)
 
 
-def predicted(logits: Array, features: Array, ood_scores: Array, prior: Prior | None) -> Predictions:
-    shares = prior.probabilities(logits, features, ood_scores) if prior else softmax_of(logits, 1)
-    return Predictions(shares, ood_scores > 1)
+def predicted(
+    logits: Array, features: Array, distances: Array, reach: float, prior: Prior | None
+) -> Predictions:
+    if prior is None:
+        return Predictions(softmax_of(logits, 1), distances > reach)
+    shares = prior.probabilities(logits, features, prior.farness(features, distances, reach))
+    return Predictions(shares, distances > reach)
 
 
 def prior_in(arrays: Arrays) -> Prior | None:

@@ -16,7 +16,7 @@ from leafcoop.model.card import Settings
 from leafcoop.model.diagnosis import Predictions
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import HeldOut
-from leafcoop.tasks.classification.head import TINY, predicted
+from leafcoop.tasks.classification.head import predicted
 from leafcoop.tasks.classification.lda import LEAST_COUNT, Gaussians, Statistics, mean_variance
 from leafcoop.tasks.classification.sketch import weights_in
 
@@ -97,8 +97,9 @@ def predictions_of(
     for part in parts:
         judged = np.isfinite(part.distances)
         rows, logits = part.rows[judged], part.logits[0, judged] / settings.temperature
-        ood_scores = part.distances[judged] / max(settings.reach, TINY)
-        found = predicted(logits, examples.features[rows], ood_scores, settings.prior)
+        found = predicted(
+            logits, examples.features[rows], part.distances[judged], settings.reach, settings.prior
+        )
         predictions.probabilities[rows], predictions.unfamiliar[rows] = found.probabilities, found.unfamiliar
     return predictions
 

@@ -69,7 +69,8 @@ class ClassModel(SavedModel):
                 Head.shapes(*sizes, shortlist=head.shortlist is not None, prior=bool(head.prior)),
             )
         if (prior := prior_in(arrays)) and card.settings:
-            check_shapes(prior.arrays(), Prior.shapes(*heads[0].weights.shape))
+            described = min(len(prior.vectors), len(card.classes))  # `adapt` may have added classes
+            check_shapes(prior.arrays(), Prior.shapes(described, heads[0].weights.shape[1]))
             card = card.model_copy(update={"settings": replace(card.settings, prior=prior)})
         return cls(card, heads, statistics_in(arrays) if strip_prefix(STATISTICS, arrays) else None)
 
@@ -116,7 +117,8 @@ class ClassModel(SavedModel):
         assert shared and settings
         examples = embedded_by(self.card.encoder, examples) if self.card.encoder.tuned else examples
         fitted = personal(examples, shared, settings)
-        chosen = own_or_shared(Adapted(fitted.head, fitted.held_out), examples, self.head(), shared, settings)
+        own, private = Adapted(fitted.head, fitted.held_out), bool(self.card.privacy.epsilon)
+        chosen = own_or_shared(own, examples, self.head(), shared, settings, private=private, member=True)
         return self.personal_to(farm, chosen.head), chosen.advice
 
     def personal_to(self, farm: str, head: Head) -> "ClassModel":

@@ -10,10 +10,10 @@ from leafcoop.encoders.devices import EXACT
 from leafcoop.encoders.pytorch import Network
 from leafcoop.encoders.spec import Encoder
 from leafcoop.model.diagnosis import LEAST_CONFIDENCE, LEAST_LEAD
-from leafcoop.model.prior import RAMP
+from leafcoop.model.prior import LEAST_DISTANCE, RAMP
 from leafcoop.sums import Array
-from leafcoop.tasks.classification.graph import FINE_GRID, head_arrays
-from leafcoop.tasks.classification.head import TINY, Head
+from leafcoop.tasks.classification.graph import FINE_GRID, TINY, head_arrays
+from leafcoop.tasks.classification.head import Head
 
 
 class HeadModule(nn.Module):
@@ -30,11 +30,14 @@ class HeadModule(nn.Module):
     trust: Tensor
     rest: Tensor
     votes: Tensor
+    limit_weights: Tensor
+    limit_bias: Tensor
+    most_limit: Tensor
 
     def __init__(self, head: Head) -> None:
         super().__init__()
         self._hidden, self._threshold = head.hidden is not None, max(head.ood_threshold, TINY)
-        self._near = head.prior.near if head.prior else None
+        self._prior = head.prior is not None
         for name, array in head_arrays(head).items():
             self.register_buffer(name, torch.tensor(array))
 
@@ -46,15 +49,17 @@ class HeadModule(nn.Module):
             logits = logits + functional.linear(units, self.hidden_output)
             slopes = slopes + (self.hidden_output * (units > 0)) @ self.hidden_weights
         ood_score = (features - self.centres).square().sum(dim=1)[None].amin(dim=1) / self._threshold
-        if self._near is None:
-            shares = logits.softmax(dim=1)
+        if self._prior:
+            shares, slopes = self._with_prior(features, logits, ood_score * self._threshold)
         else:
-            shares, slopes = self._with_prior(features, logits, ((ood_score - self._near) / RAMP).clamp(0, 1))
+            shares = logits.softmax(dim=1)
         best, second = functional.pad(shares, (0, 1)).topk(2, dim=1).values.unbind(dim=1)
         unsure = (ood_score > 1) | (best < LEAST_CONFIDENCE) | (best - second < LEAST_LEAD)
         return shares, ood_score, unsure, slopes
 
-    def _with_prior(self, features: Tensor, logits: Tensor, far: Tensor) -> tuple[Tensor, Tensor]:
+    def _with_prior(self, features: Tensor, logits: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:
+        limit = functional.linear(features, self.limit_weights, self.limit_bias)[0].minimum(self.most_limit)
+        far = ((distance.clamp(min=LEAST_DISTANCE).log() - limit) / RAMP).clamp(0, 1)
         described, taught = (
             each.log_softmax(dim=1) + math.log(len(self.trust))
             for each in (functional.linear(features, self.vectors), logits + self.absent)

@@ -28,6 +28,7 @@ from leafcoop.tasks.classification.leave_one_out import (
     predictions_of,
     spectrum,
 )
+from leafcoop.tasks.classification.nearness import with_limit
 
 # How many of the farm's own photographs the shared knowledge is worth.
 _SHARED_MEAN = 2
@@ -50,7 +51,9 @@ def alone(examples: Examples, classes: int, fallback: Settings) -> OwnHead:
     if prior := fallback.prior:
         prior = with_scale(Prior.of(prior.vectors), scale_sums(examples, prior))
         fallback = replace(fallback, prior=replace(prior, counts=examples.by_class(classes)))
-    return _tune(examples, Statistics.of(examples, classes).gaussians, fallback, least_threshold=0)
+    return _tune(
+        examples, Statistics.of(examples, classes).gaussians, fallback, least_threshold=0, limited=True
+    )
 
 
 def personal(examples: Examples, shared: Statistics, settings: Settings) -> OwnHead:
@@ -67,7 +70,7 @@ def personal(examples: Examples, shared: Statistics, settings: Settings) -> OwnH
 def at_one_farm(settings: Settings, shared: Statistics, own: Examples) -> Settings:
     """Such a head is not taken to other sites, so the descriptions take over only for unfamiliar photos."""
     counts = np.maximum(shared.counts.sum(axis=0), own.by_class(shared.counts.shape[1]))
-    return settings.with_prior(counts=counts, weight=1, near=1)
+    return settings.with_prior(counts=counts, weight=1).with_prior_within(np.inf)
 
 
 def alone_left_out(examples: Examples, classes: int, settings: Settings) -> Predictions:
@@ -125,8 +128,13 @@ def _blended(shared: Gaussians | Downdate, own: Gaussians | Downdate) -> tuple[A
 
 
 def _tune(
-    examples: Examples, fit: Callable[[int | None], Gaussians], fallback: Settings, least_threshold: float
+    examples: Examples,
+    fit: Callable[[int | None], Gaussians],
+    fallback: Settings,
+    least_threshold: float,
+    limited: bool = False,
 ) -> OwnHead:
+    """`limited` is whether to fit the prior's limit too."""
     enough = examples.photograph_count >= _FEWEST_TO_TUNE
     shrinkages = SHRINKAGES if enough else (fallback.shrinkage,)
     candidates: list[list[Head]] = [[] for _ in range(FOLDS)]
@@ -141,8 +149,11 @@ def _tune(
         reach=max(settings.reach, least_threshold),
         prior=settings.prior if enough else fallback.prior,
     )
+    whole = fit(None)
+    if limited and settings.prior:
+        settings = replace(settings, prior=with_limit(settings.prior, sums["nearness"], whole))
     chosen = shrinkages.index(settings.shrinkage)
     heads = {fold: settings.applied(each[chosen]) for fold, each in enumerate(candidates) if each}
-    head = settings.applied(fit(None).head(settings.shrinkage))
+    head = settings.applied(whole.head(settings.shrinkage))
     held_out = predict_held_out(examples, heads, len(head.bias))
     return OwnHead(head.with_shortlist(examples, held_out), settings, held_out)

@@ -37,8 +37,6 @@ _RESIDUAL_CLIP = 0.6
 _PATH_LENGTH = 1.0
 """The root of the summed squares of all steps, for each weight."""
 _PATH_FROM_PRIOR = 0.35
-_NEAR = 0.8
-"""Distances are from one centre and not from each class's, so a member's photos come nearer the threshold."""
 _VECTORS = f"{PRIOR}.vectors"
 _TEMPERATURES = 2.0 ** np.arange(-2, 3)
 _LASTING_PULL = 0.4
@@ -224,9 +222,7 @@ def _finish(state: Arrays, total: Arrays) -> Arrays:
     weights[:, : state["weights"].shape[1]] = state["weights"] / _radius(state)
     centres = np.tile(centre, (len(weights), 1))
     if prior := prior_in(state):
-        prior = replace(
-            prior, counts=np.full(len(weights), PLENTY), scale=USUAL_SCALE / temperature, near=_NEAR
-        )
+        prior = replace(prior, counts=np.full(len(weights), PLENTY), scale=USUAL_SCALE / temperature)
     head = Head(weights, -weights @ centre, centres, float(temperature), float(ood_threshold), prior=prior)
     statistics, settings = _as_prior(head, spread)
     return {
