@@ -21,8 +21,8 @@ RAMP = 0.15
 PLENTY = 1e4
 """The count of a class whose photographs are not to limit the head's weight."""
 LEAST_DISTANCE = 1e-9
-_HALF_TRUST = 20
-"""With this many photographs of a class, the head has half of its weight."""
+_QUARTER_TRUST = 10
+"""With this many photographs of a class, the head has a quarter of its weight."""
 _VOTE = 0.25
 _ABSENT = -1e30
 
@@ -76,8 +76,8 @@ class Prior:
 
     @property
     def trust(self) -> Array:
-        """[class]: the head's weight."""
-        return np.asarray(self.counts / (self.counts + _HALF_TRUST))
+        """[class]: the head's weight. It starts slowly, since LDA underrates a class with few photographs."""
+        return np.asarray(np.square(self.counts / (self.counts + _QUARTER_TRUST)))
 
     def votes(self, learnt: Array) -> Array:
         """Far from the members, the logit that the head adds for each deviation by which it prefers a class.

@@ -128,7 +128,7 @@ def test_adapt_drops_a_new_class_that_has_no_readable_photo(quality, farms, desc
 
 def test_the_gap_is_checked_against_the_whole_classifier(first, farms, new, tiny_encoder, tmp_path):
     found = leafcoop.gap(farms, new, encoder=tiny_encoder, classifier=tmp_path / "first")
-    assert np.count_nonzero(np.diagonal(found.agreement.confusion)) == 3
+    assert np.count_nonzero(np.diagonal(found.classifier.confusion)) == 3
 
 
 @pytest.mark.parametrize(

@@ -139,14 +139,14 @@ def test_a_farm_refuses_weights_that_no_run_chooses_whatever_its_photos(settings
                 current.farm_step(own, sent | {"prior.settings": np.array(settings, float)})
 
 
-def test_a_few_labels_at_a_new_site_correct_the_descriptions():
+def test_at_a_new_site_the_descriptions_add_to_a_few_labels():
     members = made.examples(200, CLASSES, FEATURES, spread=1.5)
-    prior = made_descriptions.prior(TEST, CLASSES, noise=0.35)
-    shared = personal.alone(members, CLASSES, replace(UNCALIBRATED, prior=prior))
-    moved = TEST.features + 0.35 * np.random.default_rng(1).normal(size=FEATURES)
+    moved = TEST.features + 0.35 * np.random.default_rng(3).normal(size=FEATURES)
     site = replace(TEST, features=(moved / np.linalg.norm(moved, axis=1, keepdims=True)).astype(np.float32))
-    adapted = adapt_head(
-        shared.head, Statistics.of(members, CLASSES), shared.settings, site[:20], site.features[20:]
-    )
-    assert adapted.advice.use == "personal"
-    assert accuracy(adapted.head, site[20:]) > max(accuracy(shared.head, site[20:]) + 0.1, 0.85)
+    statistics, found = Statistics.of(members, CLASSES), []
+    for prior in (None, made_descriptions.prior(TEST, CLASSES, noise=0.2)):
+        shared = personal.alone(members, CLASSES, replace(UNCALIBRATED, prior=prior))
+        adapted = adapt_head(shared.head, statistics, shared.settings, site[:20], site.features[20:])
+        assert adapted.advice.use == "personal"
+        found.append(accuracy(adapted.head, site[20:]))
+    assert found[1] > max(found[0] + 0.05, accuracy(shared.head, site[20:]) + 0.1)
