@@ -34,7 +34,7 @@ def init(
     """Make a hub's folder and its certificate."""
     leafcoop.Hub.init(folder, address=address, labels=labels, listen=listen, cert=cert, key=key, ca=ca)
     say(f"Made a hub for {address} in {folder}. Next: `leafcoop hub invite`, then `leafcoop hub serve`.")
-    say("For the best model, describe each class under [descriptions], and train with --quality field.")
+    say("For the best model, train with --quality field. It reads the labels file's [descriptions].")
 
 
 @app.command()

@@ -137,7 +137,7 @@ def _check_classes(dataset: Dataset, classes: Sequence[str], config: TrainConfig
         raise LeafcoopError(dataset.task.only_one_class.format(classes[int(counts.argmax())]))
     names = np.array(classes, object)
     few = f"Classes with fewer than {_THIN} photographs, too few to score or calibrate well"
-    is_described = plan_for(config, 2, 2, dataset.task.name).prior and not config.noise
+    is_described = plan_for(config, 2, 2, dataset.task.name).prior
     fate = "are known by description alone" if is_described else "cannot be learnt"
     return [
         *naming("class_without_photos", f"Classes with no photo, which {fate}", names[counts == 0].tolist()),

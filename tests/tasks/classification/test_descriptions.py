@@ -205,3 +205,17 @@ def test_a_model_opens_with_the_image_tower_alone(first, new, tiny_siglip, tmp_p
         carried.diagnose(new) == expected
         and carried.card.encoder.name == find_encoder(tmp_path / "stick").name
     )
+
+
+def test_a_misspelt_description_and_one_that_a_run_ignores_are_told(farms, tiny_encoder, described, tmp_path):
+    labels = tmp_path / "typo.toml"
+    labels.write_text('[labels]\nhealthy = []\nmildew = []\nrust = []\n[descriptions]\nmildw = "mildew"')
+    said = {
+        each.kind: each.message for each in leafcoop.train(farms, **described | {"labels": labels}).problems
+    }
+    assert "mildw beside mildew" in said["likely_misspelt"]
+    said = {
+        each.kind: each.message
+        for each in leafcoop.train(farms, labels=labels, encoder=tiny_encoder).problems
+    }
+    assert "--quality field" in said["descriptions_unused"]

@@ -104,7 +104,7 @@ def test_descriptions_that_mislead_get_a_small_scale_and_do_no_harm():
     wrong = federated(made.dealt(everyone, 3), replace(GOOD, vectors=np.roll(GOOD.vectors, 1, axis=0)))
     assert wrong.prior.scale < with_scale(GOOD, scale_sums(everyone, GOOD)).scale / 2
     assert wrong.prior.weight == 0
-    assert accuracy(wrong) > 0.9
+    assert accuracy(wrong) > accuracy(replace(wrong, prior=None)) - 0.01
 
 
 def test_leaving_a_scene_out_equals_a_refit():

@@ -23,7 +23,8 @@ _MISTAKEN = 0.55
 NEW_SITE = Advice(use="personal", why="The farm's photos are unlike most that the shared model learnt from.")
 _MOSTLY_WRONG = Advice(use="personal", why="The shared model gets most of the farm's photographs wrong.")
 _BETTER = Advice(
-    use="personal", why="It does better than the shared model on the farm's held-out photographs."
+    use="personal",
+    why="On the farm's held-out photographs it is surer of the right class than the shared model.",
 )
 _MORE_CLASSES = Advice(use="personal", why="It has learnt classes of which the shared model had no photos.")
 NO_BETTER = Advice(use="shared", why="The farm's photos did not improve on it.")
