@@ -56,7 +56,7 @@ def test_a_farm_whose_classes_look_otherwise_keeps_its_own_head():
 
     own, test = otherwise(drawn(150, 2, first=1000)), otherwise(drawn(500, 3))
     shared, _, best = chosen(own, joined([drawn(600, 0), own]))
-    assert best.advice.use == "personal" and "does better" in best.advice.why
+    assert best.advice.use == "personal" and "surer of the right class" in best.advice.why
     assert accuracy(best.head, test) > accuracy(shared, test) + 0.05
 
 
