@@ -64,3 +64,11 @@ def test_a_class_that_the_shared_model_lacks_is_learnt_either_way():
     everyone, own = drawn(600, 0), drawn(36, 2, first=1000)
     _, _, best = chosen(own, everyone[everyone.labels > 0])
     assert best.head.learnt.all() and best.advice.use == "personal"
+
+
+def test_copies_at_other_farms_are_no_reason_to_keep_the_shared_head():
+    own = drawn(60, 2, first=1000)
+    copies = replace(own, features=own.features + 1e-3, photographs=own.photographs + 1000)
+    parts = [replace(each, weights=each.weights * part) for each, part in [(own, 0.125), (copies, 0.875)]]
+    assert "have copies" in chosen(own, joined([drawn(600, 0), *parts]))[2].advice.why
+    assert chosen(own, joined([drawn(600, 0), own]))[2].advice.use == "shared"

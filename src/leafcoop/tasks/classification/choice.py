@@ -12,6 +12,7 @@ from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import predict_held_out
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
+from leafcoop.tasks.classification.sketch import weights_in
 
 _LEAD = 0.5
 """In standard errors of the Brier score. With few photos a farm's own head is usually the worse one."""
@@ -25,6 +26,10 @@ _MOSTLY_WRONG = Advice(use="personal", why="The shared model gets most of the fa
 _BETTER = Advice(
     use="personal",
     why="On the farm's held-out photographs it is surer of the right class than the shared model.",
+)
+_COPIES = Advice(
+    use="personal",
+    why="Other farms have copies of most of its photographs, so the shared model only seems as good on them.",
 )
 _MORE_CLASSES = Advice(use="personal", why="It has learnt classes of which the shared model had no photos.")
 NO_BETTER = Advice(use="shared", why="The farm's photos did not improve on it.")
@@ -71,10 +76,20 @@ def own_or_shared(
     held_out = predict_held_out(own, {fold: shared_head(fold) for fold in np.unique(own.folds)}, classes)
     if _leads(own, brier_scores(own, held_out) - brier_scores(own, fitted.held_out)):
         return replace(fitted, advice=_BETTER)
+    if _are_mostly_copies(own, shared):
+        return replace(fitted, advice=_COPIES)
     if not member and (advice := _new_site(own, start)):
         return replace(fitted, advice=advice)
     head = shared_head(None).with_shortlist(own, held_out)
     return Adapted(head, held_out, advice=_MORE_CLASSES if has_new else NO_BETTER, is_own=False)
+
+
+def _are_mostly_copies(own: Examples, shared: Statistics) -> bool:
+    """A photograph's weight is split among the farms that hold it, and a farm can leave out only its part."""
+    if shared.sketch is None:
+        return False
+    parts = weights_in(shared.sketch, own, member=False) / own.weights
+    return bool(np.average((parts > 0) & (parts < 0.5), weights=own.weights) > 0.5)
 
 
 def _new_site(own: Examples, start: Head) -> Advice | None:
