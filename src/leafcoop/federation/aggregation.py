@@ -15,7 +15,7 @@ from leafcoop.federation.compression import compressor_for
 from leafcoop.federation.divergence import in_range
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.privacy.fixed_point import length_of, unflatten
-from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session
+from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session, hub_side
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 
 PLAIN = "plain"
@@ -64,7 +64,8 @@ def identity_of(schedule: RoundSchedule, offer: bytes, request: bytes) -> bytes:
 def session_for(schedule: RoundSchedule, release: Release, identity: bytes) -> Session:
     length, invited = length_of(schedule.rounds[release.round].shapes), len(release.cohort)
     bits = schedule.codec(release.round, invited).bits
-    return Session(identity, release.cohort, schedule.privacy.threshold(invited), length, bits)
+    threshold, colluders = schedule.privacy.threshold(invited), schedule.privacy.colluders
+    return Session(identity, release.cohort, threshold, length, bits, colluders)
 
 
 class Exchange(Protocol):
@@ -88,7 +89,7 @@ def collect(
     request = write_request(release, sent)
     messages = dict.fromkeys(release.cohort, request)
     if schedule.privacy.masked:
-        hub = HubSide(session_for(schedule, release, identity_of(schedule, offer, request)))
+        hub = hub_side(session_for(schedule, release, identity_of(schedule, offer, request)))
         vector, farms = _masked(hub, messages, exchange)
     else:
         vector, farms = _plain(schedule, release, messages, exchange)

@@ -14,7 +14,7 @@ from leafcoop.federation.round import OWN
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.privacy.fixed_point import flatten
 from leafcoop.privacy.ledger import Entry, Ledger
-from leafcoop.privacy.secure_aggregation import FarmSide, Refused
+from leafcoop.privacy.secure_aggregation import FarmSide, Refused, farm_side
 from leafcoop.sums import Arrays, add_prefix, strip_prefix
 
 
@@ -129,7 +129,7 @@ class FarmClient:
             return upload()
         if self.ledger:
             self.ledger.check(entry)
-        side = FarmSide(session_for(self.schedule, release, identity), self.name, self.key)
+        side = farm_side(session_for(self.schedule, release, identity), self.name, self.key)
         self._attempt = _Attempt(side, entry, upload)
         return side.advertise()
 

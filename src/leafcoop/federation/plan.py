@@ -14,7 +14,8 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.installation import require
 from leafcoop.methods import Method
 from leafcoop.privacy.config import PrivacyConfig
-from leafcoop.privacy.secure_aggregation import MAX_COHORT
+from leafcoop.privacy.secure_aggregation import MAX_COHORT, MAX_COMPLETE
+from leafcoop.privacy.secure_aggregation.neighbours import thresholds
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks import Task, TaskName, task_named
 
@@ -169,9 +170,11 @@ def takes_prior(method: Method, task: Task, unit: Unit | None) -> bool:
 def privacy_for(config: TrainConfig, farms: int, *, one_computer: bool) -> PrivacyConfig:
     masked = config.masking
     if masked is None:
-        masked = not one_computer or (MIN_COHORT <= farms <= MAX_COHORT and not config.method.baseline)
+        masked = not one_computer or (MIN_COHORT <= farms <= MAX_COMPLETE and not config.method.baseline)
     if masked and farms > MAX_COHORT:
-        raise LeafcoopError(f"Masking takes at most {MAX_COHORT} farms, and there are {farms}.")
+        raise LeafcoopError(f"Masking takes at most {MAX_COHORT:,} farms, and there are {farms:,}.")
+    if masked and farms > MAX_COMPLETE:
+        thresholds(farms, config.colluders)  # too many colluders are refused before the run
     config.method.check_privacy(config.recipe, config.noise, masked)
     farms = sample_size(config.recipe.sample, farms)
     majority = min(farms, max(MIN_COHORT, (farms + config.colluders) // 2 + 1))

@@ -5,7 +5,8 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from leafcoop.config import DEFAULT_DELTA, MIN_COHORT, Noise, Unit
-from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
+from leafcoop.privacy.secure_aggregation import MAX_COHORT, MAX_COMPLETE, Refused
+from leafcoop.privacy.secure_aggregation.neighbours import TOLERATED
 
 
 class _Frozen(BaseModel):
@@ -36,6 +37,11 @@ class PrivacyConfig(_Frozen):
     def threshold(self, invited: int) -> int:
         """The quorum, raised until any two quorums of the invited farms share an honest one."""
         return max(self.quorum, (invited + self.colluders) // 2 + 1) if self.masked else self.quorum
+
+    def enough(self, invited: int) -> int:
+        """How many of the invited farms can be relied on to finish a sum."""
+        is_sparse = self.masked and invited > MAX_COMPLETE
+        return max(self.threshold(invited), invited - invited // TOLERATED if is_sparse else 0)
 
     def honest(self, invited: int) -> int:
         """The fewest farms whose noise is sure to be in whatever the hub gets to see."""

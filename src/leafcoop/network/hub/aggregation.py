@@ -102,7 +102,7 @@ class NetworkAggregator:
         wanted = (record.summed if exact else None) or tuple(self._schedule.sampled(number, record.members))
         awaited = fixed or (tuple(pending.release.cohort) if pending else wanted)
         connections.send_offer(wanted)
-        enough = len(awaited) if fixed or (exact and attempt <= 1) else privacy.threshold(len(awaited))
+        enough = len(awaited) if fixed or (exact and attempt <= 1) else privacy.enough(len(awaited))
         connections.wait_for(awaited, enough)
         ready = connections.ready & set(wanted)
         if len(ready) < privacy.quorum:
@@ -110,7 +110,7 @@ class NetworkAggregator:
         self._all_or_nothing = attempt < _ATTEMPTS - 1 if fixed else exact and attempt == 0
         if pending and not superseded:
             self._asked = ready & set(pending.summed or pending.release.cohort)
-            needed = max(len(pending.summed or ()), privacy.threshold(len(pending.release.cohort)))
+            needed = max(len(pending.summed or ()), privacy.enough(len(pending.release.cohort)))
             if len(self._asked) >= needed:
                 return pending.release
         self._asked = ready

@@ -16,6 +16,10 @@ at most one sum, over at least t - c honest farms, provided that c < 2t - n. So 
 hub alone (and one farm, if n is even), and t > 2n/3 withstands a hub with a third of the farms. If the hub
 follows the protocol, c < t is enough.
 
+Above 50 farms, each deals only with its neighbours in the graph of `neighbours.py`. The stages are the same.
+The sum then withstands the session's `colluders`, or a tenth of the farms if the hub did not choose the
+graph, and finishes if a tenth drop out.
+
 What voids this, or lies outside it:
 
 - Farms must know each other's signing keys by a route the hub cannot forge. A farm that the hub invented is
@@ -26,8 +30,38 @@ What voids this, or lies outside it:
 - Nothing proves the total to the farms, and a dishonest farm can add what it likes or stop the round.
 """
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from leafcoop.privacy.secure_aggregation.farm import FarmSide
 from leafcoop.privacy.secure_aggregation.hub import HubSide
-from leafcoop.privacy.secure_aggregation.session import MAX_COHORT, STAGES, Aborted, Refused, Session
+from leafcoop.privacy.secure_aggregation.session import (
+    MAX_COHORT,
+    MAX_COMPLETE,
+    STAGES,
+    Aborted,
+    Refused,
+    Session,
+)
+from leafcoop.privacy.secure_aggregation.sparse_farm import SparseFarmSide
+from leafcoop.privacy.secure_aggregation.sparse_hub import SparseHubSide
 
-__all__ = ["MAX_COHORT", "STAGES", "Aborted", "FarmSide", "HubSide", "Refused", "Session"]
+__all__ = [
+    "MAX_COHORT",
+    "MAX_COMPLETE",
+    "STAGES",
+    "Aborted",
+    "FarmSide",
+    "HubSide",
+    "Refused",
+    "Session",
+    "farm_side",
+    "hub_side",
+]
+
+
+def farm_side(session: Session, name: str, signing_key: Ed25519PrivateKey) -> FarmSide:
+    return (SparseFarmSide if session.is_sparse else FarmSide)(session, name, signing_key)
+
+
+def hub_side(session: Session) -> HubSide:
+    return (SparseHubSide if session.is_sparse else HubSide)(session)

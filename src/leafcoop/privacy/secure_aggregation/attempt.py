@@ -57,14 +57,21 @@ def check_distinct(adverts: Mapping[str, Advert]) -> None:
 class Attempt:
     session: Session
     adverts: Mapping[str, Advert]
+    root: bytes | None = None
+    """Of the Merkle tree of all adverts, where a farm reads only its neighbours'."""
 
     @cached_property
     def digest(self) -> bytes:
+        if self.root:
+            return digest("sparse attempt", self.session.digest, self.root)
         parts = (digest("advert", name, *self.adverts[name]) for name in sorted(self.adverts))
         return digest("attempt", self.session.digest, *parts)
 
     def binding(self, farms: Iterable[str]) -> bytes:
         """What a farm's signature covers beyond the body: this attempt, and who it believes is still in."""
+        if self.root:
+            listed = frozenset(farms)
+            return digest("farms", self.digest, bytes(map(listed.__contains__, self.session.names)))
         return digest("farms", self.digest, *sorted(farms))
 
     def sealing_key(self, agreed: bytes, sender: str, recipient: str) -> bytes:

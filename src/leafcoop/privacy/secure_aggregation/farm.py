@@ -1,6 +1,6 @@
 """A farm's side of a secure sum. It trusts nothing that the hub says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -73,31 +73,14 @@ class FarmSide:
                 raise Refused(f"The hub lists keys for {self.name} from another attempt.")
             check_distinct(adverts)
             self._attempt = Attempt(self.session, adverts)
-            shares = self._split_secrets()
-            self._shares[self.name] = shares[self.name]
-            sealed = []
-            for peer in others(adverts, self.name):
-                self._agreed[peer] = agree(self._channel_key, adverts[peer].channel_key)
-                key = self._attempt.sealing_key(self._agreed[peer], self.name, peer)
-                sealed.append(seal(key, shares[peer]))
-            return self._sign("shares", b"".join(sealed))
+            return self._sign("shares", self._sealed(self._split_secrets(), others(adverts, self.name)))
 
     def upload(self, message: bytes, vector: Vector) -> bytes:
         """Given the peers' sealed shares, mask a copy of `vector` against exactly those peers."""
         with self._step("upload"):
-            if vector.dtype != np.uint64 or vector.shape != (self.session.length,):
-                raise Refused(
-                    f"The vector must be {self.session.length} values of uint64, "
-                    f"not {vector.dtype} of shape {vector.shape}."
-                )
             sealed = self._read_table(message, SEALED_SIZE)
-            peers = others(sealed, self.name)
-            self._shares |= {peer: self._unseal(peer, sealed[peer]) for peer in peers}
-            added, subtracted = self._attempt.pair_masks(self.name, self._mask_key, peers)
-            own = self._attempt.own_mask(self.name, self._seed)
-            masked = np.array(vector, dtype=WORD)
-            apply_masks(masked, add=[own, *added], subtract=subtracted)
-            return self._sign("upload", pack_vector(self.session, masked))
+            del sealed[self.name]
+            return self._sign("upload", self._masked(vector, sealed))
 
     def confirm(self, message: bytes) -> bytes:
         """Sign the hub's list of survivors. If it is too short for the caller's policy, send nothing."""
@@ -111,11 +94,35 @@ class FarmSide:
             binding = self._attempt.binding(self.survivors)
             for name, signature in self._read_table(message, SIGNATURE_SIZE).items():
                 verified(self.session, name, "confirm", binding, signature, 0)
-            revealed = (
-                shares[:KEY_SIZE] if name in self.survivors else shares[KEY_SIZE:]
-                for name, shares in sorted(self._shares.items())
+            return self._sign("unmask", self._revealed(sorted(self._shares)))
+
+    def _sealed(self, shares: Mapping[str, bytes], peers: Iterable[str]) -> bytes:
+        self._shares[self.name] = shares[self.name]
+        sealed = []
+        for peer in peers:
+            self._agreed[peer] = agree(self._channel_key, self._attempt.adverts[peer].channel_key)
+            key = self._attempt.sealing_key(self._agreed[peer], self.name, peer)
+            sealed.append(seal(key, shares[peer]))
+        return b"".join(sealed)
+
+    def _masked(self, vector: Vector, sealed: Mapping[str, bytes]) -> memoryview:
+        if vector.dtype != np.uint64 or vector.shape != (self.session.length,):
+            raise Refused(
+                f"The vector must be {self.session.length} values of uint64, "
+                f"not {vector.dtype} of shape {vector.shape}."
             )
-            return self._sign("unmask", b"".join(revealed))
+        self._shares |= {peer: self._unseal(peer, each) for peer, each in sealed.items()}
+        added, subtracted = self._attempt.pair_masks(self.name, self._mask_key, sealed)
+        own = self._attempt.own_mask(self.name, self._seed)
+        masked = np.array(vector, dtype=WORD)
+        apply_masks(masked, add=[own, *added], subtract=subtracted)
+        return pack_vector(self.session, masked)
+
+    def _revealed(self, farms: Iterable[str]) -> bytes:
+        return b"".join(
+            self._shares[name][:KEY_SIZE] if name in self.survivors else self._shares[name][KEY_SIZE:]
+            for name in farms
+        )
 
     @contextmanager
     def _step(self, stage: str) -> Iterator[None]:
@@ -132,17 +139,20 @@ class FarmSide:
     def _read_table(self, message: bytes, size: int) -> dict[str, bytes]:
         """Read the hub's table, whose rows are the farms that are still in."""
         records = unpack_table(self.session, message, size)
-        if self.name not in records:
+        self._keep_only(frozenset(records))
+        return records
+
+    def _keep_only(self, farms: frozenset[str]) -> None:
+        if self.name not in farms:
             raise Refused(f"The hub's message leaves out {self.name} itself.")
-        if returned := records.keys() - self._active:
+        if returned := farms - self._active:
             raise Refused(f"The hub's message lists {', '.join(sorted(returned))}, who had dropped out.")
-        if len(records) < self.session.threshold:
+        if len(farms) < self.session.threshold:
             raise Refused(
-                f"The hub's message lists {len(records)} farms, "
+                f"The hub's message lists {len(farms)} farms, "
                 f"below the threshold of {self.session.threshold}."
             )
-        self._active = frozenset(records)
-        return records
+        self._active = farms
 
     def _split_secrets(self) -> dict[str, bytes]:
         names, threshold = self.session.names, self.session.threshold

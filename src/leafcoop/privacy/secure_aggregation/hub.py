@@ -1,5 +1,7 @@
 """The hub's side of a secure sum."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from leafcoop.privacy.secure_aggregation.attempt import Advert, Attempt, check_distinct, commit, read_advert
@@ -40,7 +42,7 @@ class HubSide:
         self._received: dict[str, bytes] = {}
         self._adverts: dict[str, Advert] = {}
         self._attempt = Attempt(session, {})
-        self._sharers: list[str] = []
+        self._sharers: frozenset[str] = frozenset()
         self._sum: Vector = np.zeros(session.length, np.uint64)
 
     def receive(self, farm: str, message: bytes) -> None:
@@ -80,7 +82,7 @@ class HubSide:
                 self._adverts[farm] = advert
                 return message
             case "shares":
-                return bytes(self._body(farm, message, (len(self._active) - 1) * SEALED_SIZE))
+                return bytes(self._body(farm, message, len(self._peers(farm, self._active)) * SEALED_SIZE))
             case "upload":
                 body = self._body(farm, message, self.session.length * self.session.bits // 8)
                 self._sum += unpack_vector(self.session, body)
@@ -99,7 +101,7 @@ class HubSide:
             case "keys":
                 self._attempt = Attempt(self.session, self._adverts)
             case "shares":
-                self._sharers = list(received)
+                self._sharers = self._active
                 return self._route(received)
             case "upload":
                 self.survivors = self._active
@@ -108,30 +110,43 @@ class HubSide:
                 return {}
         return dict.fromkeys(received, pack_table(self.session, received))
 
-    def _route(self, received: dict[str, bytes]) -> dict[str, bytes]:
-        sealed = {
-            sender: dict(zip(others(self._adverts, sender), pieces(body, SEALED_SIZE), strict=True))
+    def _peers(self, farm: str, among: frozenset[str]) -> list[str]:
+        return others(among, farm)
+
+    def _by_recipient(self, received: dict[str, bytes]) -> dict[str, dict[str, bytes]]:
+        """Each sender's sealed shares."""
+        advertised = frozenset(self._adverts)
+        return {
+            sender: dict(zip(self._peers(sender, advertised), pieces(body, SEALED_SIZE), strict=True))
             for sender, body in received.items()
         }
+
+    def _route(self, received: dict[str, bytes]) -> dict[str, bytes]:
+        sealed = self._by_recipient(received)
         blank = bytes(SEALED_SIZE)  # a farm kept its own shares; its row only says that it is still in
         return {
             farm: pack_table(self.session, {sender: sealed[sender].get(farm, blank) for sender in sealed})
             for farm in received
         }
 
-    def _unmask(self, received: dict[str, bytes]) -> Vector:
+    def _secrets(self, received: dict[str, bytes]) -> Iterator[tuple[str, bytes]]:
+        """A survivor's seed, and the mask key of a farm that shared and dropped out."""
         holders = list(received)[: self.session.threshold]
         shares = {self.session.number(farm): pieces(received[farm], KEY_SIZE) for farm in holders}
+        for place, farm in enumerate(sorted(self._sharers)):
+            yield farm, combine({point: held[place] for point, held in shares.items()})
+
+    def _unmask(self, received: dict[str, bytes]) -> Vector:
         add: list[bytes] = []
         subtract: list[bytes] = []
-        for place, farm in enumerate(self._sharers):
-            secret = combine({point: held[place] for point, held in shares.items()})
+        for farm, secret in self._secrets(received):
             self._check_secret(farm, secret)
             if farm in self.survivors:
                 subtract.append(self._attempt.own_mask(farm, secret))
             else:
                 # Masking as the missing farm would have done cancels the survivors' masks against it.
-                added, subtracted = self._attempt.pair_masks(farm, private_key(secret), self.survivors)
+                peers = self._peers(farm, self.survivors)
+                added, subtracted = self._attempt.pair_masks(farm, private_key(secret), peers)
                 add += added
                 subtract += subtracted
         apply_masks(self._sum, add=add, subtract=subtract)

@@ -1,7 +1,8 @@
 """The wire format. Every size follows from the session, so nothing is allocated on a message's word.
 
 A farm sends a body and then its signature. The hub sends a table: a byte that counts the rows, then for each
-farm in order a byte with its number and a record of fixed size.
+farm in order a byte with its number and a record of fixed size. On the sparse graph it sends a bit for each
+farm, and then the records that the receiver needs, in the ring's order.
 """
 
 from collections.abc import Iterable, Mapping
@@ -69,6 +70,25 @@ def unpack_table(session: Session, message: bytes, size: int) -> dict[str, bytes
     if not all(1 <= number <= len(session.names) for number in numbers):
         raise Refused("The hub's message lists a farm that was not invited.")
     return {session.names[row[0] - 1]: row[1:] for row in rows}
+
+
+class Reader:
+    """Of a hub's message on the sparse graph, from its start."""
+
+    def __init__(self, message: bytes) -> None:
+        self._rest = message
+
+    def bits(self, count: int) -> bytes:
+        return self.records(1, -(-count // 8))[0]
+
+    def records(self, count: int, size: int) -> list[bytes]:
+        taken, self._rest = self._rest[: count * size], self._rest[count * size :]
+        _check_size(taken, count * size, "A part of the hub's message")
+        return pieces(taken, size)
+
+    def last_records(self, count: int, size: int) -> list[bytes]:
+        _check_size(self._rest, count * size, "The end of the hub's message")
+        return self.records(count, size)
 
 
 def pieces(data: bytes | memoryview, size: int) -> list[bytes]:

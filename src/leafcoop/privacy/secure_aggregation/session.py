@@ -8,7 +8,9 @@ from types import MappingProxyType
 from leafcoop.errors import LeafcoopError
 from leafcoop.privacy.secure_aggregation.primitives import KEY_SIZE, digest
 
-MAX_COHORT = 50  # the hub's time to recombine shares grows with the cube of the cohort
+MAX_COHORT = 1000
+MAX_COMPLETE = 50
+"""Up to so many farms, each is a neighbour of every other. The hub's time then grows with their cube."""
 STAGES = ("keys", "shares", "upload", "confirm", "unmask")
 
 
@@ -34,6 +36,8 @@ class Session:
     length: int
     bits: int = 64
     """Of each value on the wire. The total's higher bits are zero."""
+    colluders: int = 0
+    """Sets the sparse graph's thresholds. On the complete graph, `threshold` allows for them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "farms", MappingProxyType(dict(sorted(self.farms.items()))))
@@ -60,11 +64,16 @@ class Session:
     def names(self) -> tuple[str, ...]:
         return tuple(self.farms)
 
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.farms) > MAX_COMPLETE
+
     @cached_property
     def digest(self) -> bytes:
         farms = (digest("farm", name, key) for name, key in self.farms.items())
         # Release 7e53f64 has only 64 bits, and does not name them.
         size = str(self.length) if self.bits == 64 else f"{self.length} of {self.bits} bits"
+        size += f", with {self.colluders} colluders" if self.is_sparse else ""
         return digest("session", self.context, str(self.threshold), size, *farms)
 
     def number(self, name: str) -> int:
