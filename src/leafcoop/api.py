@@ -13,11 +13,12 @@ from leafcoop.data.labels import read_labels
 from leafcoop.data.lists import ColumnNames
 from leafcoop.data.summary import announce_farms
 from leafcoop.encoders.spec import EncoderSource
-from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.federation import run
 from leafcoop.federation.saving import save_with_report
-from leafcoop.model import storage
+from leafcoop.model import comparison, storage
 from leafcoop.model.card import Card, SavedModel
+from leafcoop.model.comparison import Comparison
 from leafcoop.model.diagnose import diagnose
 from leafcoop.model.diagnosis import Diagnoses, Request
 from leafcoop.model.mask_scores import MaskEvaluation
@@ -202,6 +203,22 @@ def train(
     if checkpoints:
         shutil.rmtree(checkpoints, ignore_errors=True)
     return Training(Model(trained.model), trained.findings, report, tuple(trained.problems))
+
+
+def compare(
+    models: Iterable[Place],
+    *,
+    on: Place | Iterable[Place],
+    labels: Place | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+) -> Comparison:
+    """Score saved models on the same photos, and judge each against the first."""
+    loaded = [(printable(path), storage.load(path)) for path in as_paths(models)]
+    if len(loaded) < 2:
+        raise LeafcoopError("Give two models or more. `leafcoop evaluate` scores one.")
+    farms = read_farms(as_paths(on), ColumnNames(file_column, label_column))
+    return comparison.compare(loaded, farms, read_labels(labels))
 
 
 @writes_in_out

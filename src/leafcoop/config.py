@@ -27,6 +27,8 @@ from leafcoop.tasks import TaskName, task_named
 
 Place = str | os.PathLike[str]
 Unit = Literal["photo", "farm"]
+OnChange = Literal["accept", "noise", "wait"]
+IfGone = Literal["accept", "wait"]
 ShadeStyle = Literal["ground", "aerial", "varied"]
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,9 +1,12 @@
 """`leafcoop farm`: a farm's commands."""
 
+import sys
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
+from pydantic_core import to_json
+from rich.prompt import Prompt
 from typer import Argument, Typer
 
 import leafcoop
@@ -11,21 +14,31 @@ from leafcoop.cli import flags, printing
 from leafcoop.cli.console import stop_signal
 from leafcoop.cli.flags import option
 from leafcoop.cli.printing import say, table
+from leafcoop.config import IfGone, OnChange
 from leafcoop.errors import LeafcoopError
+from leafcoop.network.farm import choices
 
 app = Typer(help="Take part in a hub's runs from this computer.", no_args_is_help=True, rich_markup_mode=None)
 
 _HOME = "The farm's own folder, for its keys, policy, ledger and models."
+
+Home = Annotated[Path, option("DIR", _HOME)]
 
 
 @app.command()
 def join(
     invite: Annotated[Path, Argument(help="The invitation from the hub.")],
     photos: Annotated[Path, Argument(help="A folder of classes or of masks, or a list.")],
-    home: Annotated[Path, option("DIR", _HOME)],
+    home: Home,
     labels: Annotated[Path | None, option("FILE", "Joins your spellings to the hub's.")] = None,
     file_column: flags.FileColumn = None,
     label_column: flags.LabelColumn = None,
+    on_change: Annotated[
+        OnChange | None, option("accept|noise|wait", "If its joining or leaving would show its sums.")
+    ] = None,
+    if_gone: Annotated[
+        IfGone | None, option("accept|wait", "Whether the others go on, if it vanishes.")
+    ] = None,
     dry_run: Annotated[bool, option("--dry-run", "Show what would be sent, and send nothing.")] = False,
     json: flags.Json = False,
 ) -> None:
@@ -37,6 +50,12 @@ def join(
         "label_column": label_column,
     }
     if not dry_run:
+        given |= {"on_change": on_change, "if_gone": if_gone}
+        if _can_ask() and not (on_change or if_gone or (home / "policy.toml").exists()):
+            say(choices.WHY)
+            given["on_change"] = _choose("If this farm's sums would show:", choices.ON_CHANGE)
+            if given["on_change"] != "noise":
+                given["if_gone"] = _choose("And if it ever vanishes:", choices.IF_GONE)
         with stop_signal() as stop:
             leafcoop.join_farm(invite, photos, tell=printing.log, stop=stop, **given)
         return
@@ -45,7 +64,10 @@ def join(
         return
     say(f"Nothing was sent. {preview.farm} would learn from {preview.photos:,} files with {preview.hub}.")
     say("It would send its public keys, the shares of its masks and these sums, and no photo or file name.")
-    for title, uploads in (("without noise", preview.without_noise), ("with --epsilon", preview.with_noise)):
+    for title, uploads in (
+        ("without noise", preview.without_noise + preview.review),
+        ("with --epsilon", preview.with_noise),
+    ):
         say(f"\nIn a oneshot run {title}:")
         rows = []
         for _, same in groupby(uploads, lambda upload: upload.arrays):
@@ -61,8 +83,68 @@ def join(
                 "such runs."
             )
     say("\nIts policy:")
-    for setting, value in preview.policy.model_dump(mode="json", exclude={"format"}).items():
-        say(f"  {setting}: {value}")
+    _show(preview.policy.model_dump(mode="json", exclude={"format"}))
+
+
+def _can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+
+
+def _choose(question: str, answers: dict[str, str]) -> str:
+    say("\n".join([f"\n{question}", *(f"  {name}: {meaning}" for name, meaning in answers.items())]))
+    return Prompt.ask("Your choice", choices=list(answers), case_sensitive=False)
+
+
+def _show(settings: dict[str, object]) -> None:
+    for setting, value in settings.items():
+        say(f"  {setting}: {'not set' if value is None else to_json(value).decode()}")
+
+
+@app.command("set")
+def set_policy(
+    settings: Annotated[list[str], Argument(metavar="NAME=VALUE...", help="With no value, the default.")],
+    home: Home,
+) -> None:
+    """Change the farm's policy. It holds from the next run."""
+    if bare := [each for each in settings if "=" not in each]:
+        raise LeafcoopError(f"Write {bare[0]} as NAME=VALUE, with no spaces, such as on_change=accept.")
+    given = {
+        name.strip(): value.strip() or None for name, _, value in (each.partition("=") for each in settings)
+    }
+    policy = leafcoop.set_policy(home, **given)
+    say("The policy now sets:")
+    _show(policy.model_dump(mode="json", exclude={"format"}, exclude_unset=True))
+
+
+@app.command()
+def propose(name: Annotated[str, Argument(help="The class's name.")], home: Home) -> None:
+    """Ask the hub to add a class. The hub learns its name, and which farm asked."""
+    leafcoop.propose_class(home, name)
+    say(f"The hub has the proposal. Keep the photos in a folder called {name}, for when it is added.")
+    say("If no other farm has such photos, a run without noise will show this farm's own sums of that class.")
+
+
+@app.command()
+def leave(
+    home: Home,
+    accept: Annotated[
+        bool | None,
+        option(
+            "--accept/--wait",
+            "Whether the others may go on without noise, which shows the hub this farm's sums.  "
+            "[default: accept, unless the policy says wait]",
+        ),
+    ] = None,
+    json: flags.Json = False,
+) -> None:
+    """Leave the hub for good, and say what remains of the farm."""
+    if accept is None and _can_ask():
+        say(choices.WHY)
+        accept = _choose("To leave, choose one. Ctrl-C stays.", choices.ON_LEAVING) == "accept"
+    departure = leafcoop.leave_hub(home, accept=accept)
+    if not printing.as_json(departure, json):
+        say("\n".join([f"{departure.farm} has left.", *departure.summary()]))
+        say(f"Its models still work. They stay in {home}, with its keys and its ledger.")
 
 
 @app.command()
@@ -77,13 +159,20 @@ def status(
     found = leafcoop.farm_status(home)
     if printing.as_json(found, json):
         return
+    standing = "which has left" if found.has_left else "enrolled at" if found.enrolled else "invited to"
     state = "running" if found.running else "not running"
-    say(f"{found.farm}, {'enrolled at' if found.enrolled else 'invited to'} {found.hub}: {state}.")
+    say(f"{found.farm}, {standing} {found.hub}: {state}.")
     say(f"Latest: {found.news or 'nothing yet'}")
     unit, budget = found.policy.unit, found.policy.budget
     spent = ("no guarantee" if found.epsilon is None else f"ε = {found.epsilon:.3g}") + f" for each {unit}"
     say(f"Sent {found.bytes_sent:,} bytes in {found.releases} releases: {spent}. Budget: {budget or 'none'}.")
     if found.model:
-        say(f"Shared model: {found.model}\nPersonal model: {found.personal}")
+        say(f"Shared model: {found.model}" + (f", from {found.provenance}" if found.provenance else ""))
+    if found.personal:
+        say(f"Personal model: {found.personal}")
+    for doubt in found.doubts:
+        say(doubt.message)
     say("\nCompare these with each farm directly, not through the hub:")
-    table(["farm", "fingerprint"], [(f"{found.farm} (this farm)", found.fingerprint), *found.peers.items()])
+    notes = {name: f"new since {time:%Y-%m-%d}" for name, time in found.changed_keys.items()}
+    peers = [(name, key, notes.get(name, "")) for name, key in found.peers.items()]
+    table(["farm", "fingerprint", ""], [(f"{found.farm} (this farm)", found.fingerprint, ""), *peers])

@@ -43,17 +43,54 @@ def invite(
     name: Name,
     out: Annotated[Path, option("INVITE", "The file to write.")],
     days: Annotated[float, option("N", "How long it can be used.")] = DEFAULT_INVITATION_DAYS,
+    again: Annotated[bool, option("--again", "The same farm, on another computer.")] = False,
 ) -> None:
     """Write an invitation for one farm."""
-    expires = leafcoop.Hub(folder).invite(name, out=out, days=days)
+    expires = leafcoop.Hub(folder).invite(name, out=out, days=days, again=again)
     say(f"Send {out} to {name} privately. It works once, until {expires.astimezone():%Y-%m-%d %H:%M}.")
+    if again:
+        say("Its old computer is shut out from now. The other farms will be told that its key has changed.")
 
 
 @app.command()
-def revoke(folder: Folder, name: Name) -> None:
-    """Shut a farm out, or cancel its invitation."""
-    leafcoop.Hub(folder).revoke(name)
-    say(f"{name} is revoked.")
+def revoke(folder: Folder, name: Name, json: flags.Json = False) -> None:
+    """Shut a farm out, or cancel its invitation, and say what remains of it."""
+    departure = leafcoop.Hub(folder).revoke(name)
+    if not printing.as_json(departure, json):
+        say("\n".join([f"{name} is revoked.", *departure.summary()]))
+
+
+@app.command()
+def add_class(
+    folder: Folder,
+    name: Annotated[str, Argument(help="The class's name.")],
+    spelling: Annotated[list[str] | None, option("NAME", "Another name for it; repeat it for each.")] = None,
+    description: Annotated[str | None, option("TEXT", 'In English, as "rice leaf with blast".')] = None,
+    crop: Annotated[str | None, option("NAME", "Its crop, if the hub's list has crops.")] = None,
+    mask: Annotated[str | None, option("VALUE", "Its colour or index, if the hub trains on masks.")] = None,
+) -> None:
+    """Add a class to the hub's list, and tell the farms."""
+    hub = leafcoop.Hub(folder)
+    printing.problems(
+        hub.add_class(name, spellings=spelling or (), description=description, crop=crop, mask=mask)
+    )
+    say(f"{name} is on the list. `hub serve` tells the farms, and the next run learns it.")
+
+
+@app.command()
+def publish(
+    folder: Folder,
+    model: Annotated[Path, Argument(help="A model's folder, or a run that `hub status` lists.")],
+    deadline: Deadline = DEFAULT_DEADLINE,
+    json: flags.Json = False,
+) -> None:
+    """Give the farms a model. An earlier one makes it a rollback."""
+    result = leafcoop.Hub(folder).publish(model, deadline=deadline, tell=printing.log)
+    if printing.as_json(result, json, result.problems):
+        return
+    say(f"Published {result.model.run}. Farms that have it: {', '.join(result.delivered) or 'none'}.")
+    if result.waiting:
+        say(f"`hub serve` will give it to {', '.join(result.waiting)}.")
 
 
 @app.command()
@@ -72,11 +109,14 @@ def train(
     only: Only = None,
     deadline: Deadline = DEFAULT_DEADLINE,
     restart: Annotated[bool, option("--restart", "Give up an unfinished run.")] = False,
+    hold: Annotated[
+        bool, option("--hold", "Make a candidate, and compare it with the farms' model.")
+    ] = False,
     json: flags.Json = False,
     **settings: Any,
 ) -> None:
     """Train with the farms, or resume an unfinished run."""
-    settings |= {"farms": farms, "only": only or (), "deadline": deadline, "restart": restart}
+    settings |= {"farms": farms, "only": only or (), "deadline": deadline, "restart": restart, "hold": hold}
     result = leafcoop.Hub(folder).train(out=out, tell=printing.log, **settings)
     if not printing.as_json(result.findings, json, result.problems):
         printing.training(result)
@@ -114,7 +154,7 @@ def gap(
 
 @app.command()
 def status(folder: Folder, json: flags.Json = False) -> None:
-    """Show who is connected, the stage, and the bytes so far."""
+    """Show who is connected, the stage, the models and any proposed classes."""
     found = leafcoop.Hub(folder).status()
     if printing.as_json(found, json):
         return
@@ -122,16 +162,32 @@ def status(folder: Folder, json: flags.Json = False) -> None:
     if found.run:
         say(f"Run {found.run}{'' if found.training else ' (not running)'}: {found.stage}")
     table(
-        ["farm", "standing", "bytes in", "bytes out", "fingerprint", ""],
+        ["farm", "standing", "bytes in", "bytes out", "has the model", "fingerprint", ""],
         [
             [
                 name,
                 "connected" if farm.connected else farm.standing,
                 f"{farm.bytes_from:,}",
                 f"{farm.bytes_to:,}",
+                "yes" if farm.has_model else "",
                 farm.fingerprint or "",
                 farm.left_out or "",
             ]
             for name, farm in found.farms.items()
         ],
     )
+    if found.models:
+        say("")
+        table(["model of run", "trained", "standing", "farms"], map(_model_row, found.models))
+    for name, farms in found.proposals.items():
+        say(f"\nProposed by {', '.join(farms)}: the class {name}. `leafcoop hub add-class` adds it.")
+
+
+def _model_row(model: "leafcoop.KeptModel") -> list[str]:
+    standing = "published" if model.published else "earlier" if model.was_published else "candidate"
+    return [
+        model.run,
+        f"{model.date:%Y-%m-%d}" if model.date else "",
+        standing,
+        ", ".join(model.members or ()),
+    ]

@@ -17,7 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(train.demo, train.start, train.train, model.evaluate, model.diagnose, model.adapt),
+    *(train.demo, train.start, train.train, model.evaluate, model.compare, model.diagnose, model.adapt),
     *(photos.audit, photos.gap, photos.shade, train.privacy, model.export, model.serve),
 ):
     app.command(cls=flags.GroupedHelp if command is train.train else None)(command)

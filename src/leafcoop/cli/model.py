@@ -101,6 +101,24 @@ def adapt(
         printing.adaptation(result, out)
 
 
+def compare(
+    models: Annotated[list[Path], Argument(help="Models' folders. The others are judged against the first.")],
+    on: Annotated[
+        list[Path], option("FOLDER", "Labelled photos that none was trained on; repeat it for each.")
+    ],
+    labels: flags.Labels = None,
+    file_column: flags.FileColumn = None,
+    label_column: flags.LabelColumn = None,
+    json: flags.Json = False,
+) -> None:
+    """Score several models on the same photos."""
+    result = leafcoop.compare(
+        models, on=on, labels=labels, file_column=file_column, label_column=label_column
+    )
+    if not printing.as_json(result, json, result.problems):
+        printing.lines(result.summary())
+
+
 def export(
     model: flags.Model,
     out: Annotated[Path, option("FOLDER", "Where to put model.onnx and the phone page.")],

@@ -84,8 +84,13 @@ def training(result: Training) -> None:
             say("\nCopies across farms were not looked for. If there are any, they inflate these scores.")
     if found.described_only:
         say(f"\nKnown by description alone, and so less reliable: {', '.join(found.described_only)}.")
+    if review := found.review:
+        if alone := review.left_out:
+            say(f"\nAt a farm left out, accuracy is {alone.excluded:.1%}, against {alone.included:.1%}.")
+        for line in filter(None, (review.gains, review.comparison)):
+            say(f"\n{line}")
     say("\n".join(["", *found.privacy.guarantee, *found.privacy.trust]))
-    say(f"\nReport: {result.report}")
+    say(f"\nThis is {found.provenance}. Report: {result.report}")
 
 
 def _estimate(found: Findings) -> str:

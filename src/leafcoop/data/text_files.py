@@ -42,11 +42,15 @@ def read_text(path: Path, limit: int, how_to_save: str = _HOW_TO_SAVE) -> str:
     return text
 
 
-def read_toml(path: Path, limit: int, example: str) -> dict[str, object]:
-    """The file's tables. `example` is a right line, shown where the mistake is not known."""
+def toml_text(path: Path, limit: int) -> str:
     text = re.sub("\r+\n?", "\n", read_text(path, limit))
     # Text pasted from a page or a message brings no-break spaces, which look like any other.
-    text = _STRING_OR_ODD_SPACE.sub(lambda found: " " if found[1] else found[0], text)
+    return _STRING_OR_ODD_SPACE.sub(lambda found: " " if found[1] else found[0], text)
+
+
+def read_toml(path: Path, limit: int, example: str) -> dict[str, object]:
+    """The file's tables. `example` is a right line, shown where the mistake is not known."""
+    text = toml_text(path, limit)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

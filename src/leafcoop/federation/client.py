@@ -67,7 +67,7 @@ def check_schedule(schedule: RoundSchedule, networked: NetworkContext) -> None:
     """Refuse a run, before any of it, that the farm's limits or its budget do not allow."""
     networked.ledger.limits.check(schedule.privacy)
     costs = {each.name: schedule.cost(number) for number, each in enumerate(schedule.rounds)}
-    networked.ledger.check_run(networked.run, schedule.privacy.unit, costs)
+    networked.ledger.check_run(networked.run, schedule.unit, costs)
 
 
 @dataclass
@@ -114,10 +114,11 @@ class FarmClient:
             id=identity,
             run=release.run,
             round=self.schedule.rounds[number].name,
-            unit=privacy.unit,
+            unit=self.schedule.unit,
             cost=self.schedule.cost(number),
             run_cost=self.schedule.total_cost,
             invited=frozenset(release.cohort),
+            own_noise=self.schedule.unit != privacy.unit,
         )
 
         def upload() -> bytes:

@@ -55,14 +55,18 @@ class Plan(BaseModel, frozen=True, extra="forbid", serialize_by_alias=True, vali
     """Asks for one set of sums, validated a scene at a time, in place of a set for each fold."""
     prior: bool = False
     """Asks for rounds that weigh the classes' descriptions too. The hub sends them as vectors."""
+    review: bool = False
+    """Asks each farm to look over the finished model, and for a last sum of what it found."""
+    compared_with: str | None = Field(default=None, pattern="^[0-9a-f]{16}$")
+    """The digest of the published model, if the review is to score that too."""
 
     @model_serializer(mode="wrap")
     def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Checkpoints and ledgers know a run by a digest of this, so the last two appear only if set."""
+        """Checkpoints and ledgers know a run by a digest of this, so the last four appear only if set."""
         return {
             name: value
             for name, value in dump(self).items()
-            if value or name not in ("leave_one_out", "prior")
+            if value or name not in ("leave_one_out", "prior", "review", "compared_with")
         }
 
     def trains_on(self, examples: "Examples") -> Array:

@@ -112,6 +112,7 @@ def new_findings(card: Card, **fields: Any) -> Findings:
         encoder=card.encoder.name,
         privacy=card.privacy,
         rounds=card.rounds,
+        provenance=card.provenance,
         **fields,
     )
 
@@ -149,8 +150,8 @@ def result_shapes(schedule: TrainingSchedule) -> Shapes:
     }
 
 
-def pack_result(schedule: TrainingSchedule, state: Arrays) -> bytes:
-    """The notes go as metadata, which a farm of the first release passes over."""
+def pack_result(schedule: TrainingSchedule, state: Arrays, **further: str) -> bytes:
+    """The notes and anything `further` go as metadata, which a farm of the first release passes over."""
     # As float32, which is how a model keeps them, the shared sums are half the download.
     arrays = {
         name: np.ascontiguousarray(state[name], np.float32 if name.startswith(STATISTICS) else None)
@@ -159,7 +160,7 @@ def pack_result(schedule: TrainingSchedule, state: Arrays) -> bytes:
     if CURVE in arrays:  # its length is agreed, even if training stopped early
         missing = len(_validated(schedule)) - len(arrays[CURVE])
         arrays[CURVE] = np.vstack([arrays[CURVE], np.tile([0.0, -1.0], (missing, 1))])
-    return safetensors.numpy.save(arrays, {"notes": Notes.of(state).model_dump_json()})
+    return safetensors.numpy.save(arrays, {"notes": Notes.of(state).model_dump_json(), **further})
 
 
 def unpack_result(schedule: TrainingSchedule, body: bytes) -> Arrays:
@@ -168,10 +169,12 @@ def unpack_result(schedule: TrainingSchedule, body: bytes) -> Arrays:
     check_shapes(state, result_shapes(schedule))
     if any(np.isnan(array).any() for array in state.values()):
         raise ValueError("it holds values that are not numbers")
+    return {**state, **Notes.model_validate_json(metadata_of(body).get("notes", "{}")).arrays()}
+
+
+def metadata_of(body: bytes) -> dict[str, str]:
     # The library reads metadata only from a file. The format starts with the length of its JSON header.
-    header = json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")])
-    notes = (header.get("__metadata__") or {}).get("notes", "{}")
-    return {**state, **Notes.model_validate_json(notes).arrays()}
+    return json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")]).get("__metadata__") or {}
 
 
 def _validated(schedule: TrainingSchedule) -> list[str]:

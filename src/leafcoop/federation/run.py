@@ -21,8 +21,9 @@ from leafcoop.federation.plan import MAX_FEATURES, encoder_for, plan_for, privac
 from leafcoop.federation.results import new_card
 from leafcoop.federation.simulation import Simulation
 from leafcoop.model.card import SavedModel
+from leafcoop.model.provenance import Provenance
 from leafcoop.privacy.budget import noise_warnings
-from leafcoop.privacy.statement import model_statement
+from leafcoop.privacy.statement import model_statement, with_sole_classes
 from leafcoop.progress import announce
 from leafcoop.report.findings import Findings
 from leafcoop.tasks import task_for, task_of
@@ -86,7 +87,28 @@ def train(
         encoder, config = search(dataset, labels, encoder, config, trials, train=train_dataset)
         dataset = load(encoder)
     dataset = config.method.prepare(dataset, farms, config.recipe)
-    return train_dataset(dataset, labels, encoder, config, checkpoints)
+    return _looked_over(train_dataset(dataset, labels, encoder, config, checkpoints), dataset)
+
+
+def _looked_over(trained: Trained, dataset: Dataset) -> Trained:
+    """With its provenance, any doubts of a farm's labels, and the classes that one farm alone holds."""
+    card, provenance = trained.model.card, Provenance.now(dataset.rows)
+    doubts, statement = dataset.task.doubts(dataset, card.classes), card.privacy
+    problems = [each.problem for each in doubts]
+    if statement.epsilon:  # the findings may not depend on the photos
+        findings = trained.findings
+    else:
+        holders = sum(own.by_class(len(card.classes)) > 0 for own in dataset.farms.values())
+        if len(dataset.rows) > 1 and not card.farms:
+            statement = with_sole_classes(
+                statement, [card.classes[at] for at in np.flatnonzero(holders == 1)]
+            )
+        findings = trained.findings.model_copy(update={"doubts": tuple(doubts), "privacy": statement})
+    return Trained(
+        trained.model.with_card(provenance=provenance, privacy=statement),
+        findings.model_copy(update={"provenance": provenance}),
+        [*trained.problems, *problems],
+    )
 
 
 def train_dataset(

@@ -26,11 +26,15 @@ So the mark lapses once anything else writes a model there.
 _SAVING = b"saving"
 """The mark from the copy until the new model is in place. Neither model then needs a copy."""
 
-_Standing = Literal["good", "warned", "unfit"]
+Standing = Literal["good", "warned", "unfit"]
+
+
+def standing_by(findings: Findings) -> Standing:
+    return "unfit" if findings.unfit else "warned" if findings.warnings else "good"
 
 
 def save_with_report(model: SavedModel, findings: Findings, folder: Path, *, bounded: bool = False) -> Path:
-    kept = save_keeping_earlier(model, findings, folder, bounded=bounded)
+    kept = save_keeping_earlier(model, standing_by(findings), folder, bounded=bounded)
     findings = findings.model_copy(update={"warnings": (*findings.warnings, *kept)})
     if findings.kept_round:
         inform(findings.kept_round)
@@ -40,38 +44,43 @@ def save_with_report(model: SavedModel, findings: Findings, folder: Path, *, bou
 
 
 def save_keeping_earlier(
-    model: SavedModel, findings: Findings, folder: Path, *, bounded: bool = False
+    model: SavedModel, new: Standing, folder: Path, *, bounded: bool = False
 ) -> list[Problem]:
-    """If the run has warnings, first copy the model that is there, and return a note of where to.
+    """If the `new` model came with warnings, first copy the one that is there, and return a note of where to.
 
-    `bounded` is for a farm, whose hub decides how often this happens. It has two copies at most: the last
-    model that came with no warning, and the last usable one that came with some.
+    `bounded` is for a farm, whose hub decides when its model is replaced. It always makes a copy, and has two
+    at most: the last model that came with no warning, and the last usable one that came with some.
     """
     with writing_in(folder):
-        if not findings.warnings:
-            save(model, folder)
-            remove_file(folder / _MARK)
-            return []
         check_destination(folder)
-        standing = _standing(folder)
+        standing = standing_in(folder) if bounded or new != "good" else None
         try:
             if standing and _is_same(load(folder), model):
-                return []
+                standing = None
         except LeafcoopError:  # damaged, or from a later release: worth a copy, but not over a good one
             standing = "warned"
         beside = _place_for_copy(folder, standing, bounded) if standing and standing != "unfit" else None
         if beside:
             _copy(folder, beside)
-        write_atomically(folder / _MARK, _SAVING)
-        save(model, folder)
-        write_atomically(folder / _MARK, _mark(folder, "unfit" if findings.unfit else "warned"))
-    if beside is None:
+        save_marked(model, new, folder)
+    if beside is None or new == "good":
         return []
     message = f"The earlier model in {printable(folder)} is kept as {printable(beside)}."
     return [Problem("earlier_model_kept", message)]
 
 
-def _place_for_copy(folder: Path, standing: _Standing, bounded: bool) -> Path:
+def save_marked(model: SavedModel, standing: Standing, folder: Path) -> None:
+    with writing_in(folder):
+        if standing != "good":
+            write_atomically(folder / _MARK, _SAVING)
+        save(model, folder)
+        if standing == "good":
+            remove_file(folder / _MARK)
+        else:
+            write_atomically(folder / _MARK, _mark(folder, standing))
+
+
+def _place_for_copy(folder: Path, standing: Standing, bounded: bool) -> Path:
     """Not inside `folder`: whoever is handed a private model's folder must not get an exact one with it."""
     whole = folder.resolve()
     places = (whole.with_name(f"{whole.name}-earlier{f'-{n}' if n > 1 else ''}") for n in count(1))
@@ -81,7 +90,7 @@ def _place_for_copy(folder: Path, standing: _Standing, bounded: bool) -> Path:
     return next(place for place in places if not os.path.lexists(place))
 
 
-def _standing(folder: Path) -> _Standing | None:
+def standing_in(folder: Path) -> Standing | None:
     """Of the model in `folder`, if there is one."""
     if not (folder / CARD).is_file():
         return None
@@ -91,12 +100,13 @@ def _standing(folder: Path) -> _Standing | None:
     return "warned" if mark == _mark(folder, "warned") else "good"
 
 
-def _mark(folder: Path, standing: _Standing) -> bytes:
+def _mark(folder: Path, standing: Standing) -> bytes:
     return f"{standing} {hashlib.sha256((folder / CARD).read_bytes()).hexdigest()}".encode()
 
 
 def _is_same(one: SavedModel, other: SavedModel) -> bool:
-    if one.card.model_dump_json() != other.card.model_dump_json():
+    """But for their provenance."""
+    if len({each.with_card(provenance=None).card.model_dump_json() for each in (one, other)}) > 1:
         return False
     ours, theirs = one.arrays(), other.arrays()
     return ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)

@@ -1,11 +1,12 @@
 """The round schedule: a method's rounds, with their clipping and noise. Every party works it out itself."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from leafcoop.config import Noise
+from leafcoop.config import Noise, Unit
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
@@ -20,6 +21,9 @@ from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.fixed_point import NARROW_BITS, FixedPointCodec, length_of, narrow_codec, noisy_codec
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.tasks import task_named
+
+REVIEW_SHARE = 0.05
+"""Of the privacy budget, for the comparison with the published model."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class RoundSchedule:
             return narrow_codec(invited) if narrow else FixedPointCodec()
         length = length_of(self.rounds[number].shapes)
         return noisy_codec(self.multipliers[number], length, self.privacy.honest(invited))
+
+    @property
+    def unit(self) -> Unit | None:
+        """What the noise in a farm's uploads protects."""
+        return self.privacy.unit
 
     def cost(self, number: int) -> float:
         return accounting.cost_of([self.multipliers[number]]) if self.multipliers else float("inf")
@@ -114,6 +123,8 @@ def build_schedule(
             raise LeafcoopError(f"That would train {sum(sizes):,} values, and the limit is {MAX_TRAINED:,}.")
         plan = plan.model_copy(update={"sizes": tuple(sizes)})
     rounds, multipliers = with_noise(context.method.rounds(context), privacy)
+    if plan.compared_with:
+        multipliers = [each / math.sqrt(1 - REVIEW_SHARE) for each in multipliers]
     return TrainingSchedule(plan, privacy, rounds, multipliers, context)
 
 

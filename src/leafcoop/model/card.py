@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
+import numpy as np
 from pydantic import BaseModel, Field, InstanceOf, model_serializer
 
 from leafcoop.data.labels import Labels
@@ -13,6 +14,7 @@ from leafcoop.data.lists import ColumnNames
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.prior import Prior
+from leafcoop.model.provenance import Provenance
 from leafcoop.privacy.statement import Statement
 from leafcoop.sums import Array, Arrays
 from leafcoop.tasks import TaskName
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from leafcoop.federation.plan import Context, Plan
     from leafcoop.federation.swamping import NoiseLevels
     from leafcoop.model.diagnosis import Diagnoser
+    from leafcoop.model.doubts import Doubt
     from leafcoop.model.mask_scores import MaskEvaluation
     from leafcoop.model.scores import Advice, Evaluation
     from leafcoop.tasks.classification.adaptation import Personal
@@ -90,11 +93,15 @@ class Card(BaseModel, frozen=True, extra="forbid"):
     """Only for `alone`, which has a head for each farm, in this order."""
     personal_to: str | None = None
     rounds: Rounds | None = None
+    provenance: Provenance | None = None
+    """None in a model of release 7e53f64. A personal model has the shared one's."""
 
     @model_serializer(mode="wrap")
     def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Checkpoints know a run by a digest of this, so `rounds` appears only once there are any."""
-        return {name: value for name, value in dump(self).items() if name != "rounds" or self.rounds}
+        """Checkpoints know a run by a digest of this, so the last two appear only if set."""
+        return {
+            name: value for name, value in dump(self).items() if value or name not in ("rounds", "provenance")
+        }
 
 
 @dataclass(frozen=True)
@@ -141,6 +148,42 @@ class SavedModel(ABC):
         """Those among them that it knows from a description, and from no photo."""
         return ()
 
+    def with_card(self, **changes: object) -> Self:
+        return replace(self, card=self.card.model_copy(update=changes))
+
+    def naming(self, labels: Labels) -> Array:
+        """[class of `labels`, class of the card]: whether to answer the second is right for the first."""
+        card, right = self.card, np.zeros((len(labels.names), len(self.card.classes)), bool)
+        theirs, ours = ({name: at for at, name in enumerate(each)} for each in (labels.names, card.classes))
+        known = set(self.classes)
+        for true, answer in (
+            *((labels.resolve(name), name) for name in known),
+            *((name, card.labels.resolve(name)) for name in labels.names),
+        ):
+            if true and answer and answer in known:
+                right[theirs[true], ours[answer]] = True
+        return right
+
+    @abstractmethod
+    def scores(self, examples: "Examples", labels: Labels, *, int8: bool = False) -> Array:
+        """Each file's, from 0 to 1, in the task's `measure`. `labels` are those that numbered the classes."""
+
+    def scores_by_fold(self, examples: "Examples", labels: Labels) -> Array | None:
+        """Each file's, by what the model would be without the file's fold. None if it cannot tell."""
+        return None
+
+    def classes_only_from(self, examples: "Examples") -> tuple[str, ...] | None:
+        """Those that only these examples, of a farm in its exact sums, have. None if it cannot tell."""
+        return None
+
+    def learnt_from(self, examples: "Examples", labels: Labels) -> int | None:
+        """How many of one farm's files it is known to have been trained on. None if it cannot tell."""
+        return None
+
+    def doubts(self, examples: "Examples", farm: str, *, in_sums: bool) -> "list[Doubt]":
+        """Of a farm's labels, by what the other farms taught it."""
+        return []
+
     @abstractmethod
     def diagnoser(self, farm: str | None) -> "Diagnoser": ...
 
@@ -157,7 +200,9 @@ class SavedModel(ABC):
         labels: Labels,
         suggest: int,
         columns: ColumnNames,
-    ) -> "Personal": ...
+        name: str | None = None,
+    ) -> "Personal":
+        """`name` is the farm's, if that is not its folder's."""
 
     def personal(self, examples: "Examples", farm: str) -> "tuple[SavedModel, Advice] | None":
         """A member's personal model at the end of a run, and whether to use it. None if the task has none."""

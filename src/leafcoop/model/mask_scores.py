@@ -112,6 +112,11 @@ def mask_scores(counts: Arrays, classes: Sequence[str]) -> MaskScores:
     )
 
 
+def photo_score(confusion: Array) -> float:
+    """One photo's mean IoU, over the classes in its mask or its prediction."""
+    return _mean([*_iou(confusion).values()])
+
+
 def _iou(confusion: Array) -> dict[int, float]:
     both = confusion.diagonal()
     either = confusion.sum(0) + confusion.sum(1) - both

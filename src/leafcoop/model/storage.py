@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +23,7 @@ from leafcoop.sums import add_prefix, strip_prefix
 from leafcoop.tasks import task_named
 
 FORMAT = 3
-"""2 adds `rounds`; 3 whole sums, shortlists, crops, the prior. A model gets the lowest that holds it."""
+"""2 adds `rounds`; 3 provenance, whole sums, shortlists, crops, the prior. The lowest that fits is used."""
 CARD = "model.json"
 REPORT = "report.html"
 _ARRAYS = r"arrays-[0-9a-f]{16}\.safetensors"
@@ -58,30 +59,46 @@ def _is_model(folder: Path) -> bool:
 
 def save(model: SavedModel, folder: Path) -> None:
     """Replacing `model.json` is the one step that turns an old model into the new one."""
-    tuning = model.card.encoder.tuning
-    arrays = model.arrays() | add_prefix("encoder", tuning.tensors if tuning else {})
-    data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
-    version: Literal[1, 2, 3]
-    is_third = (
-        model.card.labels.has_crops_or_descriptions
-        or model.card.encoder.reads_text
-        or any(name.endswith((".sketch", ".shortlist")) for name in arrays)
-    )
-    version = 3 if is_third else 2 if model.card.rounds else 1
-    file = _File(format=version, arrays=_arrays_name(data), **dict(model.card))
+    card, data = as_bytes(model)
     with writing_in(folder):
         check_destination(folder)
-        write_atomically(folder / file.arrays, data)
+        write_atomically(folder / (name := _arrays_name(data)), data)
         remove_file(folder / REPORT)  # it describes the old model
-        write_atomically(folder / CARD, file.model_dump_json(indent=2).encode())
+        write_atomically(folder / CARD, card)
         for path in folder.iterdir():
-            if re.fullmatch(_ARRAYS, path.name) and path.name != file.arrays:
+            if re.fullmatch(_ARRAYS, path.name) and path.name != name:
                 with suppress(PermissionError):  # on Windows a reader has it open; the next save removes it
                     path.unlink()
 
 
+def as_bytes(model: SavedModel) -> tuple[bytes, bytes]:
+    """Its two files: the card, and the arrays."""
+    tuning = model.card.encoder.tuning
+    arrays = model.arrays() | add_prefix("encoder", tuning.tensors if tuning else {})
+    data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    is_third = (
+        model.card.provenance
+        or model.card.labels.has_crops_or_descriptions
+        or model.card.encoder.reads_text
+        or any(name.endswith((".sketch", ".shortlist")) for name in arrays)
+    )
+    version: Literal[1, 2, 3] = 3 if is_third else 2 if model.card.rounds else 1
+    file = _File(format=version, arrays=_arrays_name(data), **dict(model.card))
+    return file.model_dump_json(indent=2).encode(), data
+
+
+def digest_of(model: SavedModel) -> str:
+    """Of its arrays, which are the same at the hub and at every farm."""
+    return _digest(as_bytes(model)[1])
+
+
+def from_bytes(card: bytes, data: bytes) -> SavedModel:
+    with _explaining("from the hub"):
+        return _model(_file(card, "from the hub"), data)
+
+
 def load(folder: Path) -> SavedModel:
-    try:
+    with _explaining(folder):
         if not (folder / CARD).is_file() and not _is_model(folder):
             raise LeafcoopError(f"{folder} has no {CARD}. Give the folder that `leafcoop train` wrote.")
         for _ in range(_READ_TRIES - 1):
@@ -90,6 +107,13 @@ def load(folder: Path) -> SavedModel:
                 return _read(folder)
             time.sleep(0.01)
         return _read(folder)
+
+
+@contextmanager
+def _explaining(folder: Path | str) -> Iterator[None]:
+    try:
+        yield
+        return
     except ValidationError as error:
         cause = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:3])
     except (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
@@ -100,11 +124,18 @@ def load(folder: Path) -> SavedModel:
 def _read(folder: Path) -> SavedModel:
     if (folder / CARD).stat().st_size > _MAX_CARD_BYTES:
         raise ValueError(f"{CARD} is over {_MAX_CARD_BYTES:,} bytes")
-    document = json.loads((folder / CARD).read_bytes())
+    file = _file((folder / CARD).read_bytes(), folder)
+    return _model(file, (folder / file.arrays).read_bytes())
+
+
+def _file(card: bytes, folder: Path | str) -> _File:
+    document = json.loads(card)
     if isinstance(document, dict) and isinstance(document.get("format"), int):
         check_format(f"The model {folder}", document["format"], FORMAT)
-    file = _File.model_validate(document)
-    data = (folder / file.arrays).read_bytes()
+    return _File.model_validate(document)
+
+
+def _model(file: _File, data: bytes) -> SavedModel:
     if _arrays_name(data) != file.arrays:
         raise ValueError(f"{file.arrays} has changed")
     arrays = safetensors.numpy.load(data)
@@ -118,4 +149,8 @@ def _read(folder: Path) -> SavedModel:
 
 
 def _arrays_name(data: bytes) -> str:
-    return f"arrays-{hashlib.sha256(data).hexdigest()[:16]}.safetensors"
+    return f"arrays-{_digest(data)}.safetensors"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from leafcoop.data.labels import Labels
+from leafcoop.data.labels import Labels, name_key
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.spending import SignedSpending
 
 
 class AccessDenied(LeafcoopError):
@@ -36,12 +37,31 @@ def _checked_name(name: str) -> str:
     return name
 
 
+def _checked_class(name: str) -> str:
+    if not (name.isprintable() and name_key(name) not in ("", "ignore") and len(name) <= 100):
+        raise ValueError("a class's name is 1 to 100 printable characters, and is not 'ignore'")
+    return name
+
+
 Address = Annotated[str, AfterValidator(_checked_address)]
 FarmName = Annotated[str, AfterValidator(_checked_name)]
 SigningKey = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
+class Return(Frozen):
+    """For a farm that comes back on another computer."""
+
+    former_keys: tuple[SigningKey, ...]
+    spending: SignedSpending | None
+    took_part: bool
+    """Whether the hub knows of any run that the farm was in."""
+
+
 class Invitation(Document):
+    """Format 2 has `returning`."""
+
+    latest_format = 2
+    later = ("returning",)
     address: Address
     authority: str | None
     """PEM. None where a public authority signed the hub's certificate."""
@@ -50,6 +70,11 @@ class Invitation(Document):
     expires: datetime
     labels: Labels
     """So that a farm can check its folders before it joins."""
+    returning: Return | None = None
+
+
+class Proposal(Frozen):
+    name: Annotated[str, AfterValidator(_checked_class)]
 
 
 class Application(Frozen):

@@ -11,15 +11,19 @@ from leafcoop.federation.plan import Plan
 from leafcoop.federation.results import new_card
 from leafcoop.methods import Method
 from leafcoop.model.card import Card
-from leafcoop.network.documents import Frozen, first_fault
+from leafcoop.model.provenance import Provenance, RunId
+from leafcoop.network.documents import Extended, Frozen, first_fault
 from leafcoop.network.enrolment import FarmName, SigningKey
+from leafcoop.network.spending import SignedSpending
+from leafcoop.privacy.cohorts import Groups, Membership, Terms
 from leafcoop.privacy.config import PrivacyConfig
-from leafcoop.privacy.secure_aggregation import Refused
-from leafcoop.privacy.statement import model_statement
+from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
+from leafcoop.privacy.statement import model_statement, with_changes
 
 VERSION = 2
-"""Raise it whenever the messages or any method's rounds change. 2 adds `leave_one_out`, crops, the prior.
+"""Raise it whenever the messages or any method's rounds change.
 
+2 adds `leave_one_out`, crops, the prior, changes of membership, the review and publishing.
 A message names the lowest version that can read it, so different releases work together where they can.
 """
 OTHER_VERSION = "A message has protocol version"
@@ -31,20 +35,31 @@ REMINDER_SECONDS = 600
 """A hub that is waiting repeats its offer this often. A farm that hears nothing for long frees its memory."""
 
 
-class Offer(Frozen, serialize_by_alias=True, validate_by_name=True):
+class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
     """A run, as data. A farm works out the rounds with its own installed code."""
 
-    run: str = Field(pattern=r"^[0-9A-Za-z-]{1,64}$")
+    later = ("former_keys", "membership", "consents")
+    run: RunId
     plan: Plan
     privacy: PrivacyConfig = Field(validation_alias="terms", serialization_alias="terms")
     labels: Labels
     encoder: Encoder
-    roster: dict[FarmName, SigningKey] = Field(max_length=1000)
+    roster: dict[FarmName, SigningKey] = Field(max_length=MAX_COHORT)
+    former_keys: dict[FarmName, tuple[SigningKey, ...]] = {}
+    """Of the farms that came back on another computer."""
+    membership: Membership | None = None
+    """Added once the farms have stated their terms."""
+    consents: dict[FarmName, bytes] = {}
+    """The signatures of farms that have left, and let the others go on."""
 
     @property
     def version(self) -> int:
         is_second = (
-            self.plan.leave_one_out or self.labels.has_crops_or_descriptions or self.encoder.reads_text
+            self.plan.leave_one_out
+            or self.plan.review
+            or self.former_keys
+            or self.labels.has_crops_or_descriptions
+            or self.encoder.reads_text
         )
         return 2 if is_second else 1
 
@@ -54,14 +69,27 @@ class Offer(Frozen, serialize_by_alias=True, validate_by_name=True):
     def digest(self) -> bytes:
         return hashlib.sha256(self.as_bytes()).digest()
 
-    def card(self, method: Method, farms: int, cost: float) -> Card:
+    def card(self, method: Method, farms: int, cost: float, provenance: Provenance, summed: Groups) -> Card:
         statement = model_statement(method, self.privacy, farms, cost)
-        return new_card(method, self.plan.task, self.labels, self.encoder, self.plan.seed, statement)
+        if self.membership and not self.privacy.noise:
+            statement = with_changes(statement, self.membership, summed)
+        card = new_card(method, self.plan.task, self.labels, self.encoder, self.plan.seed, statement)
+        return card.model_copy(update={"provenance": provenance})
 
 
-class Question(Frozen):
+class FarmTerms(Frozen):
+    """A farm's answer before a run. None of it depends on the photos."""
+
+    terms: Terms
+    groups: Groups
+    last_summed: tuple[str, ...]
+    """These two are from its ledger."""
+
+
+class Question(Extended):
+    later = ("hold",)
     version: int = 1
-    kind: Literal["offer", "sum", "photos", "result"]
+    kind: Literal["offer", "terms", "sum", "photos", "result", "model", "news"]
     offer: bytes
     """Its digest."""
     stage: str = Field(default="", max_length=20)
@@ -69,16 +97,31 @@ class Question(Frozen):
     cost: float = Field(default=0, ge=0, le=1e6)
     summed: bool = False
     """With a result: how many farms began, what the run cost, and whether this farm is in the shared sums."""
+    hold: bool = False
+    """With a result: it is a candidate, and the farm keeps the model that it has."""
 
 
-class Answer(Frozen):
+class Answer(Extended):
+    later = ("spending",)
     version: int = 1
     status: Literal["done", "preparing", "refused", "superseded", "restarted"]
     cause: str = Field(default="", max_length=2000)
+    spending: SignedSpending | None = None
 
 
 H = TypeVar("H", Question, Answer)
+M = TypeVar("M", bound=Frozen)
 _ANY_HEADER = TypeAdapter(dict[str, object])
+
+
+def parsed(kind: type[M], body: bytes, what: str, limit: int) -> M:
+    """A message from the hub."""
+    if len(body) > limit:
+        raise Refused(f"The hub's {what} has {len(body):,} bytes, and the limit is {limit:,}.")
+    try:
+        return kind.model_validate_json(body)
+    except ValidationError as error:
+        raise Refused(f"The hub's {what} is malformed ({first_fault(error)}).") from None
 
 
 def pack(header: Question | Answer, body: bytes = b"") -> bytes:

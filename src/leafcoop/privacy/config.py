@@ -4,7 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from leafcoop.config import DEFAULT_DELTA, MIN_COHORT, Noise, Unit
+from leafcoop.config import DEFAULT_DELTA, MIN_COHORT, IfGone, Noise, OnChange, Unit
+from leafcoop.privacy.cohorts import FEWEST_REMAINING, Terms
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, MAX_COMPLETE, Refused
 from leafcoop.privacy.secure_aggregation.neighbours import TOLERATED
 
@@ -68,8 +69,40 @@ class PrivacyLimits(_Frozen):
     )
     allow_unmasked: bool = Field(default=False, description="true lets the hub see this farm's own upload")
     allow_changed_cohort: bool = Field(
-        default=False, description="true lets the hub work out the sums of a farm that joins or leaves"
+        default=False,
+        description="true agrees to any change of farms. Written as false, it refuses every one",
     )
+    on_change: OnChange | None = Field(
+        default=None,
+        examples=["wait"],
+        description='if a change of farms would show this farm\'s sums: "accept", "noise" or "wait"',
+    )
+    if_gone: IfGone | None = Field(
+        default=None,
+        examples=["wait"],
+        description='"accept" lets the others go on if this farm is revoked, which shows its sums',
+    )
+    own_epsilon: float = Field(
+        default=4, ge=0.1, le=50, description='of the noise that on_change = "noise" adds, in each run'
+    )
+
+    @property
+    def written_changed_cohort(self) -> bool | None:
+        return self.allow_changed_cohort if "allow_changed_cohort" in self.model_fields_set else None
+
+    def terms(self, *, noised: bool) -> Terms:
+        """In a run that is `noised`, no farm adds more."""
+        choice = self.on_change or ("accept" if self.allow_changed_cohort else "wait")
+        choice = "wait" if noised and choice == "noise" else choice
+        hidden = self.colluders + FEWEST_REMAINING
+        return Terms(
+            on_change=choice,
+            if_gone=self.if_gone or ("accept" if choice == "accept" else "wait"),
+            moves_with=max(self.min_cohort, hidden),
+            remains_with=max(self.min_cohort if "min_cohort" in self.model_fields_set else 0, hidden),
+            epsilon=self.own_epsilon if choice == "noise" else None,
+            allow_changed_cohort=self.written_changed_cohort,
+        )
 
     def check(self, privacy: PrivacyConfig) -> None:
         if privacy.one_computer:

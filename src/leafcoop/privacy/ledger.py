@@ -8,9 +8,9 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -19,16 +19,19 @@ from leafcoop.config import Unit
 from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.permissions import create_private_file
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of, exceeds
+from leafcoop.privacy.cohort_history import CohortHistory, EarlierSum
+from leafcoop.privacy.cohorts import Membership
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
 
-FORMAT = 1
+FORMAT = 2
+"""2 adds `memberships`. A ledger takes it on with its first release in a run that has one."""
 REPEAT_ALLOWANCE = 0.5
 """The part of a run's cost that may be spent again, on releases that had to be repeated."""
 WEAK_EPSILON = 10
 """Once a farm without a budget has spent this, noise no longer excuses a change of cohort."""
 
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN;
 CREATE TABLE releases (
     id BLOB PRIMARY KEY, time TEXT NOT NULL, run TEXT NOT NULL, round TEXT NOT NULL,
@@ -36,9 +39,11 @@ CREATE TABLE releases (
 );
 CREATE INDEX releases_by_run ON releases (run);
 CREATE TABLE last_upload (id BLOB PRIMARY KEY, upload BLOB NOT NULL);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_MEMBERSHIPS = "CREATE TABLE IF NOT EXISTS memberships (run TEXT PRIMARY KEY, membership TEXT NOT NULL)"
+_RESTORED = "restored"
 
 
 class Superseded(Refused):
@@ -57,12 +62,18 @@ class Entry:
     run_cost: float
     """Of the whole run, if no release is repeated."""
     invited: frozenset[str]
+    own_noise: bool = False
+    """The noise is this farm's alone, in a sum to which the others add none."""
 
 
 @dataclass(frozen=True)
 class Ledger:
     path: Path
     limits: PrivacyLimits
+    membership: Membership | None = field(default=None, kw_only=True)
+    """Of the run at hand. Without one, the cohort may not change at all."""
+    released: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """The farms that have signed that the others may go on without them."""
 
     def create(self) -> None:
         """Only when a farm enrols: a ledger that came back empty would hand out its budget again."""
@@ -80,6 +91,31 @@ class Ledger:
     def releases(self) -> int:
         with self._transaction() as connection:
             return int(connection.execute("SELECT count(*) FROM releases").fetchone()[0])
+
+    def costs(self) -> dict[Unit | None, float]:
+        """For each unit that it has released for. None stands for releases without noise."""
+        with self._transaction() as connection:
+            return _costs(connection)
+
+    def restore(self, costs: Mapping[Unit | None, float]) -> bool:
+        """Add whatever part of these `costs` is missing, and return whether any was."""
+        with self._transaction() as connection:
+            held, time = _costs(connection), datetime.now(UTC).isoformat(timespec="seconds")
+            missing = [
+                (os.urandom(32), time, _RESTORED, _RESTORED, unit, unit and cost - held.get(unit, 0))
+                for unit, cost in costs.items()
+                if unit not in held or cost > held[unit] * (1 + 1e-9)
+            ]
+            connection.executemany("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, 0, '[]', NULL)", missing)
+            return bool(missing)
+
+    def history(self) -> CohortHistory:
+        with self._transaction() as connection:
+            return _history(connection)
+
+    def has_memberships(self) -> bool:
+        with self._transaction() as connection:
+            return bool(_memberships(connection))
 
     def run_cost(self, run: str) -> float:
         with self._transaction() as connection:
@@ -108,6 +144,11 @@ class Ledger:
             exposed, invited = self._exposed(connection, entry), _to_json(entry.invited)
             row = entry.id, time, entry.run, entry.round, entry.unit, cost, exposed, invited
             connection.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
+            if self.membership:
+                connection.execute(_MEMBERSHIPS)
+                connection.execute(f"PRAGMA user_version = {FORMAT}")
+                stated = entry.run, self.membership.model_dump_json(exclude_defaults=True)
+                connection.execute("INSERT OR IGNORE INTO memberships VALUES (?, ?)", stated)
             connection.execute("DELETE FROM last_upload")
             connection.execute("INSERT INTO last_upload VALUES (?, ?)", (entry.id, upload))
             return upload
@@ -139,10 +180,26 @@ class Ledger:
         self._check_budget(connection, entry.unit, entry.cost + reserve)
         if _run_cost(connection, entry.run) + entry.cost > (1 + REPEAT_ALLOWANCE) * entry.run_cost:
             raise Refused("So many releases have been repeated that the run would cost far more than its ε.")
-        fixed = self._fixed_cohort(connection) if self._exposed(connection, entry) else None
-        if fixed and _to_json(entry.invited) not in fixed:
-            raise Refused(_changed_cohort(fixed[0]))
+        if _memberships(connection).get(entry.run, self.membership) != self.membership:
+            raise Refused(f"Run {entry.run} began with other farms or terms.")
+        if self._exposed(connection, entry):
+            self._check_change(connection, entry, entry.invited, is_summed=False)
         return None
+
+    def _check_change(
+        self, connection: sqlite3.Connection, entry: Entry, cohort: Collection[str], *, is_summed: bool
+    ) -> None:
+        """`cohort` is those who are invited, or those who are to be summed."""
+        limits = self.limits
+        if entry.own_noise and not self.membership:
+            raise Refused("This farm adds noise of its own, and the offer does not tell the others so.")
+        if self.membership and not limits.allow_changed_cohort:
+            least = max(limits.min_cohort, limits.colluders + 1)
+            _history(connection).check(entry.run, self.membership, self.released, cohort, least)
+        if not self.membership or limits.written_changed_cohort is False:
+            fixed = self._fixed_cohort(connection)
+            if fixed and _to_json(cohort) not in fixed[: 1 if is_summed else 2]:
+                raise Refused(_changed_cohort(fixed[0]))
 
     def _check_budget(self, connection: sqlite3.Connection, unit: Unit | None, cost: float) -> None:
         limits = self.limits
@@ -159,15 +216,17 @@ class Ledger:
     def _check_cohort(self, connection: sqlite3.Connection, entry: Entry, summed: str) -> None:
         query = "SELECT summed, exposed FROM releases WHERE id = ?"
         before, exposed = connection.execute(query, (entry.id,)).fetchone()
-        if exposed and (fixed := self._fixed_cohort(connection)) and summed != fixed[0]:
-            raise Refused(_changed_cohort(fixed[0]))
+        if exposed:
+            self._check_change(connection, entry, json.loads(summed), is_summed=True)
         if before not in (None, summed):
             raise Superseded(f"Round '{entry.round}' was already summed over {_names(before)}.")
 
     def _exposed(self, connection: sqlite3.Connection, entry: Entry) -> bool:
         """Whether there is too little noise to hide the difference between two cohorts' sums."""
-        if entry.unit is None or self.limits.budget is not None:
-            return entry.unit is None
+        if entry.unit is None or entry.own_noise:
+            return True
+        if self.limits.budget is not None:
+            return False
         query = "SELECT total(cost) FROM releases"
         return bool(connection.execute(query).fetchone()[0] + entry.cost > cost_allowed(WEAK_EPSILON, 1e-5))
 
@@ -203,9 +262,30 @@ class Ledger:
             ) from error
 
 
+def _costs(connection: sqlite3.Connection) -> dict[Unit | None, float]:
+    return dict(connection.execute("SELECT unit, total(cost) FROM releases GROUP BY unit"))
+
+
 def _spent(connection: sqlite3.Connection, unit: Unit) -> float:
-    totals = connection.execute("SELECT unit, total(cost) FROM releases GROUP BY unit")
-    return math.fsum(_cost_to(unit, released_for, cost) for released_for, cost in totals)
+    return math.fsum(_cost_to(unit, released_for, cost) for released_for, cost in _costs(connection).items())
+
+
+def _memberships(connection: sqlite3.Connection) -> dict[str, Membership]:
+    if connection.execute("PRAGMA user_version").fetchone()[0] < 2:
+        return {}
+    rows = connection.execute("SELECT run, membership FROM memberships")
+    return {run: Membership.model_validate_json(text) for run, text in rows}
+
+
+def _history(connection: sqlite3.Connection) -> CohortHistory:
+    memberships = _memberships(connection)
+    rows = connection.execute(
+        "SELECT run, summed FROM releases WHERE exposed AND summed IS NOT NULL "
+        "GROUP BY run, summed ORDER BY max(rowid)"
+    )
+    sums = [EarlierSum(run, frozenset(json.loads(summed)), memberships.get(run)) for run, summed in rows]
+    last = connection.execute("SELECT invited FROM releases WHERE exposed ORDER BY rowid DESC").fetchone()
+    return CohortHistory(sums, frozenset(json.loads(last[0]) if last else ()))
 
 
 def _cost_to(unit: Unit, released_for: Unit | None, cost: float) -> float:
@@ -222,8 +302,8 @@ def _run_cost(connection: sqlite3.Connection, run: str) -> float:
 def _changed_cohort(summed: str) -> str:
     return (
         f"This farm has been in a sum over {_names(summed)} with little or no noise, and a sum over other "
-        "farms would expose the difference. Train with the same farms (--only) or with --epsilon, or have "
-        "each farm set allow_changed_cohort in its policy."
+        "farms would expose the difference. Train with the same farms (--only) or with --epsilon. A change "
+        "takes an upgraded hub and farms, and no `allow_changed_cohort = false` in this farm's policy."
     )
 
 

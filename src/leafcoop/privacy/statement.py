@@ -1,12 +1,14 @@
 """The privacy statement that a model and its report carry."""
 
 import math
+from collections.abc import Collection
 
 from pydantic import BaseModel
 
-from leafcoop.config import Unit
+from leafcoop.config import MIN_COHORT, Unit
 from leafcoop.methods import Method
 from leafcoop.privacy.accounting import epsilon_of, exceeds
+from leafcoop.privacy.cohorts import Groups, Membership, listed, refined
 from leafcoop.privacy.config import PrivacyConfig
 
 
@@ -50,6 +52,39 @@ def with_sketch(statement: Statement) -> Statement:
         "exported model has no sketch."
     )
     return statement.model_copy(update={"guarantee": (*statement.guarantee, sketch)})
+
+
+def with_changes(statement: Statement, membership: Membership, summed: Groups) -> Statement:
+    """For a networked run without noise. `summed` are the groups that its own sums make."""
+    groups, said = refined(membership.groups, map(membership.exact, summed)), []
+    if len(groups) > 1:
+        alone = [group[0] for group in groups if len(group) == 1]
+        shown = [f"{listed(alone)}, {'each ' if alone[1:] else ''}alone"] if alone else []
+        shown += [f"{listed(group)} together" for group in groups if 1 < len(group) < MIN_COHORT]
+        if larger := [len(group) for group in groups if len(group) >= MIN_COHORT]:
+            shown.append(f"{'other ' if shown else ''}groups of at least {min(larger)} farms")
+        said.append(
+            "The farms have changed between sums without noise. By subtracting one total from another, the "
+            f"hub, or whoever holds the earlier models too, can work out the sums of {'; of '.join(shown)}. "
+            "That is exact if the other farms' photos have not changed."
+        )
+    members = {name for group in summed for name in group}
+    for name in sorted(members - membership.exact(members)):
+        said.append(
+            f"{name} added noise of its own, at ε = {membership.terms[name].epsilon:g} for each photo in "
+            "this run. Its photos are not in the scores."
+        )
+    trust = (
+        "A hub that falsely says that a farm has gone, or has a new key, may work out that farm's sums. The "
+        "other farms are told whenever it says either."
+    )
+    changes = {"guarantee": (*statement.guarantee, *said), "trust": (*statement.trust, trust)}
+    return statement.model_copy(update=changes)
+
+
+def with_sole_classes(statement: Statement, classes: Collection[str]) -> Statement:
+    said = f"One farm alone has photos of {listed(classes)}, so each such class's sum is that farm's own."
+    return statement.model_copy(update={"guarantee": (*statement.guarantee, said)}) if classes else statement
 
 
 _UNITS = {

@@ -4,9 +4,12 @@ from pydantic import BaseModel
 
 from leafcoop.errors import Problem
 from leafcoop.model.card import Rounds
+from leafcoop.model.doubts import Doubt
 from leafcoop.model.mask_scores import MaskScores
+from leafcoop.model.provenance import Provenance
 from leafcoop.model.scores import Advice, Interval, Scores
 from leafcoop.privacy.statement import Statement
+from leafcoop.report.review import Review
 from leafcoop.tasks import TaskName
 
 UNFIT = NEAR_CHANCE, COLLAPSED, SWAMPED = "near_chance", "collapsed", "swamped_by_noise"
@@ -84,6 +87,11 @@ class Findings(BaseModel, frozen=True):
     """Each photo was scored by a model that lacked only its scene, and not a whole fold."""
     described_only: tuple[str, ...] = ()
     """The classes that the model knows from a description, and from no photo."""
+    provenance: Provenance | None = None
+    doubts: tuple[Doubt, ...] = ()
+    """Of the farms whose photos are on this computer."""
+    review: Review | None = None
+    """Of a hub's run: what the farms found when they looked over the model."""
 
     @property
     def unfit(self) -> bool:

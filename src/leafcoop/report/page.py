@@ -15,6 +15,7 @@ from leafcoop.errors import printable
 from leafcoop.methods import built_in
 from leafcoop.model.scores import Scores
 from leafcoop.report.findings import FarmFindings, Findings, Point
+from leafcoop.report.review import LeftOut
 from leafcoop.tasks import task_named
 
 
@@ -22,16 +23,6 @@ from leafcoop.tasks import task_named
 class _Change:
     points: float
     direction: Literal["higher", "lower", "unclear"]
-
-
-@dataclass(frozen=True)
-class _LeftOut:
-    """Two accuracies on the same files: those of the classes that another farm also has."""
-
-    farms: int
-    photos: int
-    included: float
-    excluded: float
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ def render(findings: Findings) -> str:
         featured=featured,
         scores=models[featured] if featured else None,
         changes=[change for farm in farms.values() if (change := _change(farm.alone, farm.personal))],
-        left_out=_left_out(list(farms.values())),
+        left_out=left_out_of(list(farms.values())) or (findings.review and findings.review.left_out),
     )
 
 
@@ -105,7 +96,7 @@ def _change(before: Scores | None, after: Scores | None) -> _Change | None:
     return _Change(points, "higher" if low > old_high else "lower" if high < old_low else "unclear")
 
 
-def _left_out(farms: Sequence[FarmFindings]) -> _LeftOut | None:
+def left_out_of(farms: Sequence[FarmFindings]) -> LeftOut | None:
     pairs = [(farm.shared, farm.left_out) for farm in farms if farm.shared and farm.left_out]
     if not pairs:
         return None
@@ -114,7 +105,7 @@ def _left_out(farms: Sequence[FarmFindings]) -> _LeftOut | None:
         shared.confusion[name].get(name, 0) for shared, without in pairs for name in without.classes
     )
     excluded = sum(without.accuracy * without.photos for _, without in pairs)
-    return _LeftOut(len(pairs), photos, included / photos, excluded / photos)
+    return LeftOut(farms=len(pairs), photos=photos, included=included / photos, excluded=excluded / photos)
 
 
 def _confusions(scores: Scores) -> list[_Confusion]:

@@ -14,6 +14,8 @@ from leafcoop.errors import LeafcoopError
 
 if TYPE_CHECKING:
     from leafcoop.config import Recipe
+    from leafcoop.data.dataset import Dataset
+    from leafcoop.data.examples import Examples
     from leafcoop.data.folders import Farm, Photo
     from leafcoop.data.labels import Labels
     from leafcoop.data.stores import MaskStore
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from leafcoop.federation.simulation import Simulation
     from leafcoop.model.card import SavedModel
     from leafcoop.model.diagnosis import Diagnoser
+    from leafcoop.model.doubts import Doubt
     from leafcoop.report.findings import Findings
     from leafcoop.sums import Array, Arrays, Shapes
     from leafcoop.training.learner import Learner
@@ -46,6 +49,8 @@ class Task(ABC):
     max_classes: ClassVar[int]
     per_photo: ClassVar[bool]
     """Whether a photo has one label and one feature vector, which `adapt`, `gap` and `--search` need."""
+    measure: ClassVar[str]
+    """What one photo's score is."""
     model_class: ClassVar[type["SavedModel"]]
     report_template: ClassVar[str]
 
@@ -123,6 +128,14 @@ class Task(ABC):
     @abstractmethod
     def add_scores(self, findings: "Findings", outcome: "Outcome") -> "Findings":
         """With the scores of the whole run, and of each farm that is at hand."""
+
+    @abstractmethod
+    def held_out_scores(self, outcome: "Outcome", own: "Examples", in_sums: bool) -> "Array":
+        """Each of a farm's files, by the run's model as if it had not learnt from it. NaN where unknown."""
+
+    def doubts(self, dataset: "Dataset", classes: Sequence[str]) -> "list[Doubt]":
+        """Of each farm's labels, by what the others' photos teach."""
+        return []
 
     @abstractmethod
     def train_alone(self, simulation: "Simulation") -> tuple["SavedModel", "Findings"]:

@@ -139,6 +139,10 @@ class Labels(BaseModel, frozen=True, extra="forbid"):
     def without_crops_or_descriptions(self) -> "Labels":
         return self.model_copy(update={"descriptions": {}, "crops": {}})
 
+    def only(self, names: Iterable[str]) -> "Labels":
+        """These classes, with their spellings and nothing else."""
+        return Labels(classes={name: self.classes[name] for name in names})
+
     def merged(self, other: "Labels") -> "Labels":
         """These labels with `other`'s groups joined on by any shared spelling.
 

@@ -24,7 +24,10 @@ def read_labels(path: Place | None) -> Labels:
     """Read a labels file: an `ignore` list, and the tables of docs/photos.md."""
     if path is None:
         return Labels()
-    document = read_toml(path := Path(path), MAX_LABELS_BYTES, _EXAMPLE)
+    return labels_in(read_toml(path := Path(path), MAX_LABELS_BYTES, _EXAMPLE), path)
+
+
+def labels_in(document: dict[str, object], path: Path) -> Labels:
     try:
         return _labels_from(document)
     except ValidationError as error:

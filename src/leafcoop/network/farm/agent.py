@@ -1,43 +1,47 @@
 """A farm's answers to its hub."""
 
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import USUAL_COLUMNS, ColumnNames
 from leafcoop.domain_gap.federated import GAP
-from leafcoop.encoders.runtime import release_encoders
 from leafcoop.errors import LeafcoopError, printable
 from leafcoop.federation.aggregation import PLAIN, read_request
 from leafcoop.federation.client import FarmClient, NetworkContext, check_schedule
+from leafcoop.federation.review import REVIEW
 from leafcoop.federation.schedule import RoundSchedule, TrainingSchedule
 from leafcoop.installation import PackageMissing
 from leafcoop.methods import MethodUnavailable
-from leafcoop.network.documents import first_fault
+from leafcoop.network.farm.background import in_background
+from leafcoop.network.farm.deliveries import Deliveries
+from leafcoop.network.farm.enrolling import restore, signed_spending
 from leafcoop.network.farm.gap import GapParticipation
 from leafcoop.network.farm.home import POLICY, FarmHome, Sent, log_sent
-from leafcoop.network.farm.participation import Participation, Prepared, TrainingParticipation, described
+from leafcoop.network.farm.participation import Participation, Prepared, described
 from leafcoop.network.farm.policy import read_policy
+from leafcoop.network.farm.training import TrainingParticipation
 from leafcoop.network.messages import (
     MAX_DEADLINE,
+    MAX_HEADER,
     MAX_OFFER,
     REMINDER_SECONDS,
     Answer,
+    FarmTerms,
     Offer,
     Question,
     pack,
+    parsed,
     unpack,
 )
 from leafcoop.network.photo_transfer import pack_photos
+from leafcoop.network.spending import SignedSpending
 from leafcoop.network.transport import HubDown
+from leafcoop.privacy.cohorts import refined
 from leafcoop.privacy.ledger import Superseded
 from leafcoop.privacy.secure_aggregation import Refused
 
@@ -69,11 +73,14 @@ class FarmAgent:
         self._home, self._photos, self._spellings, self._screen = home, photos, spellings, tell
         self._columns = columns
         self._run: _Run | None = None
+        self._deliveries = Deliveries(home, photos, spellings, columns, self._tell)
         self._answered = time.monotonic()
 
     def is_idle(self) -> bool:
         """Whether this agent may be dropped. A new one can rejoin the same run, from the embedding cache."""
         run, silence = self._run, time.monotonic() - self._answered
+        if self._deliveries.is_busy or (self._deliveries.awaits_the_hub and silence < REMINDER_SECONDS):
+            return False
         return silence > _AFTER_RUN_SECONDS if run is None else run.prepared.done() and silence > run.timeout
 
     def answer(self, message: bytes) -> bytes:
@@ -106,10 +113,23 @@ class FarmAgent:
             ready = self._on_offer(body)
             return Answer(status="done" if ready else "preparing"), b"", Sent(what="ready", size=0)
         run = self._run
+        if question.kind == "news":
+            self._deliveries.on_news(body)
+            return Answer(status="done"), b"", Sent(what="receipt for the news", size=0)
+        if question.kind == "model":
+            is_busy = run and not run.prepared.done()
+            answer = Answer(status="preparing") if is_busy else self._deliveries.on_model(body)
+            return answer, b"", Sent(what="receipt for the model" if answer.status == "done" else "", size=0)
+        if self._deliveries.is_busy:
+            return Answer(status="preparing"), b"", Sent(what="", size=0)
         if run is None or run.client is None or run.offer.digest() != question.offer:
             return Answer(status="restarted", cause="It does not know this run."), b"", Sent(what="", size=0)
+        if question.kind == "terms":
+            return self._on_terms(run, body)
         if question.kind == "result":
-            run.timeout = _AFTER_RUN_SECONDS
+            self._deliveries.forget()
+            awaits_review = run.schedule.rounds[-1].name == REVIEW
+            run.timeout = _BETWEEN_SUMS_SECONDS if awaits_review else _AFTER_RUN_SECONDS
             report = run.participation.keep_result(
                 run.client, run.prepared.result(), question, body, self._tell
             )
@@ -126,32 +146,45 @@ class FarmAgent:
             return Answer(status="restarted", cause="It is not in this sum."), b"", Sent(what="", size=0)
         reply, current = run.client.answer(question.stage, body), run.schedule.rounds[run.round]
         run.timeout = _timeout_after(question.stage, run)
-        entry = Sent(what=question.stage, size=0, round=current.name)
+        entry, spending = Sent(what=question.stage, size=0, round=current.name), None
         if question.stage in ("upload", PLAIN):
-            masked, noised = run.offer.privacy.masked, bool(run.offer.privacy.noise)
+            masked, noised = run.offer.privacy.masked, bool(run.schedule.unit)
             details = {"arrays": dict(current.shapes), "masked": masked, "noised": noised}
             entry = entry.model_copy(update=details)
             self._tell(f"Round {run.round + 1} of {len(run.schedule.rounds)}: sending {len(reply):,} bytes.")
-        return Answer(status="done"), reply, entry
+            # Only a hub that has offered a membership can read the record.
+            if (ledger := run.client.ledger) and ledger.has_memberships():
+                spending = signed_spending(self._home, ledger)
+        return Answer(status="done", spending=spending), reply, entry
+
+    def _on_terms(self, run: _Run, record: bytes) -> tuple[Answer, bytes, Sent]:
+        ledger = run.participation.ledger()
+        kept = parsed(SignedSpending, record, "record of spending", MAX_HEADER) if record else None
+        if kept and kept.key == self._home.public_key and restore(ledger, kept.spending):
+            self._tell(
+                "The ledger lacked some of what this farm has spent. The hub's signed record restored it."
+            )
+        history = ledger.history()
+        terms = FarmTerms(
+            terms=ledger.limits.terms(noised=bool(run.offer.privacy.noise)),
+            groups=refined((), history.cohorts),
+            last_summed=tuple(sorted(history.sums[-1].summed if history.sums else ())),
+        )
+        answer = Answer(status="done", spending=signed_spending(self._home, ledger))
+        return answer, terms.model_dump_json().encode(), Sent(what="terms", size=0)
 
     def _on_offer(self, body: bytes) -> bool:
         """Whether the farm is ready. Embedding goes on in the background, while the hub keeps asking."""
-        if len(body) > MAX_OFFER:
-            raise Refused(f"The hub's offer has {len(body):,} bytes, and the limit is {MAX_OFFER:,}.")
-        try:
-            offer = Offer.model_validate_json(body)
-        except ValidationError as error:
-            raise Refused(f"The hub's offer is malformed ({first_fault(error)}).") from None
-        run = self._run
-        if run and not run.prepared.done():
+        offer, run = parsed(Offer, body, "offer", MAX_OFFER), self._run
+        if self._deliveries.is_busy or (run and not run.prepared.done()):
             return False
         if run and isinstance(cut := run.prepared.exception(), HubDown):
             self._tell(str(cut))
             run = None  # the hub is back, so the encoder's download can go on
         self._run = None  # so that a refusal withdraws the farm
         part, networked, schedule = self._accept(offer)
-        if run is None or _example_inputs(run.offer) != _example_inputs(offer):
-            prepared = _in_background(lambda: part.prepare(self._photos, self._spellings, self._tell))
+        if run is None or _example_inputs(run.participation) != _example_inputs(part):
+            prepared = in_background(lambda: part.prepare(self._photos, self._spellings, self._tell))
             self._tell(f"Preparing photos for run {offer.run}, with {', '.join(offer.roster)}.")
             if isinstance(schedule, TrainingSchedule) and (opening := schedule.opening(offer.plan.method)):
                 self._tell(opening)
@@ -160,7 +193,7 @@ class FarmAgent:
         ready, name, key = run.prepared.result(), self._home.identity.name, self._home.signing_key
         for problem in () if run.client else ready.problems:
             self._tell(f"Note: {problem.message}")
-        is_unchanged = run.client and run.offer.digest() == offer.digest()
+        is_unchanged = run.client and (run.offer, run.participation.policy) == (offer, part.policy)
         schedule = run.schedule if is_unchanged else part.schedule(ready.encoder)
         client = FarmClient(name, ready.examples, schedule, key, networked, part.memory())
         self._run = _Run(offer, part, schedule, run.prepared, client)
@@ -178,12 +211,15 @@ class FarmAgent:
         except MethodUnavailable as error:
             self._tell(str(error))
             raise Refused("This farm cannot load the method. The cause is shown there.") from None
+        except Refused:
+            raise
         except LeafcoopError as error:
             raise Refused(f"This farm cannot run the hub's offer. {error}") from None
         policy.check_photos(schedule, name)
         networked = NetworkContext(part.ledger(), offer.run, offer.roster, offer.as_bytes())
         check_schedule(schedule, networked)
-        self._home.pin(offer.roster)
+        self._home.pin(offer.roster, offer.former_keys, self._tell)
+        self._deliveries.note_gone(offer.membership.gone if offer.membership else ())
         return part, networked, schedule
 
 
@@ -191,27 +227,12 @@ def _timeout_after(stage: str, run: _Run) -> float:
     """While other farms work on a round, the hub says nothing to this one until its deadline."""
     if stage != "unmask" or run.offer.plan.recipe.sample < 1:
         return MAX_DEADLINE
-    gets_no_result = isinstance(run.participation, GapParticipation)
+    gets_no_result = isinstance(run.participation, GapParticipation) or run.schedule.rounds[-1].name == REVIEW
     is_last = run.round == len(run.schedule.rounds) - 1
     return _AFTER_RUN_SECONDS if gets_no_result and is_last else _BETWEEN_SUMS_SECONDS
 
 
-def _example_inputs(offer: Offer) -> tuple[object, ...]:
+def _example_inputs(part: Participation) -> tuple[object, ...]:
     """What the examples depend on. Each run reads the photos afresh."""
-    return offer.run, offer.labels, offer.encoder, offer.plan, offer.privacy.noise
-
-
-def _in_background(work: Callable[[], Prepared]) -> Future[Prepared]:
-    """On a daemon thread, as an executor's would keep Ctrl-C waiting for up to an hour."""
-    future: Future[Prepared] = Future()
-
-    def run() -> None:
-        try:
-            prepared = work()
-            release_encoders()  # most methods go on with the features alone
-            future.set_result(prepared)
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return future
+    offer = part.offer
+    return offer.run, offer.labels, offer.encoder, offer.plan, offer.privacy.noise, part.is_private

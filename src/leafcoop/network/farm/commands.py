@@ -1,5 +1,7 @@
 """A farm's dry run and its status."""
 
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from leafcoop.config import FIELD, MIN_COHORT, Place, Recipe, make_config
@@ -12,13 +14,19 @@ from leafcoop.encoders.pinned import pin_with
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.plan import plan_for, privacy_for
+from leafcoop.federation.review import REVIEW, review_shapes
 from leafcoop.federation.schedule import build_schedule
+from leafcoop.model import storage
+from leafcoop.model.doubts import Doubt
+from leafcoop.model.provenance import Provenance
 from leafcoop.network.documents import Frozen, is_locked
 from leafcoop.network.enrolment import Invitation, fingerprint
-from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome, sent_messages
+from leafcoop.network.farm.deliveries import latest_bulletin
+from leafcoop.network.farm.home import LEDGER, LEFT, MODEL, PERSONAL, POLICY, FarmHome, sent_messages
 from leafcoop.network.farm.join import LOCK, NEWS, News
-from leafcoop.network.farm.participation import MODEL, PERSONAL, read_own_farm
+from leafcoop.network.farm.participation import PROPOSE, read_own_farm
 from leafcoop.network.farm.policy import Policy, digest_of_entry, folder_of_entry, read_policy
+from leafcoop.network.farm.review import FarmReview
 from leafcoop.privacy.fixed_point import length_of
 from leafcoop.privacy.ledger import Ledger
 from leafcoop.progress import announce
@@ -42,6 +50,8 @@ class Preview(Frozen):
     without_noise: tuple[Upload, ...]
     with_noise: tuple[Upload, ...]
     problems: tuple[Problem, ...]
+    review: tuple[Upload, ...] = ()
+    """The last sum of a run without noise, at its largest and with 3 farms."""
 
 
 class FarmStatus(Frozen):
@@ -61,6 +71,13 @@ class FarmStatus(Frozen):
     bytes_sent: int
     model: Path | None
     personal: Path | None
+    has_left: bool = False
+    provenance: Provenance | None = None
+    """Of the shared model."""
+    changed_keys: dict[str, datetime] = {}
+    """The peers that the hub says have a new computer, and since when."""
+    doubts: tuple[Doubt, ...] = ()
+    """From the latest run."""
 
 
 def preview_farm(
@@ -74,7 +91,7 @@ def preview_farm(
 ) -> Preview:
     """What `join_farm` would send. It does not call the hub, use the invitation or write to `home`."""
     invited, _, count, problems = check_folders(
-        invitation, photos, labels, ColumnNames(file_column, label_column)
+        invitation, photos, labels, ColumnNames(file_column, label_column), home
     )
     policy = read_policy(Path(home, POLICY)) if Path(home, POLICY).exists() else Policy()
     if not policy.encoders:
@@ -99,6 +116,7 @@ def preview_farm(
             "longer sums, and sums of how well the classes' descriptions fit the photos."
         )
         problems.append(Problem("larger_run", message))
+    review = review_shapes(len(invited.labels.names), MIN_COHORT, compared=True, noised=False)
     return Preview(
         farm=invited.farm,
         hub=invited.address,
@@ -107,6 +125,7 @@ def preview_farm(
         without_noise=uploads(first, None),
         with_noise=uploads(first, 1),
         problems=tuple(problems),
+        review=(Upload(round=REVIEW, arrays=dict(review), size=8 * length_of(review)),),
     )
 
 
@@ -116,6 +135,9 @@ def farm_status(home: Place) -> FarmStatus:
     ledger = Ledger(folder.path / LEDGER, policy)
     epsilon = ledger.epsilon(policy.unit)
     news = News.read(folder.path / NEWS, "Delete it.") if (folder.path / NEWS).exists() else None
+    review, made = FarmReview.latest(folder.path), None
+    with suppress(LeafcoopError):
+        made = storage.load(folder.path / MODEL).card.provenance
     return FarmStatus(
         farm=folder.identity.name,
         hub=folder.identity.address,
@@ -130,6 +152,10 @@ def farm_status(home: Place) -> FarmStatus:
         bytes_sent=sum(entry.size for entry in sent_messages(folder.path)),
         model=folder.path / MODEL if (folder.path / MODEL).exists() else None,
         personal=folder.path / PERSONAL if (folder.path / PERSONAL).exists() else None,
+        has_left=(folder.path / LEFT).exists(),
+        provenance=made,
+        changed_keys=folder.peer_record().changed,
+        doubts=review.doubts if review else (),
     )
 
 
@@ -152,10 +178,12 @@ def _feature_count(entry: str, home: Path, task: Task) -> int:
 
 
 def check_folders(
-    invitation: Place, photos: Place, labels: Place | None, columns: ColumnNames
+    invitation: Place, photos: Place, labels: Place | None, columns: ColumnNames, home: Place
 ) -> tuple[Invitation, Labels, int, list[Problem]]:
     """Check the folders against the hub's classes before the invitation is spent."""
     invited = Invitation.read(Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
+    if (latest := latest_bulletin(Path(home)).labels).names:
+        invited = invited.model_copy(update={"labels": latest})
     spellings = read_labels(labels)
     try:
         return invited, spellings, *_count_usable(Path(photos), columns, invited, spellings)
@@ -186,6 +214,8 @@ def _count_usable(
     cure = f"The hub's classes are {', '.join(invited.labels.names)}. Join spellings to them by --labels."
     if len(unknown) == len(found):
         raise NoPhotos(f"{photos} has no photo of a class that the hub knows. {cure}")
-    problems = [Problem("unknown_labels", f"Left out: {', '.join(unknown)}. {cure}")] if unknown else []
+    problems = (
+        [Problem("unknown_labels", f"Left out: {', '.join(unknown)}. {cure} {PROPOSE}")] if unknown else []
+    )
     count = sum(photo.label in found and photo.label not in unknown for photo in farm.photos)
     return count, [*farm.problems, *problems]

@@ -5,7 +5,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field, ValidationError, field_validator
 
+from leafcoop.atomic import remove_file
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.certificates import private_pem, public_pem
 from leafcoop.network.documents import Document, make_private_folder
@@ -23,6 +24,11 @@ from leafcoop.network.enrolment import Address, Application, FarmName, Invitatio
 
 POLICY = "policy.toml"
 LEDGER = "ledger.sqlite"
+MODEL = "model"
+PERSONAL = "personal"
+CANDIDATE = "candidate"
+LEFT = "left"
+"""An empty file, once the farm has left its hub."""
 _SENT_LOG = "sent.jsonl"
 _IDENTITY = "farm.json"
 _PEERS = "peers.json"
@@ -47,7 +53,13 @@ class Identity(Document):
 
 
 class Peers(Document):
+    """Format 2 has `changed`."""
+
+    latest_format = 2
+    later = ("changed",)
     keys: dict[FarmName, SigningKey] = {}
+    changed: dict[FarmName, datetime] = {}
+    """When this farm learnt that another had a new key."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,10 @@ class FarmHome:
         }
         if (path / _IDENTITY).exists():
             identity = cls.open(path).identity
+            if invitation.returning and cls(path, identity).public_key in invitation.returning.former_keys:
+                # A backup. Whoever has the lost computer has these keys too.
+                identity = Identity.model_validate(invited | _new_keys())
+                remove_file(path / LEFT)
             if identity.enrolled and identity.token_hash != invited["token_hash"]:
                 raise LeafcoopError(
                     f"--home {path} is {identity.name}'s, at {identity.address}, from another invitation. "
@@ -83,11 +99,7 @@ class FarmHome:
         else:
             make_private_folder(path, {POLICY, LEDGER})
             Ledger(path / LEDGER, PrivacyLimits()).create()
-            keys = {
-                "node_key": private_pem(ec.generate_private_key(ec.SECP384R1())).decode(),
-                "signing_key": Ed25519PrivateKey.generate().private_bytes_raw(),
-            }
-            identity = Identity.model_validate(invited | keys)
+            identity = Identity.model_validate(invited | _new_keys())
         identity.write(path / _IDENTITY)
         return cls(path.resolve(), identity)
 
@@ -116,14 +128,28 @@ class FarmHome:
         return FarmHome(self.path, identity)
 
     def peers(self) -> dict[str, bytes]:
-        path = self.path / _PEERS
-        return Peers.read(path, "Restore it from a backup.").keys if path.exists() else {}
+        return self.peer_record().keys
 
-    def pin(self, roster: Mapping[str, bytes]) -> None:
-        """Trust on first use: no other key is ever accepted for a name that is known."""
+    def peer_record(self) -> Peers:
+        path = self.path / _PEERS
+        return Peers.read(path, "Restore it from a backup.") if path.exists() else Peers()
+
+    def pin(
+        self,
+        roster: Mapping[str, bytes],
+        former: Mapping[str, Collection[bytes]],
+        tell: Callable[[str], None],
+    ) -> None:
+        """Trust on first use. A known name gets another key only if the hub says so, and the user is told."""
         from leafcoop.privacy.secure_aggregation import Refused
 
-        known = self.peers() | {self.identity.name: self.public_key}
+        record = self.peer_record()
+        new = {
+            n: roster[n]
+            for n, key in record.keys.items()
+            if roster.get(n, key) != key and key in former.get(n, ())
+        }
+        known = record.keys | new | {self.identity.name: self.public_key}
         for name, key in roster.items():
             if known.setdefault(name, key) != key:
                 raise Refused(
@@ -133,7 +159,21 @@ class FarmHome:
         del known[self.identity.name]
         if len(known) > _MAX_PEERS:
             raise Refused(f"The hub has named more than {_MAX_PEERS:,} farms.")
-        Peers(keys=known).write(self.path / _PEERS)
+        for name, key in new.items():
+            tell(
+                f"Warning: the hub says that {name} has a new computer, with the fingerprint "
+                f"{fingerprint(key)}. Check that with {name} directly: if it is untrue, the hub could work "
+                "out that farm's sums."
+            )
+        changed = record.changed | dict.fromkeys(new, datetime.now(UTC))
+        Peers(format=2 if changed else 1, keys=known, changed=changed).write(self.path / _PEERS)
+
+
+def _new_keys() -> dict[str, object]:
+    return {
+        "node_key": private_pem(ec.generate_private_key(ec.SECP384R1())).decode(),
+        "signing_key": Ed25519PrivateKey.generate().private_bytes_raw(),
+    }
 
 
 class Sent(Document):

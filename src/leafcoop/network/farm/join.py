@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from os import fspath
 from pathlib import Path
 
-from leafcoop.config import Place
+from leafcoop.config import IfGone, OnChange, Place
 from leafcoop.encoders import store
 from leafcoop.errors import LeafcoopError
 from leafcoop.installation import require
 from leafcoop.network import transport
 from leafcoop.network.documents import Document, exclusive_lock
-from leafcoop.network.enrolment import Invitation, fingerprint
-from leafcoop.network.farm.home import FarmHome
+from leafcoop.network.enrolment import AccessDenied, Invitation, fingerprint
+from leafcoop.network.farm.home import LEFT, FarmHome
 from leafcoop.network.farm.worker import FarmFolders, Tell, Worker
 from leafcoop.network.transport.protocol import FOLDER
 
@@ -39,15 +39,23 @@ def join_farm(
     labels: Place | None = None,
     file_column: str | None = None,
     label_column: str | None = None,
+    on_change: OnChange | None = None,
+    if_gone: IfGone | None = None,
     tell: Callable[[str], None] = lambda text: None,
     stop: threading.Event | None = None,
 ) -> None:
-    """Enrol if need be, then take part in the hub's runs until `stop` is set. `labels` adds own spellings."""
+    """Enrol if need be, then take part in the hub's runs until `stop` is set. `labels` adds own spellings.
+
+    `on_change` and `if_gone` are written in the farm's policy.
+    """
+    chosen: dict[str, str] = {
+        name: each for name, each in [("on_change", on_change), ("if_gone", if_gone)] if each
+    }
     require("flwr")  # before the invitation is spent
     given = FarmFolders(fspath(home), fspath(photos), file_column, label_column)
     # A farm with a mistyped folder gets no home, so the log of this check cannot be kept there.
     with tempfile.TemporaryDirectory() as scratch, Worker(given, tell, Path(scratch, "log")) as worker:
-        ready = worker.set_up(fspath(invitation), None if labels is None else fspath(labels))
+        ready = worker.set_up(fspath(invitation), None if labels is None else fspath(labels), chosen)
     folder, stop = FarmHome.open(Path(home)), stop or threading.Event()
     invited = Invitation.read(Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
 
@@ -58,6 +66,8 @@ def join_farm(
     with exclusive_lock(folder.path / LOCK, f"`leafcoop farm join` is already running with --home {home}."):
         for note in ready.notes:
             tell(f"Note: {note}")
+        for line in ready.choices:
+            tell(line)
         tell(f"This farm is {invited.farm}, with the fingerprint {fingerprint(folder.public_key)}.")
         said = None
         while not folder.identity.enrolled:
@@ -75,7 +85,12 @@ def join_farm(
             Worker(own, report, folder.path / FOLDER / "worker.log") as worker,
             _prefetching(folder, ready.missing_encoder, report) as report_connection,
         ):
-            transport.run_farm(folder, worker.answer, report_connection, stop)
+            try:
+                transport.run_farm(folder, worker.answer, report_connection, stop)
+            except AccessDenied:
+                if not (folder.path / LEFT).exists():
+                    raise
+                report("This farm has left its hub. To come back, ask for `leafcoop hub invite --again`.")
 
 
 @contextmanager

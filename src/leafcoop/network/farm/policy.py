@@ -2,16 +2,19 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
+import tomlkit
 from pydantic import Field, ValidationError, field_validator
 
 from leafcoop.atomic import write_atomically
 from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER, FIELD_ENCODER
 from leafcoop.data.labels import name_key
-from leafcoop.data.text_files import read_toml
+from leafcoop.data.text_files import read_toml, toml_text
 from leafcoop.domain_gap.federated import GAP
 from leafcoop.encoders.pinned import pin_named
+from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.methods import built_in
@@ -22,6 +25,9 @@ from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
 
 BY_DIGEST = "sha256:"
+_FORMAT = 2
+"""2 adds on_change, if_gone, own_epsilon, share_scores and share_doubts."""
+_MAX_BYTES = 1_000_000
 _BUILT_IN = (*(name for name, each in built_in().items() if not each.baseline), GAP)
 
 
@@ -32,6 +38,13 @@ class Policy(PrivacyLimits):
     )
     allow_test_site: bool = Field(
         default=False, description="true gives out this farm's class means, for `hub gap --test`"
+    )
+    share_scores: bool = Field(
+        default=False,
+        description="true adds this farm's scores, when left out and alone, to the hub's report",
+    )
+    share_doubts: bool = Field(
+        default=False, description="true names this farm to the hub if its labels disagree with the others'"
     )
     methods: tuple[str, ...] = Field(
         default=_BUILT_IN, description="add the name of an installed method to allow it"
@@ -57,7 +70,7 @@ class Policy(PrivacyLimits):
     def _parted_by_commas(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name.strip() for text in texts for name in re.split("[,;]", text))
 
-    @field_validator("budget", "delta", "min_cohort", "colluders", "max_size", mode="before")
+    @field_validator("budget", "own_epsilon", "delta", "min_cohort", "colluders", "max_size", mode="before")
     @classmethod
     def _a_number(cls, value: object) -> object:
         # pydantic would take `budget = true` for 1.
@@ -72,7 +85,7 @@ class Policy(PrivacyLimits):
             raise ValueError(f"{BY_DIGEST} takes the 64 characters that `leafcoop encoder export` prints")
         return entries
 
-    @field_validator("unit", mode="before")
+    @field_validator("unit", "on_change", "if_gone", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -84,8 +97,18 @@ class Policy(PrivacyLimits):
             raise Refused(f"This farm's policy does not allow the method {method}.")
         if offer.plan.test_site == own_name and not self.allow_test_site:
             raise Refused("The run asks for this farm's class means, and its policy lacks allow_test_site.")
-        if (size := offer.encoder.preprocessing.size) > self.max_size:
-            raise Refused(f"The run's --size is {size}, and this farm's max_size is {self.max_size}.")
+        self.check_size(offer.encoder)
+        terms = self.terms(noised=bool(offer.privacy.noise))
+        if terms.on_change == "noise" and not (offer.plan.review and offer.plan.leave_one_out):
+            raise Refused(
+                "It adds noise of its own, so it needs --method oneshot on classes, and no old release."
+            )
+        if offer.membership and not (
+            own_name in offer.membership.terms and terms.are_met_by(offer.membership.terms[own_name])
+        ):
+            raise Refused(
+                "The run began on other terms than this farm's policy now has. Train with --restart."
+            )
         if offer.plan.recipe.sample < 1 and not (offer.privacy.noise or self.allow_changed_cohort):
             raise Refused(
                 "The run samples farms without noise, and this farm's policy lacks allow_changed_cohort."
@@ -94,6 +117,10 @@ class Policy(PrivacyLimits):
         for name, key in offer.roster.items():
             if trusted and name != own_name and _hex_digits(fingerprint(key)) not in trusted:
                 raise Refused(f"{name} ({fingerprint(key)}) is not among this farm's trusted_farms.")
+
+    def check_size(self, encoder: Encoder) -> None:
+        if (size := encoder.preprocessing.size) > self.max_size:
+            raise Refused(f"The run's --size is {size}, and this farm's max_size is {self.max_size}.")
 
     def check_photos(self, schedule: RoundSchedule, own_name: str) -> None:
         if schedule.asks_photos_of(own_name) and not self.allow_photos:
@@ -114,7 +141,7 @@ def folder_of_entry(entry: str, home: Path) -> Path | None:
 def write_template(path: Path) -> None:
     lines = [
         "# What this farm agrees to. It is read at each offer of a run. Remove a # to change that line.",
-        "format = 1",
+        f"format = {_FORMAT}",
         "",
     ]
     for name, field in Policy.model_fields.items():
@@ -127,7 +154,28 @@ def write_template(path: Path) -> None:
 
 def read_policy(path: Path) -> Policy:
     """A key that is not understood is an error: a misspelt budget must not mean no budget."""
-    typed = read_toml(path, 1_000_000, "allow_photos = false")
+    return _policy_of(read_toml(path, _MAX_BYTES, "allow_photos = false"), path)
+
+
+def change_policy(path: Path, settings: Mapping[str, object]) -> Policy:
+    """The rest of the file stays as it was typed. None restores a default."""
+    typed = read_toml(path, _MAX_BYTES, "allow_photos = false")
+    document, changed = tomlkit.parse(toml_text(path, _MAX_BYTES)), {"format", *map(name_key, settings)}
+    given = {name: value for name, value in settings.items() if value is not None}
+    checked = _policy_of(given, "That cannot be set").model_dump(mode="json", exclude_unset=True)
+    if unknown := changed - set(map(name_key, Policy.model_fields)):
+        raise LeafcoopError(f"A policy has no setting {min(unknown)}.")
+    _policy_of({key: value for key, value in typed.items() if name_key(key) == "format"}, path)
+    checked["format"] = _FORMAT
+    for key in [key for key in typed if name_key(key) in changed and key not in checked]:
+        del document[key]
+    document.update(checked)
+    policy = _policy_of(document.unwrap(), path)
+    write_atomically(path, tomlkit.dumps(document).encode())
+    return policy
+
+
+def _policy_of(typed: Mapping[str, object], path: Path | str) -> Policy:
     fields = {name_key(field): field for field in Policy.model_fields}
     values = {fields.get(name_key(key), key): value for key, value in typed.items()}
     if len(values) < len(typed):
@@ -139,7 +187,7 @@ def read_policy(path: Path) -> Policy:
             f"{path}: {first_fault(error).replace('value error, ', '')}. "
             f"Its settings are {', '.join(fields.values())}."
         ) from None
-    check_format(path, policy.format, 1)
+    check_format(path, policy.format, _FORMAT)
     return policy
 
 

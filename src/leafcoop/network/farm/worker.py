@@ -58,6 +58,8 @@ class FarmFolders:
 class SetUp:
     spellings: str
     notes: list[str]
+    choices: list[str]
+    """What the farm has agreed to, in plain words."""
     missing_encoder: str | None
     """The digest of an encoder to download before any run."""
 
@@ -95,12 +97,14 @@ class Worker:
         self._polling.join()
         self._end()
 
-    def set_up(self, invitation: str, labels: str | None) -> SetUp:
+    def set_up(self, invitation: str, labels: str | None, chosen: dict[str, str]) -> SetUp:
         """Check the photos, make the home, and check its policy and ledger."""
         with self._lock:
             try:
                 return SetUp(
-                    **json.loads(self._call(Request.SET_UP, json.dumps([invitation, labels]).encode()))
+                    **json.loads(
+                        self._call(Request.SET_UP, json.dumps([invitation, labels, chosen]).encode())
+                    )
                 )
             except _Crashed:
                 said = self._log.read_text("utf-8") if self._log.exists() else "It may be short of memory."

@@ -14,11 +14,11 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.network.farm.agent import FarmAgent
 from leafcoop.network.farm.commands import check_folders
 from leafcoop.network.farm.encoders import missing_digest
-from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome
-from leafcoop.network.farm.policy import read_policy, write_template
+from leafcoop.network.farm.enrolling import set_up
+from leafcoop.network.farm.home import POLICY, FarmHome
+from leafcoop.network.farm.policy import read_policy
 from leafcoop.network.farm.worker import Channel, FarmFolders, Request, SetUp
 from leafcoop.network.transport.ipc import Kind, Parent
-from leafcoop.privacy.ledger import Ledger
 from leafcoop.progress import progress_in_lines, show_progress, untold
 
 
@@ -57,11 +57,13 @@ def main(parent: Parent, folders: dict[str, Any], path: list[str], shown: bool) 
             parent.exit(Kind.FAILED, json.dumps(str(error)))
 
 
-def _set_up(given: FarmFolders, columns: ColumnNames, invitation: str, labels: str | None) -> SetUp:
-    invited, spellings, _, problems = check_folders(invitation, given.photos, labels, columns)
-    home = FarmHome.prepare(Path(given.home), invited).path
-    write_template(home / POLICY)
-    policy = read_policy(home / POLICY)
-    Ledger(home / LEDGER, policy).releases()  # a fault in either should show now
+def _set_up(
+    given: FarmFolders, columns: ColumnNames, invitation: str, labels: str | None, chosen: dict[str, Any]
+) -> SetUp:
+    invited, spellings, _, problems = check_folders(invitation, given.photos, labels, columns, given.home)
+    home = FarmHome.prepare(Path(given.home), invited)
+    said = set_up(home, invited, chosen)
     notes = [problem.message for problem in untold(problems)]
-    return SetUp(spellings.model_dump_json(), notes, missing_digest(policy, home))
+    return SetUp(
+        spellings.model_dump_json(), notes, said, missing_digest(read_policy(home.path / POLICY), home.path)
+    )

@@ -28,18 +28,23 @@ from leafcoop.federation.schedule import build_schedule
 from leafcoop.installation import require
 from leafcoop.model.storage import check_destination
 from leafcoop.network import transport
+from leafcoop.network.departure import Departure
 from leafcoop.network.documents import Frozen, exclusive_lock, is_locked
 from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.hub import gap, training
+from leafcoop.network.hub.classes import add_class
 from leafcoop.network.hub.connections import FarmConnections, Tell
+from leafcoop.network.hub.departures import check_publishing, departure_of, return_of
 from leafcoop.network.hub.folder import HubFolder, Standing
+from leafcoop.network.hub.kept_models import KeptModel, KeptModels
+from leafcoop.network.hub.publishing import Publisher, lacking_model
+from leafcoop.network.hub.results import set_up_publishing
 from leafcoop.network.hub.run_record import Run
+from leafcoop.network.hub.serving import CONNECTIONS_LOCK, between_runs
 from leafcoop.network.messages import MAX_DEADLINE
 from leafcoop.tasks import task_for
 
 _TRAIN_LOCK = "train.lock"
-_CONNECTIONS_LOCK = "calls.lock"
-_DELIVERY_SECONDS = 10
 _SERVE_SECONDS = 20
 
 
@@ -51,6 +56,8 @@ class FarmStanding(Frozen):
     bytes_to: int
     """In the latest run."""
     left_out: str | None
+    has_model: bool = False
+    """The published one."""
 
 
 class HubStatus(Frozen):
@@ -60,6 +67,17 @@ class HubStatus(Frozen):
     run: str | None
     stage: str | None
     farms: dict[str, FarmStanding]
+    models: tuple[KeptModel, ...] = ()
+    proposals: dict[str, tuple[str, ...]] = {}
+    """Classes that the list lacks, and the farms that ask for each."""
+
+
+class Published(Frozen):
+    model: KeptModel
+    delivered: tuple[str, ...]
+    waiting: tuple[str, ...]
+    """The farms that `hub serve` will give it to."""
+    problems: tuple[Problem, ...]
 
 
 def _silent(text: str) -> None:
@@ -88,21 +106,69 @@ class Hub:
         HubFolder.create(Path(folder), address, Path(labels), listen, *own)
         return cls(folder)
 
-    def invite(self, name: str, *, out: Place, days: float = DEFAULT_INVITATION_DAYS) -> datetime:
-        """Write an invitation, and return when it expires."""
+    def invite(
+        self, name: str, *, out: Place, days: float = DEFAULT_INVITATION_DAYS, again: bool = False
+    ) -> datetime:
+        """Write an invitation, and return when it expires. `again` is for a farm on another computer."""
         check_links(Path(out))
-        return self._folder.invite(name, Path(out), days).expires
+        hub = self._folder
+        name = hub.farm_named(name) if again else name
+        return hub.invite(name, Path(out), days, return_of(hub, name) if again else None).expires
 
-    def revoke(self, name: str) -> None:
-        self._folder.revoke(name)
+    def revoke(self, name: str) -> Departure:
+        set_up_publishing(hub := self._folder)
+        hub.revoke(name)
+        return departure_of(hub, hub.farm_named(name))
+
+    def add_class(
+        self,
+        name: str,
+        *,
+        spellings: Collection[str] = (),
+        description: str | None = None,
+        crop: str | None = None,
+        mask: str | None = None,
+    ) -> tuple[Problem, ...]:
+        """Add a class to the list. `serve` tells the farms, and the next run learns it."""
+        set_up_publishing(hub := self._folder)
+        before = hub.proposals()
+        add_class(
+            hub, name, [spellings] if isinstance(spellings, str) else spellings, description, crop, mask
+        )
+        asking = {farm for proposed in before.keys() - hub.proposals().keys() for farm in before[proposed]}
+        message = (
+            f"Only {''.join(asking)} has proposed it. Unless another farm has photos of it too, a run "
+            "without noise shows the hub and every farm that farm's own sums of this class."
+        )
+        return (Problem("sole_class", message),) if len(asking) == 1 else ()
+
+    def publish(self, model: Place, *, deadline: float = DEFAULT_DEADLINE, tell: Tell = _silent) -> Published:
+        """Give the farms a model, by its folder or its run. An earlier one makes it a rollback."""
+        hub, kept = self._folder, KeptModels(self._folder.path)
+        with self._exclusive_use(deadline, serving=False):
+            chosen = kept.find(Path(model))
+            problems = check_publishing(hub, chosen)
+            if not chosen.published:
+                kept.publish(chosen.run)
+            publisher, began = Publisher(hub, tell, deadline), time.monotonic()
+            while publisher.deliver() and time.monotonic() - began < deadline:
+                time.sleep(min(10, 0.2 + (time.monotonic() - began) / 10))
+        waiting = lacking_model(hub)
+        return Published(
+            model=chosen.model_copy(update={"published": True, "was_published": True}),
+            delivered=tuple(name for name in hub.roster() if name not in waiting),
+            waiting=tuple(sorted(waiting)),
+            problems=tuple(problems),
+        )
 
     def serve(self, *, tell: Tell = _silent, stop: threading.Event | None = None) -> None:
         """Let farms connect until `stop` is set."""
         require("flwr")
         stop = stop or threading.Event()
+        set_up_publishing(self._folder)
         with transport.run_hub(self._folder) as restart_if_dead:
             tell(f"Serving on {self._folder.settings.listen}. Farms dial {self._folder.settings.address}.")
-            threading.Thread(target=self._deliver_late, args=(tell, stop), daemon=True).start()
+            threading.Thread(target=between_runs, args=(self._folder, tell, stop), daemon=True).start()
             while not stop.wait(1):
                 restart_if_dead()
 
@@ -116,10 +182,14 @@ class Hub:
         only: Collection[str] = (),
         deadline: float = DEFAULT_DEADLINE,
         restart: bool = False,
+        hold: bool = False,
         tell: Tell = _silent,
         **settings: Any,
     ) -> Training:
-        """Train with the connected farms, or resume an unfinished run. The rest are `leafcoop.train`'s."""
+        """Train with the connected farms, or resume an unfinished run. The rest are `leafcoop.train`'s.
+
+        With `hold` the model is only a candidate, which the farms compare with the published one.
+        """
         config = make_config(**settings)
         hub = self._folder
         if unknown := set(only) - hub.roster().keys():
@@ -140,11 +210,12 @@ class Hub:
             if not restart:
                 _check_resumable(hub)
             found = encoder_for(config, task_for(hub.labels()))
-            run = training.open_run(hub, config, found, expected, restart, tell)
+            run = training.open_run(hub, config, found, expected, restart, hold, tell)
             with FarmConnections(hub, run, deadline, tell) as connections:
                 model, findings, report = training.train(connections, farms, only, Path(out))
         problems = (Problem("farm_left_out", f"{name}: {why}") for name, why in run.record.left_out.items())
-        return Training(Model(model), findings, report, (*problems, *findings.warnings))
+        reviewed = findings.review.problems if findings.review else ()
+        return Training(Model(model), findings, report, (*problems, *findings.warnings, *reviewed))
 
     @writes_in_out
     def gap(
@@ -174,6 +245,8 @@ class Hub:
         with suppress(transport.HubDown):
             online = transport.online(hub)
         record = run.record if (run := Run.latest(hub.path)) else None
+        kept, lacking = KeptModels(hub.path), lacking_model(hub)
+        served = hub.roster().keys() - lacking if kept.publication().model else set()
         return HubStatus(
             address=hub.settings.address,
             serving=online is not None,
@@ -188,24 +261,29 @@ class Hub:
                     bytes_from=record.bytes_from.get(name, 0) if record else 0,
                     bytes_to=record.bytes_to.get(name, 0) if record else 0,
                     left_out=record.left_out.get(name) if record else None,
+                    has_model=name in served,
                 )
                 for name, farm in hub.farm_records().items()
             },
+            models=tuple(kept.listing()),
+            proposals=hub.proposals(),
         )
 
     @contextmanager
-    def _exclusive_use(self, deadline: float) -> Iterator[None]:
+    def _exclusive_use(self, deadline: float, *, serving: bool = True) -> Iterator[None]:
         """Lock out other runs and deliveries: a farm takes part in one run at a time."""
         if not 1 <= deadline <= MAX_DEADLINE:
             raise LeafcoopError(f"--deadline {deadline:g}: give from 1 to {MAX_DEADLINE} seconds.")
-        self._await_serve()
+        if serving:
+            self._await_serve()
         path = self._folder.path
-        running = f"`leafcoop hub train` or `hub gap` is already running for {path}."
+        running = f"`leafcoop hub train`, `hub gap` or `hub publish` is already running for {path}."
         delivering = "The hub is still handing out the last model. Try again later."
         with (
             exclusive_lock(path / _TRAIN_LOCK, running),
-            exclusive_lock(path / _CONNECTIONS_LOCK, delivering, deadline),
+            exclusive_lock(path / CONNECTIONS_LOCK, delivering, deadline),
         ):
+            set_up_publishing(self._folder)
             yield
 
     def _await_serve(self) -> None:
@@ -217,21 +295,6 @@ class Hub:
             time.sleep(1)
         raise LeafcoopError(f"The hub is not serving. Start `leafcoop hub serve {self._folder.path}` first.")
 
-    def _deliver_late(self, tell: Tell, stop: threading.Event) -> None:
-        """To farms that were away when the run ended. One that refuses it is left until it reconnects."""
-        hub, tried = self._folder, set[tuple[str, str]]()
-        while not stop.wait(_DELIVERY_SECONDS):
-            with suppress(LeafcoopError), exclusive_lock(hub.path / _CONNECTIONS_LOCK, "busy", 0):
-                if (run := Run.latest_trained(hub.path)) is None:
-                    continue
-                back = transport.online(hub) & set(run.record.undelivered())
-                if (due := {(run.offer.run, name) for name in back}) - tried:
-                    with FarmConnections(hub, run, DEFAULT_DEADLINE, tell) as connections:
-                        training.deliver(connections)
-                        connections.set_stage("finished")
-                    due = {(run.offer.run, n) for n, how in connections.faults.items() if how == "refused"}
-                tried = due
-
 
 def _check_resumable(hub: HubFolder) -> None:
     """Farms send a round only once, so a run that has lost its checkpoint cannot go back to its start."""
@@ -242,8 +305,10 @@ def _check_resumable(hub: HubFolder) -> None:
         schedule = build_schedule(run.offer.plan, run.offer.privacy)
     except LeafcoopError:  # its method is gone, so the flags differ, and opening the run says so
         return
+    number = run.record.pending.release.round  # the review's is past the last
+    needed = finished_before(schedule, number) if number < len(schedule.rounds) else number
     with suppress(LeafcoopError):
-        if run.checkpoints().load().finished >= finished_before(schedule, run.record.pending.release.round):
+        if run.checkpoints().load().finished >= needed:
             return
     raise LeafcoopError(
         f"Run {run.offer.run} is unfinished, and its checkpoint {run.checkpoints().folder} is damaged or "

@@ -8,6 +8,7 @@ from typing import Self
 
 from leafcoop.network import transport
 from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.members import keep_spending
 from leafcoop.network.hub.run_record import Run
 from leafcoop.network.messages import MAX_HEADER, REMINDER_SECONDS, Answer, Question, pack, unpack
 from leafcoop.privacy.secure_aggregation import Aborted, Refused
@@ -18,6 +19,10 @@ _POLL_SECONDS = 0.5
 _LONGEST_PREPARATION = 24 * 3600
 
 Tell = Callable[[str], None]
+
+
+def seconds_for(deadline: float, size: int) -> float:
+    return deadline + size / _SLOWEST_RATE
 
 
 class FarmConnections:
@@ -55,7 +60,7 @@ class FarmConnections:
                 packed[question, id(body)] = pack(question, body)
         messages = {name: packed[question, id(body)] for name, (question, body) in questions.items()}
         size = max(map(len, messages.values())) + reply_size
-        seconds = self.deadline + size / _SLOWEST_RATE
+        seconds = seconds_for(self.deadline, size)
         received, sent = Counter(self.run.record.bytes_from), Counter(self.run.record.bytes_to)
         for name, reply in self._exchange(messages, seconds, reply_size + MAX_HEADER):
             self.preparing.discard(name)
@@ -70,6 +75,8 @@ class FarmConnections:
             except Refused as cause:
                 self.mark_dropped(name, "refused", str(cause))
                 continue
+            if answer.spending and answer.spending.key == self.run.offer.roster.get(name):
+                keep_spending(self.hub.path, name, answer.spending)
             if answer.status == "done":
                 yield name, body
             elif answer.status == "preparing":

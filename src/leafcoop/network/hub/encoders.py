@@ -1,4 +1,4 @@
-"""The encoders that a hub passes on to its farms: the pinned ones on its disk, and those of its runs."""
+"""The encoders that a hub passes on to its farms: the pinned ones on its disk, and its runs' and model's."""
 
 import threading
 from collections.abc import Iterator
@@ -44,10 +44,14 @@ class HubEncoders:
         yield from [folder for folder, held in self._known.items() if held.manifest.digest == digest]
         if pin_with(digest) and (folder := store.find_on_disk(digest)):
             yield folder
-        from leafcoop.network.hub.run_record import Run  # it is slow to import, and would delay `hub serve`
+        # These are slow to import, and would delay `hub serve`.
+        from leafcoop.network.hub.kept_models import KeptModels
+        from leafcoop.network.hub.run_record import Run
 
-        for run in Run.all_kept(self._hub):
-            encoder = run.offer.encoder
+        encoders = [run.offer.encoder for run in Run.all_kept(self._hub)]
+        with suppress(LeafcoopError):
+            encoders += [model.card.encoder] if (model := KeptModels(self._hub).published()) else []
+        for encoder in encoders:
             if (encoder.reads_text and (folder := store.find_weights(encoder.digest))) or (
                 encoder.revision and (folder := model_hub.cached(encoder.name, encoder.revision))
             ):

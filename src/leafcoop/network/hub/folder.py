@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,17 +18,26 @@ from filelock import FileLock
 from leafcoop.atomic import write_atomically
 from leafcoop.config import checking_flags
 from leafcoop.data.labels import Labels, name_key, read_labels, read_text
+from leafcoop.data.labels.names import best_spellings
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import check_class_count
 from leafcoop.network import certificates
-from leafcoop.network.documents import Document, Frozen, make_private_folder
-from leafcoop.network.enrolment import AccessDenied, Address, Application, FarmName, Invitation, host_and_port
+from leafcoop.network.documents import Document, Extended, make_private_folder
+from leafcoop.network.enrolment import (
+    AccessDenied,
+    Address,
+    Application,
+    FarmName,
+    Invitation,
+    Return,
+    host_and_port,
+)
 
 _SETTINGS = "hub.json"
 _FARMS = "farms.json"
 _OWN_FILES = {"authority.pem", "certificate.pem", "key.pem", "labels.toml", _FARMS}
 
-Standing = Literal["invited", "expired", "enrolled", "revoked"]
+Standing = Literal["invited", "expired", "enrolled", "revoked", "left"]
 
 
 class HubSettings(Document):
@@ -40,25 +50,41 @@ class HubSettings(Document):
     """These three are relative to the hub's folder, or absolute for a certificate of the hub's own."""
 
 
-class FarmRecord(Frozen):
+class FarmRecord(Extended):
     """A farm from its invitation on. It has keys once it has enrolled."""
 
+    later = ("left", "consent", "former_keys", "proposals")
     token_hash: bytes
     expires: datetime
     node_key: str | None = None
     signing_key: bytes | None = None
     revoked: bool = False
+    left: bool = False
+    """It was revoked at its own wish."""
+    consent: bytes | None = None
+    """Its signature that the others may go on without it."""
+    former_keys: tuple[bytes, ...] = ()
+    proposals: tuple[str, ...] = ()
+    """Classes that it has asked for."""
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether the other farms are asked to go on without it."""
+        return self.revoked and (bool(self.consent) or not self.left)
 
     @property
     def standing(self) -> Standing:
         if self.revoked:
-            return "revoked"
+            return "left" if self.left else "revoked"
         if self.signing_key:
             return "enrolled"
         return "invited" if self.expires > datetime.now(UTC) else "expired"
 
 
 class FarmRecords(Document):
+    """Format 2 has a farm with any of the `later` fields."""
+
+    latest_format = 2
     farms: dict[FarmName, FarmRecord] = {}
 
 
@@ -120,8 +146,24 @@ class HubFolder:
         farms = sorted(self.farm_records().items())
         return {name: farm.signing_key for name, farm in farms if farm.signing_key and not farm.revoked}
 
-    def invite(self, name: str, out: Path, days: float) -> Invitation:
-        """Inviting a name again replaces its unused invitation."""
+    def enrolled_farm(self, node_key: str, *, or_gone: bool = False) -> str:
+        for name, farm in self.farm_records().items():
+            if farm.node_key == node_key:
+                if farm.revoked and not or_gone:
+                    raise AccessDenied(
+                        f"{name} has left the hub." if farm.left else f"The hub has revoked {name}."
+                    )
+                return name
+        raise AccessDenied("The hub no longer knows this farm. Ask its coordinator for a new invitation.")
+
+    def farm_named(self, name: str) -> str:
+        """In the spelling that it was invited by."""
+        if (known := _find_farm(farms := self.farm_records(), name)) is None:
+            raise LeafcoopError(f"This hub has no farm {name}. It has: {', '.join(farms) or 'none'}.")
+        return known
+
+    def invite(self, name: str, out: Path, days: float, returning: Return | None = None) -> Invitation:
+        """Inviting a name again replaces its unused invitation. A `returning` farm's keys stop working."""
         if not 0 < days <= 365:
             raise LeafcoopError(f"--days {days:g}: an invitation lasts more than 0 days and at most 365.")
         if out.exists():
@@ -132,6 +174,8 @@ class HubFolder:
         pem = read_text(self.path / authority, 1_000_000, "Save it as PEM.") if authority else None
         with checking_flags():
             invitation = Invitation(
+                format=2 if returning else 1,
+                returning=returning,
                 address=self.settings.address,
                 authority=pem,
                 farm=name,
@@ -139,24 +183,28 @@ class HubFolder:
                 expires=datetime.now(UTC) + timedelta(days=days),
                 labels=self.labels().without_crops_or_descriptions(),
             )
-        with self._editing_farms() as farms:
-            if known := _find_farm(farms, name):
-                if farms[known].signing_key:
-                    raise LeafcoopError(
-                        f"{known} has already enrolled, and the other farms know that name by its key. "
-                        "Invite it under a new name."
-                    )
-                del farms[known]
+        with self.editing_farms() as farms:
+            earlier = farms.pop(known) if (known := _find_farm(farms, name)) else None
+            if earlier and (earlier.signing_key or earlier.former_keys) and not returning:
+                raise LeafcoopError(
+                    f"{known} has already enrolled, and the other farms know that name by its key. If it is "
+                    "the same farm on another computer, add --again. Otherwise choose a new name."
+                )
             invitation.write(out)
             token_hash = hashlib.sha256(invitation.token).digest()
-            farms[name] = FarmRecord(token_hash=token_hash, expires=invitation.expires)
+            farms[name] = FarmRecord(
+                token_hash=token_hash,
+                expires=invitation.expires,
+                former_keys=returning.former_keys if returning else (),
+                proposals=earlier.proposals if earlier else (),
+            )
         return invitation
 
     def admit(self, application: Application) -> str:
         """The farm's name. The same keys may apply again, as the first answer may have been lost."""
         token_hash = hashlib.sha256(application.token).digest()
         keys = {"node_key": _canonical(application.node_key), "signing_key": application.signing_key}
-        with self._editing_farms() as farms:
+        with self.editing_farms() as farms:
             matches = (n for n, farm in farms.items() if secrets.compare_digest(farm.token_hash, token_hash))
             if (name := next(matches, None)) is None:
                 raise AccessDenied(
@@ -179,17 +227,32 @@ class HubFolder:
         return name
 
     def revoke(self, name: str) -> None:
-        with self._editing_farms() as farms:
-            if (known := _find_farm(farms, name)) is None:
-                raise LeafcoopError(f"This hub has no farm {name}. It has: {', '.join(farms) or 'none'}.")
+        with self.editing_farms() as farms:
+            known = self.farm_named(name)
             farms[known] = farms[known].model_copy(update={"revoked": True})
 
+    def proposals(self) -> dict[str, tuple[str, ...]]:
+        """The classes that the list still lacks, and the farms that ask for each."""
+        labels, asking = self.labels(), defaultdict(list)
+        pairs = [
+            (n, each)
+            for n, farm in self.farm_records().items()
+            for each in farm.proposals
+            if not farm.revoked
+        ]
+        spelling = best_spellings(each for _, each in pairs)
+        for name, proposed in pairs:
+            if not labels.resolve(proposed):
+                asking[spelling[name_key(proposed)]].append(name)
+        return {proposed: tuple(dict.fromkeys(names)) for proposed, names in asking.items()}
+
     @contextmanager
-    def _editing_farms(self) -> Iterator[dict[str, FarmRecord]]:
+    def editing_farms(self) -> Iterator[dict[str, FarmRecord]]:
         with FileLock(self.path / "farms.lock"):
             farms = self.farm_records()
             yield farms
-            FarmRecords(farms=farms).write(self.path / _FARMS)
+            is_second = any(getattr(farm, name) for farm in farms.values() for name in FarmRecord.later)
+            FarmRecords(format=1 + is_second, farms=farms).write(self.path / _FARMS)
 
 
 def _listen_for(address: str) -> str:

@@ -24,11 +24,12 @@ from leafcoop.federation.checkpoints import Checkpoint
 from leafcoop.federation.loop import steps
 from leafcoop.federation.plan import privacy_for
 from leafcoop.federation.schedule import RoundSchedule
+from leafcoop.model.provenance import new_run_id
 from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
-from leafcoop.network.hub.run_record import GAP_RECORD, Run, RunRecord, new_run_id
-from leafcoop.network.hub.training import wait_for_farms
+from leafcoop.network.hub.run_record import GAP_RECORD, Run, RunRecord
+from leafcoop.network.hub.waiting import wait_for_farms
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.secure_aggregation import Aborted
 from leafcoop.privacy.statement import Statement, privacy_statement

@@ -1,11 +1,9 @@
 """The hub's record of its latest run, from which a killed hub resumes. docs/formats.md has the format."""
 
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from leafcoop.atomic import remove_file, replace_file
@@ -15,6 +13,7 @@ from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.messages import Offer
+from leafcoop.privacy.cohorts import Groups
 
 _CURRENT = "run.json"
 _PREVIOUS = "previous-run.json"
@@ -34,6 +33,7 @@ class RunRecord(Document):
     """Format 2 holds an offer of protocol version 2, and only a run that began with one is written so."""
 
     latest_format = 2
+    later = ("groups",)
     offer: Offer
     stage: str = "waiting for farms"
     members: tuple[str, ...] = ()
@@ -52,6 +52,15 @@ class RunRecord(Document):
     bytes_to: dict[str, int] = {}
     left_out: dict[str, str] = {}
     """The latest cause for which each farm dropped out, until it is back."""
+    groups: Groups = ()
+    """Of the farms in this run's sums, where its offer has a membership."""
+
+    @property
+    def learnt_from(self) -> tuple[str, ...]:
+        if self.groups:
+            return tuple(sorted(name for group in self.groups for name in group))
+        is_settled = not self.offer.privacy.noise and self.offer.plan.recipe.sample == 1
+        return self.in_first_sum if is_settled else self.members
 
     def undelivered(self) -> list[str]:
         return [name for name in self.members if name not in self.delivered] if self.trained else []
@@ -113,7 +122,3 @@ class Run:
         own = self.checkpoints().folder
         for folder in set(own.parent.iterdir()) - {own}:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"

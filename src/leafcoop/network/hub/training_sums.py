@@ -4,7 +4,9 @@ from leafcoop.federation.aggregation import Sum
 from leafcoop.federation.divergence import DIVERGED, Diverged
 from leafcoop.federation.schedule import TrainingSchedule
 from leafcoop.network.hub.aggregation import NetworkAggregator
+from leafcoop.network.hub.members import editing_members
 from leafcoop.network.hub.run_record import Pending
+from leafcoop.privacy.cohorts import refined
 from leafcoop.privacy.secure_aggregation import Aborted
 from leafcoop.sums import Arrays
 
@@ -21,7 +23,17 @@ class TrainingAggregator(NetworkAggregator):
             raise
         self._raise_if_diverged(number, cohort)
         self._allow_again(number)
+        self._remember(summed.farms)
         return summed
+
+    def _remember(self, farms: frozenset[str]) -> None:
+        """As the farms' ledgers do."""
+        offer, before = self._run.offer, self._run.record.groups
+        if offer.membership and (groups := refined(before, [farms])) != before:
+            with editing_members(self._connections.hub.path) as members:
+                exact = () if offer.privacy.noise else offer.membership.exact(farms)
+                members.terms.update({name: offer.membership.terms[name] for name in exact})
+            self._run.update(groups=groups)
 
     def _allow_again(self, number: int) -> None:
         """Each model that is validated takes a release of its own, even if two are the same."""

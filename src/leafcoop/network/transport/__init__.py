@@ -15,6 +15,7 @@ from leafcoop.network.transport.control import connect as connect
 from leafcoop.network.transport.control import online as online
 from leafcoop.network.transport.encoder_download import download_encoder as download_encoder
 from leafcoop.network.transport.https_client import enrol as enrol
+from leafcoop.network.transport.https_client import request as request
 from leafcoop.network.transport.protocol import CONNECTED as CONNECTED
 from leafcoop.network.transport.protocol import MAX_MESSAGE as MAX_MESSAGE
 from leafcoop.network.transport.protocol import HubDown as HubDown

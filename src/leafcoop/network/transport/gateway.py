@@ -29,6 +29,7 @@ from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import AccessDenied, Application
 from leafcoop.network.hub.encoders import HubEncoders
 from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.requests import leave, propose
 from leafcoop.network.transport import chunks, protocol
 from leafcoop.network.transport.control import ControlServer
 from leafcoop.network.transport.ipc import Kind, Parent
@@ -83,6 +84,7 @@ class Gateway:
         self._hub = hub
         self._fleet = fleet
         self._encoders = HubEncoders(hub.path)
+        self._requests = {protocol.LEAVE_ROUTE.encode(): leave, protocol.PROPOSE_ROUTE.encode(): propose}
         self._routes = {(FLEET_PREFIX + route).encode(): route for route in fleet.routes}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -103,24 +105,29 @@ class Gateway:
 
     async def _respond(self, request: Request) -> Response:
         if request.method == "GET" and (asked := _ENCODER_PATH.fullmatch(request.scope["raw_path"])):
-            request.state.authenticated(self._enrolled_farm(self._verified_key(request)))
+            request.state.authenticated(self._hub.enrolled_farm(self._verified_key(request)))
             return await self._encoder(asked[1].decode(), (asked[2] or b"").decode())
         path = request.scope["raw_path"] if request.method == "POST" else None
         if path == protocol.ENROL_ROUTE.encode():
             return await self._enrol(await _body(request, _MAX_APPLICATION))
+        if path in self._requests:
+            key = self._verified_key(request)
+            body = await _body(request, _MAX_APPLICATION)
+            answer = await asyncio.to_thread(self._requests[path], self._hub, key, body)
+            return Response(answer, media_type="application/json")
         if path not in self._routes:
             raise HttpError(HTTPStatus.NOT_FOUND, "This hub has no such route.")
         key = self._verified_key(request)
-        farm = self._enrolled_farm(key)
+        farm = self._hub.enrolled_farm(key)
         request.state.authenticated(farm)
         body = await _body(request, protocol.MAX_BODY)
         headers = {name: request.headers[name] for name in _AUTH_HEADERS}
         disconnected = asyncio.ensure_future(request.receive())  # after the body, only a disconnect is left
         call = FleetCall(farm, key, self._routes[path], headers, body, disconnected)
         try:
-            self._enrolled_farm(key)  # reading the body, or a long poll, takes long enough for a revocation
+            self._hub.enrolled_farm(key)  # reading the body, or a long poll, leaves time for a revocation
             content = await self._fleet.serve(call)
-            self._enrolled_farm(key)
+            self._hub.enrolled_farm(key)
         finally:
             disconnected.cancel()
         return Response(content, media_type=PROTOBUF_MEDIA_TYPE)
@@ -160,14 +167,6 @@ class Gateway:
         if not -SYSTEM_TIME_TOLERANCE < age < TIMESTAMP_TOLERANCE - protocol.TRANSFER_SECONDS:
             raise HttpError(HTTPStatus.TOO_EARLY, "The clocks of the farm and the hub disagree.")
         return pem
-
-    def _enrolled_farm(self, key: str) -> str:
-        for name, farm_record in self._hub.farm_records().items():
-            if farm_record.node_key == key:
-                if farm_record.revoked:
-                    raise AccessDenied(f"The hub has revoked {name}.")
-                return name
-        raise AccessDenied("The hub no longer knows this farm. Ask its coordinator for a new invitation.")
 
 
 class Fleet:

@@ -12,7 +12,9 @@ import httpx
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from leafcoop.errors import LeafcoopError
 from leafcoop.network.certificates import public_pem
+from leafcoop.network.documents import Frozen
 from leafcoop.network.enrolment import AccessDenied, Invitation
 from leafcoop.network.transport.protocol import ENROL_ROUTE, KEEP_ALIVE_SECONDS, MAX_BODY, HubDown
 
@@ -36,6 +38,28 @@ def enrol(home: "FarmHome", invitation: Invitation) -> "FarmHome":
             raise AccessDenied(cause) from error
         raise HubDown(f"Cannot reach the hub at {address}: {describe(error)}") from error
     return home.as_enrolled()
+
+
+def request(home: "FarmHome", route: str, body: Frozen) -> bytes:
+    """A signed request of an enrolled farm, and the hub's answer."""
+    address, signer = home.identity.address, Signer(home.node_key)
+    try:
+        with new_client(home.identity.authority) as client:
+            for _ in range(2):  # the first answer gives the hub's time
+                content, headers = body.model_dump_json(), signer.headers()
+                response = client.post(f"https://{address}{route}", content=content, headers=headers)
+                if response.status_code != HTTPStatus.TOO_EARLY:
+                    break
+                signer.follow_clock(response)
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                raise LeafcoopError(
+                    "The hub's leafcoop is too old for this. Ask its coordinator to upgrade it."
+                )
+            return response.raise_for_status().content
+    except httpx.HTTPError as error:
+        if cause := rejection(error) or certificate_error(error, address):
+            raise AccessDenied(cause) from error
+        raise HubDown(f"Cannot reach the hub at {address}: {describe(error)}. Try again later.") from error
 
 
 def new_client(authority: str | None) -> httpx.Client:

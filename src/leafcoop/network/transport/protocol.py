@@ -14,6 +14,8 @@ FOLDER = "link"
 CONTROL_FILE = "desk.json"
 """The control API's port and secrets."""
 ENROL_ROUTE = "/v1/leafcoop/enrol"
+LEAVE_ROUTE = "/v1/leafcoop/leave"
+PROPOSE_ROUTE = "/v1/leafcoop/propose"
 ENCODER_ROUTE = "/v1/leafcoop/encoders/"
 """Then a digest, for the manifest; or a digest, a slash and a name in that manifest, for the file."""
 TRANSIENT_STATUSES = {408, 425, 429, 502, 503, 504}

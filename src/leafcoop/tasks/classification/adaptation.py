@@ -75,6 +75,7 @@ def adapt(
     labels: Labels,
     suggest: int,
     columns: ColumnNames = USUAL_COLUMNS,
+    name: str | None = None,
 ) -> Personal:
     """The result keeps the shared sums, so adapting it again starts afresh from the shared model."""
     card, shared, settings = model.card, model.statistics, model.card.settings
@@ -134,7 +135,7 @@ def adapt(
     )
     asked = select_for_labelling(loose.features, own.features, suggest)
     return Personal(
-        model=widened.personal_to(farm.name, adapted.head),
+        model=widened.personal_to(name or farm.name, adapted.head),
         scores=score(confusion_counts(own, adapted.held_out), classes) if adapted.held_out else None,
         labelled=own.photograph_count,
         unlabelled=len(loose.paths),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,7 @@ from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels, without_a_crop
 from leafcoop.encoders.spec import UNTRAINED
 from leafcoop.errors import LeafcoopError
+from leafcoop.federation.notes import Notes
 from leafcoop.federation.plan import VALIDATION_FOLD
 from leafcoop.federation.results import FarmData, Outcome
 from leafcoop.federation.round import CONFUSION, FARMS, SIZE
@@ -22,7 +24,7 @@ from leafcoop.model.scores import Advice, Evaluation, Scores, confusion_counts, 
 from leafcoop.model.shortlist import shortlisted
 from leafcoop.progress import track
 from leafcoop.report.findings import Estimate, Findings
-from leafcoop.sums import Arrays, strip_prefix
+from leafcoop.sums import Array, Arrays, strip_prefix
 from leafcoop.tasks.classification import personal
 from leafcoop.tasks.classification.calibration import predict_held_out, settings_in
 from leafcoop.tasks.classification.choice import Adapted, own_or_shared
@@ -30,6 +32,7 @@ from leafcoop.tasks.classification.closed_form import predict_left_out
 from leafcoop.tasks.classification.fold_rounds import fold_heads
 from leafcoop.tasks.classification.head import ESTIMATE, HEAD, Head
 from leafcoop.tasks.classification.lda import statistics_in
+from leafcoop.tasks.classification.private_head import logits_without_own_pull
 from leafcoop.tasks.classification.sgd_rounds import predict_validation
 
 if TYPE_CHECKING:
@@ -120,6 +123,17 @@ def add_scores(findings: Findings, outcome: Outcome) -> Findings:
         together = {kind: Predictions.joined([each[kind] for each in every]) for kind in every[0]}
         overall |= scores_of(scored_rows(outcome, everyone), together, classes)
     return findings.model_copy(update={**overall, "farms": farms})
+
+
+def held_out_scores(outcome: Outcome, own: Examples, in_sums: bool) -> Array:
+    context, scores = outcome.schedule.context, np.full(len(own), np.nan)
+    if not outcome.schedule.privacy.noise:
+        rows = (own.folds == VALIDATION_FOLD) | (not context.uses_sgd)
+        found = held_out_predictions(replace(outcome, compare=False), own, in_sums)["shared"]
+        scores[rows] = (found.labels == own.labels[rows]) & (found.confidence > 0)
+    elif "pull" in outcome.state and not Notes.of(outcome.state).swamped:
+        scores[:] = logits_without_own_pull(context.plan, own, outcome.state).argmax(axis=1) == own.labels
+    return scores
 
 
 def scored_rows(outcome: Outcome, examples: Examples) -> Examples:

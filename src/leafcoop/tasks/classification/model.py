@@ -6,7 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from leafcoop.data.examples import Examples
+import numpy as np
+
+from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.data.labels import Labels
 from leafcoop.encoders.embedding import Embedded, embed, embedded_by
 from leafcoop.encoders.vit import has_graph
 from leafcoop.errors import LeafcoopError
@@ -15,21 +18,24 @@ from leafcoop.federation.round import STATISTICS
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.model.crops import positions
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.doubts import Doubt
 from leafcoop.model.prior import Prior
 from leafcoop.model.scores import Advice
 from leafcoop.privacy.statement import Statement, personal_statement, with_sketch
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 from leafcoop.tasks.classification import closed_form, swamping
 from leafcoop.tasks.classification.adaptation import adapt
-from leafcoop.tasks.classification.calibration import settings_in
+from leafcoop.tasks.classification.calibration import predict_held_out, settings_in
 from leafcoop.tasks.classification.choice import Adapted, own_or_shared
 from leafcoop.tasks.classification.diagnoser import ClassDiagnoser
+from leafcoop.tasks.classification.doubts import doubts_of
 from leafcoop.tasks.classification.evaluation import evaluate
 from leafcoop.tasks.classification.graph import classifier_graph, runner
 from leafcoop.tasks.classification.head import HEAD, Head, prior_arrays, prior_in
-from leafcoop.tasks.classification.lda import Statistics, statistics_in
+from leafcoop.tasks.classification.lda import LEAST_COUNT, Statistics, statistics_in
 from leafcoop.tasks.classification.personal import personal
 from leafcoop.tasks.classification.sgd_rounds import tuned_encoder
+from leafcoop.tasks.classification.sketch import weights_in
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -111,6 +117,50 @@ class ClassModel(SavedModel):
         return ClassDiagnoser(
             classes, side, lambda p: run()(p), predict, head.shortlist_threshold, crops, described
         )
+
+    def scores(self, examples: Examples, labels: Labels, *, int8: bool = False) -> Array:
+        """One file at a time: BLAS rounds a row differently among others, and a hub could contrive ties."""
+        features, head = embedded_by(self.card.encoder.quantised(int8), examples).features, self.head()
+        answers = [head.predict(row[None].copy()).labels[0] for row in features]
+        return np.asarray(self.naming(labels)[examples.labels, answers], float)
+
+    def scores_by_fold(self, examples: Examples, labels: Labels) -> Array | None:
+        card, shared = self.card, self.statistics
+        if (
+            not (shared and card.settings)
+            or len(shared.counts) < 2
+            or card.privacy.epsilon
+            or card.recipe is not None
+        ):
+            return None
+        settings, examples = card.settings, embedded_by(card.encoder.quantised(), examples)
+        heads = {
+            fold: settings.applied(shared.gaussians(fold).head(settings.shrinkage)) for fold in range(FOLDS)
+        }
+        answers = predict_held_out(examples, heads, len(card.classes)).labels
+        return np.asarray(self.naming(labels)[examples.labels, answers], float)
+
+    def classes_only_from(self, examples: Examples) -> tuple[str, ...] | None:
+        if self.statistics is None:
+            return None
+        own, everyone = examples.by_class(len(self.card.classes)), self.statistics.counts.sum(axis=0)
+        return tuple(
+            self.card.classes[at] for at in np.flatnonzero((own > 0) & (everyone - own < LEAST_COUNT))
+        )
+
+    def learnt_from(self, examples: Examples, labels: Labels) -> int | None:
+        if self.statistics is None or self.statistics.sketch is None:
+            return None
+        renumbered = replace(examples, labels=self.naming(labels).argmax(axis=1)[examples.labels])
+        return int(np.count_nonzero(weights_in(self.statistics.sketch, renumbered, member=False)))
+
+    def doubts(self, examples: Examples, farm: str, *, in_sums: bool) -> list[Doubt]:
+        """Under noise the sums only imitate the head, so no farm's can be subtracted."""
+        if self.statistics is None or self.card.privacy.epsilon:
+            return []
+        examples = embedded_by(self.card.encoder, examples) if self.card.encoder.tuned else examples
+        others = self.statistics.without(examples if in_sums else examples[:0])
+        return doubts_of(farm, examples.reweighted(), others, self.card.classes)
 
     def personal(self, examples: Examples, farm: str) -> tuple["ClassModel", Advice]:
         shared, settings = self.statistics, self.card.settings

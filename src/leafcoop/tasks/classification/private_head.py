@@ -176,16 +176,23 @@ def _step(length: float, state: Arrays, total: Arrays) -> Arrays:
     return {"weights": weights, "pull": pull, "pulled_weights": pulled.astype(np.float32)}
 
 
-def _check(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
-    """Scores on the training photos: noise would drown those of a held-out part."""
+def logits_without_own_pull(plan: Plan, examples: Examples, received: Arrays) -> Array:
+    """Of training photos. With the unit `photo`, they are roughly those that held-out photos would get."""
     points, offsets = directions(examples, received), _offsets(examples, received)
     logits, prior = _logits(points, received["weights"]), _prior_logits(examples, received)
     if plan.privacy_unit == "photo":
         # To first order, this is what each photograph added to its own logits over all the steps.
         residuals = _residuals(_logits(points, received["pulled_weights"]) + prior, examples.labels)
         logits -= _LASTING_PULL * (received["pull"] * residuals)
-    spread = max(received["spread"][0], _LEAST_SPREAD)
-    logits = logits * (np.linalg.norm(offsets, axis=1, keepdims=True) / _radius(received)) + prior
+    return np.asarray(logits * (np.linalg.norm(offsets, axis=1, keepdims=True) / _radius(received)) + prior)
+
+
+def _check(plan: Plan, examples: Examples, received: Arrays) -> Arrays:
+    """Scores on the training photos: noise would drown those of a held-out part."""
+    logits, spread = (
+        logits_without_own_pull(plan, examples, received),
+        max(received["spread"][0], _LEAST_SPREAD),
+    )
     confidence = [softmax(logits / temperature, axis=1).max(axis=1) for temperature in _TEMPERATURES]
     return _summed(
         examples,

@@ -14,6 +14,7 @@ from leafcoop.federation.run import check_class_count
 from leafcoop.model import storage
 from leafcoop.model.card import Card
 from leafcoop.model.prior import Prior
+from leafcoop.model.provenance import Provenance
 from leafcoop.privacy.statement import NO_PHOTOS
 from leafcoop.progress import announce
 from leafcoop.tasks.classification.descriptions import without_photos
@@ -44,6 +45,7 @@ def start_model(labels: Labels, encoder: Place | None, out: Path | None) -> Clas
         seed=0,
         privacy=NO_PHOTOS,
         settings=settings,
+        provenance=Provenance.now(()),
     )
     classes, features = head.weights.shape
     model = ClassModel(card, (head,), Statistics.of(Examples.none(features), classes, folds=1))

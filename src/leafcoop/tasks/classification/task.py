@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leafcoop.config import Recipe
+from leafcoop.data.dataset import Dataset
 from leafcoop.data.examples import joined
 from leafcoop.data.folders import Photo
 from leafcoop.data.labels import Labels
@@ -18,14 +19,23 @@ from leafcoop.federation.plan import MAX_CLASSES, Context, Plan, plan_for
 from leafcoop.federation.round import CONFUSION, SIZE, STATISTICS, Round
 from leafcoop.federation.simulation import Simulation
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.model.doubts import Doubt
 from leafcoop.model.prior import Prior
 from leafcoop.model.scores import Scores, confusion_shapes
 from leafcoop.progress import track
 from leafcoop.report.findings import FarmFindings, Findings
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix
 from leafcoop.tasks import Lines, Task
-from leafcoop.tasks.classification import closed_form, evaluation, fold_rounds, personal, sgd_rounds
+from leafcoop.tasks.classification import (
+    closed_form,
+    evaluation,
+    fold_rounds,
+    personal,
+    private_head,
+    sgd_rounds,
+)
 from leafcoop.tasks.classification.calibration import UNCALIBRATED
+from leafcoop.tasks.classification.doubts import doubts_among
 from leafcoop.tasks.classification.head import ESTIMATE, HEAD, HELD_OUT, PRIOR, SETTINGS, Head, prior_arrays
 from leafcoop.tasks.classification.lda import Statistics
 from leafcoop.tasks.classification.model import ClassModel, classifier_of
@@ -43,11 +53,13 @@ class Classification(Task):
     )
     max_classes = MAX_CLASSES
     per_photo = True
+    measure = "accuracy"
     model_class = ClassModel
     report_template = "training.html"
 
     with_start_and_scores = staticmethod(sgd_rounds.with_start_and_scores)
     add_scores = staticmethod(evaluation.add_scores)
+    held_out_scores = staticmethod(evaluation.held_out_scores)
 
     def labels_table(self, labels: Labels) -> tuple[str, Mapping[str, object]]:
         return "[labels]", dict.fromkeys(labels.names, ())
@@ -99,7 +111,8 @@ class Classification(Task):
             SETTINGS: (3,),
         }
         if plan.privacy_unit:
-            return {**shapes, ESTIMATE: (2,)}
+            pulls = plan.review and plan.privacy_unit == "photo" and not sgd
+            return {**shapes, ESTIMATE: (2,), **(private_head.calibration(plan).reads if pulls else {})}
         shapes |= add_prefix(CONFUSION, confusion_shapes(plan.classes))
         if plan.leave_one_out:
             return shapes
@@ -134,6 +147,9 @@ class Classification(Task):
         model, together = ClassModel(card, tuple(heads), None), {"alone": Predictions.joined(predictions)}
         overall = evaluation.scores_of(joined(scored), together, card.classes)
         return model, simulation.findings_alone(model, farms, leave_one_out=not in_rounds, **overall)
+
+    def doubts(self, dataset: Dataset, classes: Sequence[str]) -> list[Doubt]:
+        return doubts_among(dataset.everyone, dataset.rows, classes)
 
     def summary(self, findings: Findings) -> Lines:
         def row(name: str, of: Findings | FarmFindings) -> list[str]:

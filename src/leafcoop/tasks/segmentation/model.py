@@ -14,14 +14,20 @@ from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import ColumnNames
-from leafcoop.data.masks import mask_colours, mask_labels
+from leafcoop.data.masks import background_of, mask_colours, mask_labels
 from leafcoop.data.pictures import UnreadablePhoto, decode, read_bytes
 from leafcoop.encoders.runtime import runs_in_onnx
 from leafcoop.encoders.vit import has_graph
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.plan import Context
 from leafcoop.model.card import Card, SavedModel
-from leafcoop.model.mask_scores import MaskEvaluation, mask_scores, pixel_confusion, pixel_confusion_shapes
+from leafcoop.model.mask_scores import (
+    MaskEvaluation,
+    mask_scores,
+    photo_score,
+    pixel_confusion,
+    pixel_confusion_shapes,
+)
 from leafcoop.model.scores import not_scored
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, check_shapes, strip_prefix, total
@@ -107,6 +113,13 @@ class MaskModel(SavedModel):
             problems=(*dataset.problems, *not_scored(unknown)),
         )
 
+    def scores(self, examples: Examples, labels: Labels, *, int8: bool = False) -> Array:
+        """A class that `labels` lack counts as the background."""
+        right = self.naming(labels)
+        numbers = np.where(right.any(axis=0), right.argmax(axis=0), background_of(labels.names) or 0)
+        each = _confusions(examples, self._predictor(0), numbers.astype(np.uint8))
+        return np.array([photo_score(counts["confusion"]) for counts in each])
+
     def adapt(
         self,
         folder: Path | None,
@@ -114,6 +127,7 @@ class MaskModel(SavedModel):
         labels: Labels,
         suggest: int,
         columns: ColumnNames,
+        name: str | None = None,
     ) -> NoReturn:
         raise LeafcoopError(
             "This model was trained on masks, and adapt takes only models of classes. "
@@ -135,13 +149,16 @@ class MaskModel(SavedModel):
         return module, MaskDiagnoser.probabilities({"logits": logits}), ood_score > 1
 
 
-def _confusions(examples: Examples, predictor: TiledPredictor) -> Iterator[Arrays]:
+def _confusions(
+    examples: Examples, predictor: TiledPredictor, numbers: Array | None = None
+) -> Iterator[Arrays]:
+    """`numbers` are the model's classes' among the masks', if those differ."""
     assert examples.masks
     for path in track(examples.paths, "Scoring", len(examples)):
         try:
             picture = decode(read_bytes(path))
         except UnreadablePhoto as error:
             raise LeafcoopError(f"{path} has changed while it was being scored: {error}.") from None
-        yield pixel_confusion(
-            examples.masks.whole(path), predictor.predict(picture).labels, examples.masks.classes
-        )
+        predicted = predictor.predict(picture).labels
+        predicted = predicted if numbers is None else numbers[predicted]
+        yield pixel_confusion(examples.masks.whole(path), predicted, examples.masks.classes)

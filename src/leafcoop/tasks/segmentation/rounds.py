@@ -12,6 +12,7 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.federation.divergence import Diverged, in_range
 from leafcoop.federation.notes import Notes
 from leafcoop.federation.plan import VALIDATION_FOLD, Context, Plan
+from leafcoop.federation.results import Outcome
 from leafcoop.federation.round import (
     CONFUSION,
     OWN,
@@ -22,7 +23,7 @@ from leafcoop.federation.round import (
     with_budget_share,
     with_later_step,
 )
-from leafcoop.model.mask_scores import mask_scores, pixel_confusion, pixel_confusion_shapes
+from leafcoop.model.mask_scores import mask_scores, photo_score, pixel_confusion, pixel_confusion_shapes
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix, total
 from leafcoop.tasks.segmentation import closed_form
@@ -102,6 +103,18 @@ def _bases(plan: Plan, state: Arrays) -> Arrays:
     else:
         base, full = head_in(state, VALIDATION_FOLD), head_in(state, WHOLE)
     return add_prefix("base", base) | add_prefix("full", full)
+
+
+def held_out_scores(outcome: Outcome, own: Examples, in_sums: bool) -> Array:
+    """Only the validation fold's, as each photo takes a pass of the network."""
+    context, scores = outcome.schedule.context, np.full(len(own), np.nan)
+    if not outcome.schedule.privacy.noise:
+        state, rows = outcome.state, own.folds == VALIDATION_FOLD
+        predict = _by_learner(context, state) if context.uses_sgd else _by_folds(context.encoder, state)
+        scores[rows] = [
+            photo_score(each[f"{CONFUSION}.confusion"]) for each in _each_photo(own[rows], predict)
+        ]
+    return scores
 
 
 def _by_folds(encoder: Encoder | None, received: Arrays) -> _Predict:

@@ -40,6 +40,7 @@ class Segmentation(Task):
     only_one_class = "The masks hold only {}. Mark at least one more class."
     max_classes = MAX_MASK_CLASSES
     per_photo = False
+    measure = "mean IoU"
     model_class = MaskModel
     report_template = "segmentation.html"
 
@@ -47,6 +48,7 @@ class Segmentation(Task):
     closed_form = staticmethod(rounds.oneshot_rounds)
     with_start_and_scores = staticmethod(rounds.with_start_and_scores)
     result_shapes = staticmethod(rounds.result_shapes)
+    held_out_scores = staticmethod(rounds.held_out_scores)
 
     def labels_table(self, labels: Labels) -> tuple[str, Mapping[str, object]]:
         return "[masks]", {name: labels.masks.get(name, ()) for name in labels.names}

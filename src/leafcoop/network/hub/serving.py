@@ -1,0 +1,65 @@
+"""What `hub serve` does between runs: deliver what the farms lack, and say what they have done."""
+
+import threading
+from contextlib import suppress
+
+from leafcoop.config import DEFAULT_DEADLINE
+from leafcoop.errors import LeafcoopError
+from leafcoop.network import transport
+from leafcoop.network.documents import exclusive_lock
+from leafcoop.network.enrolment import fingerprint
+from leafcoop.network.hub.connections import FarmConnections, Tell
+from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.kept_models import KeptModels
+from leafcoop.network.hub.publishing import Publisher, lacking_model
+from leafcoop.network.hub.results import awaiting_result, deliver
+from leafcoop.network.hub.run_record import Run
+
+CONNECTIONS_LOCK = "calls.lock"
+_DELIVERY_SECONDS = 5
+
+
+def between_runs(hub: HubFolder, tell: Tell, stop: threading.Event) -> None:
+    publisher, tried, told = Publisher(hub, tell), set[tuple[str, str]](), None
+    while True:
+        with suppress(LeafcoopError):
+            events = _events(hub)
+            for event in sorted(events - (events if told is None else told)):
+                tell(event)
+            told = events
+            with exclusive_lock(hub.path / CONNECTIONS_LOCK, "busy", 0):
+                tried = deliver_result_late(hub, tell, tried)
+                publisher.deliver()
+        if stop.wait(_DELIVERY_SECONDS):
+            return
+
+
+def deliver_result_late(hub: HubFolder, tell: Tell, tried: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """To members that were away when the published run ended, for their own reports.
+
+    Returns the runs and farms not to try again until they reconnect.
+    """
+    run = Run.latest_trained(hub.path)
+    if run is None or run.offer.run != KeptModels(hub.path).publication().model:
+        return set()
+    back = transport.online(hub) & set(awaiting_result(hub, run)) & lacking_model(hub)
+    if not (due := {(run.offer.run, name) for name in back}) - tried:
+        return due
+    with FarmConnections(hub, run, DEFAULT_DEADLINE, tell) as connections:
+        deliver(connections)
+        connections.set_stage("finished")
+    return {(run.offer.run, name) for name, how in connections.faults.items() if how == "refused"}
+
+
+def _events(hub: HubFolder) -> set[str]:
+    events = {
+        f"{farm} proposes the class {name}. `leafcoop hub add-class` adds it."
+        for name, farms in hub.proposals().items()
+        for farm in farms
+    }
+    for name, farm in hub.farm_records().items():
+        if farm.signing_key:
+            events.add(f"{name} has enrolled, with the fingerprint {fingerprint(farm.signing_key)}.")
+        if farm.left:
+            events.add(f"{name} has left. `leafcoop hub revoke` says what remains of it.")
+    return events

@@ -1,0 +1,79 @@
+"""The start of a run: waiting for the farms, and settling on an offer that they can take."""
+
+import time
+from collections.abc import Collection
+
+from leafcoop.network.hub.cohort import settle
+from leafcoop.network.hub.connections import FarmConnections
+from leafcoop.network.messages import OTHER_VERSION
+from leafcoop.privacy.secure_aggregation import MAX_COHORT, Aborted
+
+
+def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collection[str]) -> tuple[str, ...]:
+    """Given `farms`, wait for that many however long it takes; else for all, up to a deadline."""
+    run, began = connections.run, time.monotonic()
+    wanted, too_old = {"plan": run.offer.plan, "labels": run.offer.labels}, set[str]()
+    while True:
+        roster = {name: key for name, key in connections.hub.roster().items() if name in only or not only}
+        if roster != run.offer.roster:
+            records = connections.hub.farm_records()
+            former = {name: keys for name in roster if (keys := records[name].former_keys)}
+            _change_offer(connections, roster=roster, former_keys={} if too_old else former)
+        if len(roster) < (farms or 0):
+            connections.set_stage(f"waiting for farms to enrol: {len(roster)} of {farms}")
+            connections.pause(time.monotonic() - began)
+            continue
+        ready = connections.wait_for(roster, farms or len(roster), preparing_too=True)
+        earlier = {n for n in connections.refusing if OTHER_VERSION in run.record.left_out.get(n, "")}
+        enough = farms is None or len(ready) >= min(farms, len(roster) - len(connections.refusing))
+        fell_back_in_vain = run.offer.version == 1 and bool(too_old) and too_old.isdisjoint(ready)
+        if earlier - too_old and run.offer.version > 1 and not run.offer.encoder.reads_text:
+            too_old |= earlier
+            _offer_first_version(connections, earlier)
+        elif enough and fell_back_in_vain:
+            connections.tell("No farm that is too old takes part after all, so the run is as first offered.")
+            _change_offer(connections, **wanted)
+        elif enough:
+            break
+    connections.mark_returned(ready)
+    privacy = run.offer.privacy
+    if run.offer.plan.review and len(ready) >= privacy.quorum:
+        membership, consents = settle(connections, ready)
+        refusing = set(connections.refusing)
+        _change_offer(connections, membership=membership, consents=consents)
+        connections.refusing |= refusing | (ready - membership.terms.keys())
+        ready = connections.wait_for(membership.terms, len(membership.terms), preparing_too=True)
+    if len(ready) < privacy.quorum:
+        raise connections.below_quorum(len(ready))
+    if privacy.masked and len(ready) > MAX_COHORT:
+        raise Aborted(f"Masking takes at most {MAX_COHORT:,} farms, and {len(ready)} are ready.")
+    connections.tell(f"Run {run.offer.run} begins, with {', '.join(sorted(ready))}.")
+    return tuple(sorted(ready))
+
+
+def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -> None:
+    plan, labels = connections.run.offer.plan, connections.run.offer.labels
+    old, cure = (
+        f"The leafcoop at {', '.join(sorted(farms))} is too old for",
+        "Upgrade it before the next run.",
+    )
+    if plan.leave_one_out:
+        connections.tell(f"{old} small uploads, so all will send sums by fold, six times as much. {cure}")
+    if plan.review:
+        connections.tell(f"{old} a review of the model or a change of farms, so the run has neither. {cure}")
+    if labels.has_crops_or_descriptions:
+        connections.tell(f"{old} [crops] and [descriptions], so the model will have none. {cure}")
+    _change_offer(
+        connections,
+        plan=plan.model_copy(update={"leave_one_out": False, "review": False, "compared_with": None}),
+        former_keys={},
+        labels=labels.without_crops_or_descriptions(),
+    )
+
+
+def _change_offer(connections: FarmConnections, **changes: object) -> None:
+    """Before the run begins. Every farm is asked again."""
+    offer = connections.run.offer.model_copy(update=changes)
+    connections.run.update(offer=offer, format=max(connections.run.record.format, offer.version))
+    connections.ready.clear()
+    connections.refusing.clear()

@@ -1,0 +1,6 @@
+def doubts_among(*a):
+    return []
+
+
+def doubts_of(*a):
+    return []
