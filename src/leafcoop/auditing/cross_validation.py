@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import bdtrc, softmax
@@ -9,8 +10,10 @@ from scipy.special import bdtrc, softmax
 from leafcoop.auditing.inventory import Inventory
 from leafcoop.auditing.results import Background, Suspect
 from leafcoop.data.examples import FOLDS, Examples
+from leafcoop.model.doubts import Doubt
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.calibration import calibration_sums, choose_settings
+from leafcoop.tasks.classification.doubts import doubts_among
 from leafcoop.tasks.classification.lda import Statistics
 
 _SHRINKAGES = (0.1, 0.5)
@@ -38,6 +41,27 @@ def find_suspects(inventory: Inventory) -> list[Suspect]:
             path, suggested = inventory.paths[row], str(classes[rivals.argmax()])
             found.append(Suspect(path, inventory.labels[row], float(shares[label]), suggested))
     return sorted(found, key=lambda suspect: suspect.probability)
+
+
+def find_doubts(inventory: Inventory) -> list[Doubt]:
+    """As `train` does, from one file of each photograph at each farm."""
+    farms = {farm: _labelled_at(inventory, farm) for farm in inventory.holdings}
+    rows = np.array([row for own in farms.values() for row in own], int)
+    classes, labels = np.unique([inventory.labels[row] for row in rows], return_inverse=True)
+    if len(farms) < 2 or not 2 <= len(classes) <= _MOST_CLASSES:
+        return []
+    photographs, paths = inventory.photographs[rows], np.array(inventory.paths, object)[rows]
+    weights = 1 / np.bincount(photographs)[photographs]
+    everyone = Examples(
+        paths, inventory.features[rows], labels, photographs, rows, weights, inventory.folds[rows]
+    )
+    edges = pairwise(np.cumsum([0, *map(len, farms.values())]).tolist())
+    parts = {farm: slice(*ends) for farm, ends in zip(farms, edges, strict=True)}
+    return doubts_among(everyone, parts, classes.tolist())
+
+
+def _labelled_at(inventory: Inventory, farm: str) -> list[int]:
+    return [row for label, held in inventory.holdings[farm].items() if label for row in held.values()]
 
 
 def check_backgrounds(inventory: Inventory) -> list[Background]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from leafcoop.errors import Problem
+from leafcoop.model.doubts import Doubt
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,4 @@ class Audit:
     """Each farm's cleaned list, if they were written."""
     version: int = 1
     """Of the format of `audit.json`."""
+    doubts: list[Doubt] = field(default_factory=list)

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from leafcoop.atomic import remove_file, write_atomically, writes_in_out
 from leafcoop.auditing import checks, cleaning
-from leafcoop.auditing.cross_validation import check_backgrounds, find_suspects
+from leafcoop.auditing.cross_validation import check_backgrounds, find_doubts, find_suspects
 from leafcoop.auditing.inventory import Inventory, take_inventory
 from leafcoop.auditing.page import render
 from leafcoop.auditing.results import Audit, FarmAudit
@@ -53,7 +53,12 @@ def audit(
     inventory = take_inventory(farms, spellings, find_encoder(encoder, size))
     suspects, backgrounds = find_suspects(inventory), check_backgrounds(inventory)
     kept, left_out = cleaning.choose(inventory)
-    problems = [*checks.problems(inventory, suspects, backgrounds), *inventory.unread]
+    doubts = find_doubts(inventory)
+    problems = [
+        *(each.problem for each in doubts),
+        *checks.problems(inventory, suspects, backgrounds),
+        *inventory.unread,
+    ]
     result = Audit(
         files=len(inventory.photos),
         photographs=len(inventory.groups),
@@ -64,6 +69,7 @@ def audit(
         suspects=suspects,
         background=backgrounds,
         left_out=left_out,
+        doubts=doubts,
     )
     return result if out is None else _write(result, inventory, kept, Path(out), labels)
 

@@ -25,7 +25,7 @@ class Doubt(BaseModel, frozen=True):
         if self.kind == DIFFERENT:
             return (
                 f"{self.farm}'s photos look different from the other farms', whose model gets most of its "
-                f"{', '.join(self.classes)} wrong. That is no sign of wrong labels."
+                f"{', '.join(self.classes)} wrong. That does not mean that its labels are wrong."
             )
         pairs = [f"its {name} looks like their {theirs}" for name, theirs in self.looks_like.items()]
         more = f", and so for {len(pairs) - _MOST_SHOWN} more classes" if pairs[_MOST_SHOWN:] else ""

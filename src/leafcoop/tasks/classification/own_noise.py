@@ -15,7 +15,7 @@ from leafcoop.privacy.fixed_point import noisy_codec
 from leafcoop.sums import Array, normalised, pack_symmetric
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
 
-_DIRECTIONS = 48
+_DIRECTIONS = 64
 _SHRINKAGE = 0.5
 _COUNT_SCALE = 0.3
 _VALUE_SCALE = math.sqrt(1 - _COUNT_SCALE**2)
