@@ -6,11 +6,19 @@ from contextlib import contextmanager
 import leafcoop
 from leafcoop.data.labels import Labels
 from leafcoop.network import transport
+from leafcoop.network.certificates import public_pem
+from leafcoop.network.enrolment import Invitation
 from leafcoop.network.farm.agent import FarmAgent
+from leafcoop.network.farm.enrolling import set_up
 from leafcoop.network.farm.home import FarmHome
+from leafcoop.network.hub import requests
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.publishing import Publisher
+from leafcoop.network.hub.results import set_up_publishing
+from leafcoop.network.hub.serving import deliver_result_late
 from leafcoop.network.messages import Question, unpack
+from leafcoop.network.transport.protocol import LEAVE_ROUTE, PROPOSE_ROUTE
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.ledger import Ledger
 
@@ -25,7 +33,7 @@ class Cooperative:
         self.homes, self.agents, self.away, self.said = {}, {}, set(), []
         self.before = lambda name, question: None
         self.after = lambda name, question, reply: reply
-        store = HubFolder.open(folder / "hub")
+        self.store = store = HubFolder.open(folder / "hub")
         for name in self.photos:
             invitation = store.invite(name, folder / f"{name}.invite", 1)
             self.homes[name] = FarmHome.prepare(folder / "homes" / name, invitation)
@@ -36,8 +44,43 @@ class Cooperative:
     def in_place_of_the_transport(self, monkeypatch):
         monkeypatch.setattr(transport, "online", self.online)
         monkeypatch.setattr(transport, "connect", contextmanager(lambda hub: iter([self])))
+        monkeypatch.setattr(transport, "request", self.request)
         monkeypatch.setattr(FarmConnections, "pause", lambda self, waited: time.sleep(0.01))
         return self
+
+    def join(self, photos, *, again=False, home=None, **chosen):
+        """As `farm join` does. Returns what the farm is told."""
+        name, path = photos.name, self.folder / f"{photos.name}.invite"
+        self.hub.invite(name, out=path, again=again)
+        invitation, home = Invitation.read(path, ""), self.folder / "homes" / (home or name)
+        leafcoop.set_policy(home, encoders=str(self.encoder))
+        home = FarmHome.prepare(home, invitation)
+        told = set_up(home, invitation, chosen)
+        self.store.admit(home.application(invitation))
+        self.photos[name], self.homes[name] = photos, home.as_enrolled()
+        self.restart(name)
+        return " ".join(told)
+
+    def set(self, *names, **settings):
+        for name in names or self.homes:
+            leafcoop.set_policy(self.homes[name].path, **settings)
+
+    def request(self, home, route, body):
+        answer = {LEAVE_ROUTE: requests.leave, PROPOSE_ROUTE: requests.propose}[route]
+        return answer(
+            self.store, public_pem(home.node_key.public_key()).decode(), body.model_dump_json().encode()
+        )
+
+    def serve(self):
+        """What `hub serve` does between runs, until no farm is at work."""
+        set_up_publishing(self.store)
+        deliver_result_late(self.store, self.said.append, set())
+        publisher = Publisher(self.store, self.said.append)
+        while publisher.deliver():
+            time.sleep(0.01)
+
+    def run_at(self, name, folder="model"):
+        return leafcoop.load(self.homes[name].path / folder).card.provenance.run
 
     def policy(self, name, text=""):
         encoders = "" if "encoders" in text else f"encoders = ['{self.encoder}']"
@@ -47,7 +90,7 @@ class Cooperative:
         self.agents[name] = FarmAgent(self.homes[name], self.photos[name], Labels(), self.said.append)
 
     def online(self, hub=None):
-        return self.agents.keys() - self.away
+        return (self.agents.keys() - self.away) & self.store.roster().keys()
 
     def ask(self, messages, seconds, max_reply):
         for name, message in messages.items():
@@ -60,8 +103,8 @@ class Cooperative:
                 assert isinstance(reply, transport.NoReply) or len(reply) <= max_reply
                 yield name, reply
 
-    def train(self, **flags):
-        return self.hub.train(out=self.folder / "model", encoder=self.encoder, **{"deadline": 1, **flags})
+    def train(self, out="model", **flags):
+        return self.hub.train(out=self.folder / out, encoder=self.encoder, **{"deadline": 1, **flags})
 
     def once(self, stage, act, *, after=False, skip=0):
         """Do `act` around the last farm's answer, the first time after `skip` that `stage` comes."""

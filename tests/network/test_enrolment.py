@@ -33,7 +33,7 @@ def test_an_invitation_works_once_but_its_farm_may_ask_again(hub, tmp_path):
     assert hub.admit(application) == hub.admit(application) == "Ferme é"
     with pytest.raises(AccessDenied, match="already been used"):
         hub.admit(FarmHome.prepare(tmp_path / "thief", invitation).application(invitation))
-    with pytest.raises(LeafcoopError, match="under a new name"):
+    with pytest.raises(LeafcoopError, match="add --again"):
         hub.invite("FERME É", tmp_path / "again", 1)
     assert hub.roster() == {"Ferme é": application.signing_key}
 
@@ -117,9 +117,10 @@ def test_a_farm_with_no_usable_photo_is_warned_and_joins(hub, tmp_path, monkeypa
 def test_the_policy_template_states_the_defaults(tmp_path):
     path = tmp_path / "policy.toml"
     write_template(path)
-    assert read_policy(path) == Policy()
+    assert read_policy(path) == Policy(format=2)
     path.write_text(path.read_text().replace("\n# ", "\n"))
-    assert read_policy(path) == Policy(budget=8)
+    examples = {"budget": 8, "allow_changed_cohort": True, "on_change": "wait", "if_gone": "wait"}
+    assert read_policy(path).model_dump() == Policy(format=2, **examples).model_dump()
 
 
 def test_a_policy_is_read_as_typed_but_never_guessed_at(tmp_path):

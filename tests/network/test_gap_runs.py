@@ -14,8 +14,8 @@ from leafcoop.network.farm.home import sent_messages
 from leafcoop.network.hub import gap as hub_gap
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.results import deliver
 from leafcoop.network.hub.run_record import Run
-from leafcoop.network.hub.training import deliver
 from leafcoop.network.messages import Answer, Question, pack, unpack
 
 OTHERS = ["east", "north", "south"]

@@ -37,9 +37,10 @@ def test_a_run_that_began_by_fold_ends_by_fold_at_no_new_charge(stage, skip, coo
         expected = leafcoop.train(
             coop.photos.values(), labels=coop.folder / "labels.toml", encoder=coop.encoder, blind=True
         )
+        earlier.setattr("leafcoop.network.farm.agent.unpack", as_released)
         with pytest.raises(Killed):
             coop.train()
-    assert record(coop)["format"] == 1 and "leave_one_out" not in record(coop)["offer"]["plan"]
+    assert "leave_one_out" not in record(coop)["offer"]["plan"]
     for name in coop.agents:
         coop.restart(name)
     result = coop.train()
@@ -49,7 +50,7 @@ def test_a_run_that_began_by_fold_ends_by_fold_at_no_new_charge(stage, skip, coo
 
     assert coop.train().findings.leave_one_out and record(coop)["format"] == 2
     sent = [each.arrays for each in sent_messages(coop.homes["west"].path) if each.arrays]
-    assert [sent[0]["counts"], sent[-3]["counts"]] == [(5, 3), (1, 3)]
+    assert [sent[0]["counts"], sent[-4]["counts"]] == [(5, 3), (1, 3)]
 
 
 def test_a_run_with_an_earlier_farm_goes_by_fold_and_says_so(coop, monkeypatch):

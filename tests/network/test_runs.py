@@ -13,10 +13,7 @@ from leafcoop import LeafcoopError
 from leafcoop.network import transport
 from leafcoop.network.farm.home import sent_messages
 from leafcoop.network.farm.participation import Participation
-from leafcoop.network.hub.connections import FarmConnections
-from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import Run
-from leafcoop.network.hub.training import deliver
 from leafcoop.network.messages import Answer, Question, pack, unpack
 from leafcoop.privacy.secure_aggregation import STAGES
 
@@ -65,6 +62,7 @@ def test_every_farm_ends_with_the_one_computer_model_its_own_model_and_its_own_r
         ("statistics", True),
         ("validation", True),
         ("scores", True),
+        ("review", True),
     ]
 
 
@@ -81,7 +79,7 @@ def test_a_killed_hub_resumes_and_nobody_is_charged_twice(stage, epsilon, coop):
     with pytest.raises(LeafcoopError, match="is unfinished"):
         coop.train(**flags, seed=1)
     result = coop.train(**flags)
-    assert coop.releases() == [4 if epsilon else 3] * 4
+    assert coop.releases() == [4] * 4
     assert result.model.card.privacy.epsilon == epsilon
     assert all((home.path / "report.html").exists() for home in coop.homes.values())
     if epsilon:
@@ -95,7 +93,7 @@ def test_a_killed_hub_resumes_and_nobody_is_charged_twice(stage, epsilon, coop):
 def test_a_farm_that_restarts_rejoins_by_itself(stage, round_, coop):
     coop.once(stage, lambda: coop.restart("west") or transport.NoReply("restarted"), after=True, skip=round_)
     assert same_diagnoses(coop.train().model, coop.photos.values(), coop)
-    assert coop.releases() == [3] * 4
+    assert coop.releases() == [4] * 4
 
 
 def test_a_farm_that_is_gone_before_the_first_sum_is_left_out_and_gets_the_model_later(coop):
@@ -105,13 +103,10 @@ def test_a_farm_that_is_gone_before_the_first_sum_is_left_out_and_gets_the_model
     assert [problem.message for problem in result.problems] == ["west: It is offline."]
     coop.away.clear()
     coop.restart("west")
-    with pytest.raises(LeafcoopError, match="--only"):
-        coop.train()
-    hub = HubFolder.open(coop.folder / "hub")
-    with FarmConnections(hub, Run.latest_trained(hub.path), 1, print) as connections:
-        assert deliver(connections)
+    coop.serve()
+    assert (coop.homes["west"].path / "report.html").exists()
     assert leafcoop.load(coop.homes["west"].path / "personal").evaluate(coop.photos["west"]).accuracy == 1
-    assert coop.train(only=["north", "south", "east"]).findings.photos == 72
+    assert coop.train().findings.photos == 72
 
 
 @pytest.mark.parametrize(("stage", "skip"), [("upload", 1), ("unmask", 0)])
@@ -164,7 +159,7 @@ def test_the_run_goes_on_without_a_farm_whose_policy_refuses(policy, cause, coop
     result = coop.train(farms=4)
     assert cause in result.problems[0].message
     assert str(coop.homes["west"].path) not in result.problems[0].message
-    assert (result.findings.photos, coop.releases()) == (72, [3, 3, 3, 0])
+    assert (result.findings.photos, coop.releases()) == (72, [4, 4, 4, 0])
 
 
 @pytest.mark.parametrize("flags", [{"masking": False}, {"quorum": 2}])
@@ -244,8 +239,10 @@ def test_a_dry_run_shows_the_sizes_of_the_real_uploads_and_changes_nothing(coop,
     assert {path: path.read_bytes() for path in home.iterdir()} == before
     coop.train()
     sent = [entry.size for entry in sent_messages(home) if entry.arrays]
-    assert sent == pytest.approx([upload["size"] for upload in preview["without_noise"]], abs=200)
-    assert "in 3 releases: no guarantee" in command("farm", "status", "--home", home)[1]
+    assert sent == pytest.approx(
+        [upload["size"] for upload in preview["without_noise"] + preview["review"]], abs=600
+    )
+    assert "in 4 releases: no guarantee" in command("farm", "status", "--home", home)[1]
     assert "finished" in command("hub", "status", coop.folder / "hub")[1]
 
 

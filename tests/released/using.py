@@ -181,9 +181,14 @@ def readdress(old, new):
         path.write_text(path.read_text().replace(old, new))
 
 
+def start(line, log=None):
+    command = [sys.executable, "-m", "leafcoop", *line.split()]
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
+
+
 @contextmanager
-def cooperative():
-    """The hub and its farms as real processes, on a free port of the loopback address."""
+def cooperative(log=None):
+    """The hub and its farms as real processes, on a free port of the loopback address. Add to their list."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     readdress(ADDRESS, address)
@@ -191,15 +196,14 @@ def cooperative():
     started = []
     try:
         for line in ("hub serve hub", *joins):
-            command = [sys.executable, "-m", "leafcoop", *line.split()]
-            started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
+            started.append(start(line, log))
         # `hub train` waits only 20 seconds for `hub serve`, which a busy computer may need to start.
         end = time.monotonic() + 300
         while not all(printed("hub status hub")["farms"][name]["connected"] for name in FARMS):
             assert [process.poll() for process in started] == [None] * len(started)
             assert time.monotonic() < end, "The farms did not connect."
             time.sleep(1)
-        yield
+        yield started
     finally:
         for process in started:
             process.send_signal(signal.SIGTERM)

@@ -112,6 +112,8 @@ def set_policy(
         name.strip(): value.strip() or None for name, _, value in (each.partition("=") for each in settings)
     }
     policy = leafcoop.set_policy(home, **given)
+    if not (home / "farm.json").exists():
+        say(f"No farm has joined with --home {home} yet. This will hold for the one that does.")
     say("The policy now sets:")
     _show(policy.model_dump(mode="json", exclude={"format"}, exclude_unset=True))
 

@@ -70,6 +70,7 @@ class PrivacyLimits(_Frozen):
     allow_unmasked: bool = Field(default=False, description="true lets the hub see this farm's own upload")
     allow_changed_cohort: bool = Field(
         default=False,
+        examples=[True],
         description="true agrees to any change of farms. Written as false, it refuses every one",
     )
     on_change: OnChange | None = Field(

@@ -84,7 +84,7 @@ class FarmHome:
             "authority": invitation.authority,
             "token_hash": hashlib.sha256(invitation.token).digest(),
         }
-        if (path / _IDENTITY).exists():
+        if is_home(path):
             identity = cls.open(path).identity
             if invitation.returning and cls(path, identity).public_key in invitation.returning.former_keys:
                 # A backup. Whoever has the lost computer has these keys too.
@@ -167,6 +167,10 @@ class FarmHome:
             )
         changed = record.changed | dict.fromkeys(new, datetime.now(UTC))
         Peers(format=2 if changed else 1, keys=known, changed=changed).write(self.path / _PEERS)
+
+
+def is_home(path: Path) -> bool:
+    return (path / _IDENTITY).exists()
 
 
 def _new_keys() -> dict[str, object]:

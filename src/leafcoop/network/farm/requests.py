@@ -9,16 +9,20 @@ from leafcoop.config import Place, checking_flags
 from leafcoop.errors import LeafcoopError
 from leafcoop.network import transport
 from leafcoop.network.departure import Departure, Notice, sign_consent
+from leafcoop.network.documents import make_private_folder
 from leafcoop.network.enrolment import Proposal
-from leafcoop.network.farm.home import LEFT, POLICY, FarmHome
-from leafcoop.network.farm.policy import Policy, change_policy, read_policy
+from leafcoop.network.farm.home import LEDGER, LEFT, POLICY, FarmHome, is_home
+from leafcoop.network.farm.policy import Policy, change_policy, read_policy, write_template
 from leafcoop.network.farm.review import FarmReview
 from leafcoop.network.transport.protocol import LEAVE_ROUTE, PROPOSE_ROUTE
 
 
 def set_policy(home: Place, **settings: object) -> Policy:
-    """Change these settings in the farm's policy file. None restores a default."""
-    return change_policy(FarmHome.open(Path(home)).path / POLICY, settings)
+    """Change these settings in the farm's policy file. None restores a default. It may precede joining."""
+    if not is_home(Path(home)):
+        make_private_folder(Path(home), {POLICY, LEDGER})
+    write_template(path := Path(home, POLICY))
+    return change_policy(path, settings)
 
 
 def propose_class(home: Place, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from itertools import count
 
 from leafcoop.config import DEFAULT_DEADLINE
 from leafcoop.errors import LeafcoopError
@@ -17,11 +18,15 @@ from leafcoop.network.hub.run_record import Run
 
 CONNECTIONS_LOCK = "calls.lock"
 _DELIVERY_SECONDS = 5
+_ASK_AGAIN_SECONDS = 3600
+"""A farm that refused may have changed its policy."""
 
 
 def between_runs(hub: HubFolder, tell: Tell, stop: threading.Event) -> None:
     publisher, tried, told = Publisher(hub, tell), set[tuple[str, str]](), None
-    while True:
+    for turn in count():
+        if turn * _DELIVERY_SECONDS % _ASK_AGAIN_SECONDS == 0:
+            publisher.refused.clear()
         with suppress(LeafcoopError):
             events = _events(hub)
             for event in sorted(events - (events if told is None else told)):

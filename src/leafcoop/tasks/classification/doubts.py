@@ -24,7 +24,7 @@ _FEWEST_IN_FARM, _FEWEST_IN_CLASS = 6, 3
 _EVIDENCE = 6
 """In standard errors, by which the photos prefer the other names."""
 _AGREEMENT = 0.7
-"""The farm's class means times the others' under those names, each about their middle, over the larger square.
+"""The farm's centred class means times the others' under those names, over the larger of their squares.
 
 It is near 1 for a wrong farm. An honest one finds less, as the others' classes are then mixtures.
 """
