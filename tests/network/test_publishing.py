@@ -33,16 +33,24 @@ def run_of(result):
 
 
 def test_a_candidate_is_compared_and_held_then_published_and_rolled_back(coop, command):
+    (coop.folder / "hub/labels.toml").write_text("[labels]\nrust = []\nhealthy = []")
     first = coop.train("first")
     assert first.model.card.provenance.members == ("east", "north", "south", "west")
     assert leafcoop.farm_status(coop.homes["west"].path).provenance == first.model.card.provenance
     report = (coop.homes["west"].path / "report.html").read_bytes()
 
-    trial = coop.train("trial", hold=True, method="fedavg", rounds=1, recipe={"start": "scratch", "lr": 1e-9})
-    review = trial.findings.review
-    assert (review.verdict.result, review.verdict.baseline, review.is_held_out) == ("worse", 1, True)
-    assert 10 <= review.verdict.photographs < 40  # the validation fold
-    assert "is worse than the published model" in trial.report.read_text("utf-8")
+    in_rounds = coop.train("trial", hold=True, method="fedavg", rounds=1).findings.review
+    assert in_rounds.is_held_out and 10 <= in_rounds.verdict.photographs < 40  # the validation fold
+    coop.hub.add_class("mildew")
+    trial = coop.train("trial", hold=True)
+    verdict = trial.findings.review.verdict
+    assert (verdict.result, verdict.baseline, verdict.candidate, verdict.photographs) == (
+        "better",
+        0.75,
+        1,
+        96,
+    )
+    assert "is better than the published model" in trial.report.read_text("utf-8")
     coop.serve()
     assert {coop.run_at(name, each) for name in coop.homes for each in ("model", "personal")} == {
         run_of(first)

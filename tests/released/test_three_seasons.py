@@ -42,7 +42,7 @@ def test_three_seasons(release):
                 using.start(f"farm join {name}.invite photos/{name} --home homes/{home} {flags}", log)
             )
 
-        # The first season: the three farms give up their budgets, and compare an exact model with the private one.
+        # The first season: the farms give up their budgets, and compare an exact model with the private one.
         (private,) = printed("hub status hub")["models"]
         for name in using.FARMS:
             succeed(f"farm set budget= --home homes/{name}")

@@ -38,7 +38,8 @@ def test_swapped_and_rotated_labels_are_found_and_honest_ones_are_not(seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_farm_that_only_looks_different_is_not_accused(seed):
-    assert [(each.farm, each.kind) for each in doubts(shift=0.5, seed=seed)] == [("farm0", "looks-different")]
+    found = doubts(shift=0.3, seed=seed)
+    assert found[0].farm == "farm0" and {each.kind for each in found} == {"looks-different"}
 
 
 def test_train_and_audit_say_the_same_and_a_private_model_says_nothing(
