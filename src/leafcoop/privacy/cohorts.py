@@ -1,4 +1,4 @@
-"""Who may be in a sum without noise, when the farms change. docs/privacy.md gives the reasons.
+"""Who may be in a sum without noise, when the farms change. docs/membership.md gives the reasons.
 
 From exact totals the hub can work out at most the sum of each *group*: farms that were in just the same sums.
 So a change is judged by the groups that it leaves, and by the terms of the farms in them.
