@@ -1,5 +1,6 @@
 """A hub and farms as real `leafcoop` processes, for the network benchmarks (Linux)."""
 
+import csv
 import json
 import signal
 import socket
@@ -7,9 +8,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import photo_sets
 from wire import CountingRelay
 
 import leafcoop
@@ -61,7 +64,7 @@ class Deployment:
                 process.kill()
 
     def start(self, name: str, *flags: object) -> subprocess.Popen[bytes]:
-        """`name` is "serve", "train" or a farm."""
+        """`name` is "serve", "train", "publish" or a farm."""
         folder = self.folder
         if name in self.farms:
             arguments = ["farm", "join", folder / f"{name}.invite", self.farms[name], "--home", folder / name]
@@ -84,6 +87,31 @@ class Deployment:
         if self.start("train", "--farms", len(self.farms), *flags).wait():
             raise SystemExit((self.folder / "train.log").read_text())
         return round(time.perf_counter() - start, 1)
+
+
+def plantdoc_farms(data: Path, count: int, scratch: Path) -> tuple[dict[str, Path], Path]:
+    dataset, labels, _ = photo_sets.plantdoc(data.resolve())
+    farms = {}
+    for name, examples in photo_sets.spread(dataset, count, seed=0).farms.items():
+        farms[name] = scratch / f"{name}.csv"
+        with farms[name].open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(
+                [("file", "label"), *((path, path.parent.name) for path in examples.paths)]
+            )
+    (scratch / "labels.toml").write_text(
+        "\n".join(["[labels]", *(f'"{name}" = []' for name in labels.names)])
+    )
+    return farms, scratch / "labels.toml"
+
+
+def family_of(pid: int) -> list[int]:
+    """A process, and then its descendants."""
+    family = [pid]
+    for each in family:
+        with suppress(OSError):  # it has just ended
+            for path in Path(f"/proc/{each}/task").glob("*/children"):
+                family += map(int, path.read_text().split())
+    return family
 
 
 def _free_port() -> int:

@@ -52,7 +52,7 @@ if __name__ == "__main__":
         "--seeds", type=int, nargs=2, default=(100, 150), help="the settings were chosen below 100"
     )
     given = parser.parse_args()
-    plantdoc, labels, _ = photo_sets.plantdoc(given.data, int8=True, quality=given.quality)
+    plantdoc, labels, _ = photo_sets.plantdoc(given.data, quality=given.quality)
     for mix, concentration in _MIXES.items():
         for fault in FAULTS:
             each = (
@@ -60,7 +60,7 @@ if __name__ == "__main__":
                 for seed in range(*given.seeds)
             )
             print(json.dumps({f"PlantDoc, {mix}, {fault}": sum(each, Counter())}), flush=True)
-    rice, labels = photo_sets.rice(given.data, int8=True, quality=given.quality)
+    rice, labels = photo_sets.rice(given.data, quality=given.quality)
     for fault in FAULTS:
         farms = list(rice.rows)[: 1 if fault == "none" else None]
         each = (trial(rice, labels.names, farm, fault, given.seeds[0]) for farm in farms)

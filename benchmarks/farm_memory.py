@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import photo_sets
-from deployment import Deployment
+from deployment import Deployment, family_of
 
 import leafcoop
 from leafcoop.encoders.spec import find_encoder
@@ -67,11 +67,9 @@ def _some_of(photos: Path, first: int, scratch: Path) -> Path:
 
 def _megabytes(pid: int) -> dict[str, int]:
     """In millions of bytes."""
-    totals, family = {"Rss:": 0, "Pss:": 0}, [pid]
+    totals, family = {"Rss:": 0, "Pss:": 0}, family_of(pid)
     for each in family:
         with suppress(OSError):  # it has just ended
-            for path in Path(f"/proc/{each}/task").glob("*/children"):
-                family += map(int, path.read_text().split())
             for name, value, *_ in map(
                 str.split, Path(f"/proc/{each}/smaps_rollup").read_text().splitlines()
             ):

@@ -6,14 +6,13 @@ slow    the rice farms, each behind 256 kbit/s with 300 ms of delay and 2% loss 
 kills   SIGKILL for `hub serve`, `hub train` and a farm, at each stage, in runs with noise and without
 """
 
-import csv
 import json
 import tempfile
 import time
 from pathlib import Path
 
 import photo_sets
-from deployment import Deployment
+from deployment import Deployment, plantdoc_farms
 from poor_link import HUB_HOST, poor_links
 
 import leafcoop
@@ -34,13 +33,13 @@ def slow(data: Path, scratch: Path) -> dict[str, object]:
 
 
 def twenty(data: Path, scratch: Path) -> dict[str, object]:
-    farms, labels = _plantdoc_farms(data, 20, scratch)
+    farms, labels = plantdoc_farms(data, 20, scratch)
     return _on_the_wire(Deployment(scratch, farms, labels), labels)
 
 
 def kills(data: Path, scratch: Path) -> dict[str, object]:
     """One kill a run. What was killed is started again at once, as a service manager would."""
-    farms, labels = _plantdoc_farms(data, 4, scratch)
+    farms, labels = plantdoc_farms(data, 4, scratch)
     expected, failures = leafcoop.train(farms.values(), labels=labels, blind=True).model, 0
     cases = [
         (victim, stage)
@@ -64,7 +63,7 @@ def kills(data: Path, scratch: Path) -> dict[str, object]:
             )
             copies = [leafcoop.load(scratch / name / "model") for name in farms]
             everywhere = not any(_differing(copy, model, [data / "plantdoc/test"]) for copy in copies)
-            good = code == 0 and whole and everywhere and max(charged) == (4 if flags else 3)
+            good = code == 0 and whole and everywhere and max(charged) == 4
             failures += not good
             seconds = round(time.perf_counter() - start)
             print(
@@ -135,21 +134,6 @@ def _differing(one: leafcoop.Model, other: leafcoop.Model, photos: list[Path]) -
 
 def _rice_farms(data: Path) -> dict[str, Path]:
     return {path.name: path for path in sorted(data.resolve().glob("rice/farm*"))}
-
-
-def _plantdoc_farms(data: Path, count: int, scratch: Path) -> tuple[dict[str, Path], Path]:
-    dataset, labels, _ = photo_sets.plantdoc(data.resolve())
-    farms = {}
-    for name, examples in photo_sets.spread(dataset, count, seed=0).farms.items():
-        farms[name] = scratch / f"{name}.csv"
-        with farms[name].open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(
-                [("file", "label"), *((path, path.parent.name) for path in examples.paths)]
-            )
-    (scratch / "labels.toml").write_text(
-        "\n".join(["[labels]", *(f'"{name}" = []' for name in labels.names)])
-    )
-    return farms, scratch / "labels.toml"
 
 
 if __name__ == "__main__":

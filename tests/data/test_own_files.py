@@ -157,7 +157,7 @@ def test_audits_and_gaps_in_a_farm(farm, tiny_encoder, tmp_path, out):
 def test_models_exports_hubs_and_homes_in_a_farm(farms, tiny_encoder, release, monkeypatch):
     check = unchanged(farms[0])
     (inside := farms[0] / "coop").mkdir()
-    Cooperative(inside, farms, tiny_encoder).in_place_of_the_transport(monkeypatch).train()
+    Cooperative(inside, farms, tiny_encoder).in_place_of_the_transport(monkeypatch).train(hold=True)
     for typed in ("labels.toml", "*.invite"):
         for path in inside.glob(typed):
             path.unlink()

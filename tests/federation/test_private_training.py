@@ -62,7 +62,7 @@ def test_only_what_was_accounted_reaches_the_model_its_report_or_the_json(
     assert told.index("will swamp") < told.rindex("Training")
     for text in [printed.encode(), *(path.read_bytes() for path in out.iterdir())]:
         assert b"secret" not in text
-        assert b"north" not in text
+        assert text.count(b"north") <= 1  # as a member
     found = json.loads(printed)
     assert [found[key] for key in ("photos", "photographs", "shared", "farms")] == [None, None, None, {}]
     statement = json.loads((out / "model.json").read_bytes())["privacy"]

@@ -171,8 +171,7 @@ def test_a_new_site_is_measured_without_joining_the_cohort_that_trains(site):
     site.train(only=OTHERS)
     assert gap(site).training == tuple(OTHERS)
     assert site.train(only=OTHERS).findings.photos == 72
-    with pytest.raises(LeafcoopError, match="would expose the difference"):
-        site.train()
+    assert site.train().model.card.provenance.members == tuple(OTHERS)
 
 
 def test_a_farm_that_restarts_rejoins(site):

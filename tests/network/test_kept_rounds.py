@@ -142,7 +142,7 @@ def test_a_farm_has_two_copies_at_most_and_none_of_a_model_that_is_sent_again(co
         good = models_at(coop)
         deliver(coop, run, 3, **warned)
         deliver(coop, run, 3, **warned)
-        assert len(models_at(coop)) == 4
+        assert models_at(coop)["model-earlier"] == good["model"]
     for scale in (4, 5, 6):
         last = models_at(coop)
         deliver(coop, run, scale, **warned)

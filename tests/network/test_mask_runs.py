@@ -9,7 +9,7 @@ import leafcoop
 from leafcoop.domain_gap.federated import gap_schedule
 from leafcoop.federation.plan import Plan
 from leafcoop.federation.schedule import build_schedule
-from leafcoop.network.hub import training
+from leafcoop.network.hub import results
 from leafcoop.privacy.config import PrivacyConfig
 
 
@@ -79,12 +79,14 @@ def test_a_plan_that_would_fail_only_on_a_photo_gets_no_schedule(changed):
 
 
 def test_a_farm_refuses_a_model_that_could_not_segment(coop, monkeypatch):
-    pack = training.pack_result
+    pack = results.pack_result
     monkeypatch.setattr(
-        training, "pack_result", lambda schedule, state: pack(schedule, {**state, "tile": np.zeros(2)})
+        results,
+        "pack_result",
+        lambda schedule, state, **more: pack(schedule, {**state, "tile": np.zeros(2)}, **more),
     )
     assert "out of range" in coop.train().problems[0].message
-    assert leafcoop.farm_status(coop.homes["north"].path).model is None
+    assert not (coop.homes["north"].path / "report.html").exists()
 
 
 def test_a_farm_without_masks_is_told_before_its_invitation_is_spent(coop):

@@ -2,15 +2,25 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 
 import made
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from made_cooperative import CLASSES, Cooperative
 
 import leafcoop
 from leafcoop import LeafcoopError
-from leafcoop.network.farm.home import sent_messages
+from leafcoop.network.departure import sign_consent
+from leafcoop.network.enrolment import Return, fingerprint
+from leafcoop.network.farm.enrolling import set_up
+from leafcoop.network.farm.home import FarmHome, sent_messages
+from leafcoop.network.spending import SignedSpending, Spending
+from leafcoop.privacy.cohorts import Membership, Terms
+from leafcoop.privacy.config import PrivacyLimits
+from leafcoop.privacy.ledger import Ledger
+from leafcoop.privacy.secure_aggregation import Refused
 
 
 @pytest.fixture
@@ -253,3 +263,84 @@ def test_set_changes_a_policy_as_typed_and_loses_nothing_on_a_mistake(coop, comm
     for mistake in ("budget=lots", "budgett=1", "budgett=", "on_change", "budget=1,5"):
         assert command("farm", "set", mistake, "--home", home)[0] == 2
     assert path.read_text("utf-8") == before
+
+
+@pytest.fixture
+def waiting(coop, west):
+    """Four farms have trained, and west has chosen that its sums stay hidden."""
+    coop.join(west, on_change="wait")
+    coop.train("first")
+    return coop
+
+
+def test_farms_that_accept_any_change_keep_to_anothers_choice(waiting):
+    waiting.set("north", "south", "east", allow_changed_cohort=True)
+    waiting.away.add("west")
+    with pytest.raises(LeafcoopError, match="west did not agree"):
+        waiting.train()
+    north = Ledger(waiting.homes["north"].path / "ledger.sqlite", PrivacyLimits())
+    membership = Membership(terms=dict.fromkeys(("north", "south", "east"), Terms(on_change="accept")))
+    with pytest.raises(Refused, match="west did not agree"):
+        north.history().check("later", membership, (), membership.terms, 3, any_cohort=True)
+
+
+def test_the_hub_remembers_the_sums_that_new_computers_do_not(waiting):
+    for name in ("north", "south", "east"):
+        told = waiting.join(waiting.photos[name], again=True, home=f"new {name}")
+        assert "If it vanishes, its sums stay hidden" in told
+    waiting.away.add("west")
+    with pytest.raises(LeafcoopError, match="west did not agree"):
+        waiting.train()
+
+
+def test_a_consent_by_a_key_that_is_not_trusted_is_none(waiting):
+    waiting.set(trusted_farms=[fingerprint(home.public_key) for home in waiting.homes.values()])
+    key = Ed25519PrivateKey.generate()
+    forged = {"signing_key": key.public_key().public_bytes_raw(), "consent": sign_consent("west", key)}
+    with waiting.store.editing_farms() as farms:
+        former = {"former_keys": (farms["west"].signing_key,), "revoked": True}
+        farms["west"] = farms["west"].model_copy(update=forged | former)
+    with pytest.raises(LeafcoopError, match="west did not agree"):
+        waiting.train()
+
+
+def test_noise_that_would_grow_too_weak_for_a_change_is_refused_before_any_charge(waiting):
+    leafcoop.leave_hub(waiting.homes["west"].path)
+    with pytest.raises(LeafcoopError, match="would pass ε = 10"):
+        waiting.train(epsilon=11, rounds=1)
+    assert waiting.releases() == [4] * 4
+
+
+def test_a_record_of_spending_loosens_nothing(coop):
+    key, home = Ed25519PrivateKey.generate(), coop.folder / "new"
+    spending = Spending(farm="new", time=datetime.now(UTC), costs={}, limits={"budget": 1000, "delta": 0.01})
+    record = SignedSpending.of(spending, key)
+    back = Return(former_keys=(record.key,), spending=record, took_part=True)
+    invitation = coop.store.invite("new", coop.folder / "new.invite", 1, back)
+    assert "taken from it: budget=10" in set_up(FarmHome.prepare(home, invitation), invitation, {})[0]
+    assert leafcoop.farm_status(home).policy.delta == 1e-5
+
+
+def test_what_a_gap_run_spent_is_in_the_record(coop, west):
+    coop.join(west)
+    coop.set(budget=9, allow_test_site=True)
+    coop.hub.gap("west", encoder=coop.encoder, deadline=1, epsilon=8)
+    coop.join(coop.photos["east"], again=True, home="new")
+    assert spent(coop, "east") == pytest.approx(8)
+
+
+def test_a_farm_that_was_only_a_test_site_is_not_missed(coop, west):
+    coop.join(west)
+    coop.set("west", allow_test_site=True)
+    coop.hub.gap("west", encoder=coop.encoder, deadline=1)
+    coop.hub.revoke("west")
+    assert members(coop.train()) == "east north south"
+
+
+def test_a_farm_that_is_revoked_during_a_run_is_in_no_published_model(coop, west):
+    coop.join(west)
+    left = []
+    coop.once("unmask", lambda: left.append(coop.hub.revoke("west")), skip=1)
+    result = coop.train(epsilon=9, rounds=1)
+    assert left[0].models == (result.model.card.provenance.run,)
+    assert not coop.hub.status().models[0].published and not [*coop.homes["north"].path.rglob("model.json")]

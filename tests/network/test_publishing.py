@@ -1,6 +1,8 @@
 """Candidates, their review, publishing and rolling back."""
 
 import shutil
+import time
+from types import SimpleNamespace
 
 import made
 import made_masks
@@ -11,6 +13,9 @@ import leafcoop
 from leafcoop import LeafcoopError, atomic
 from leafcoop.network import transport
 from leafcoop.network.farm.home import sent_messages
+from leafcoop.network.farm.review import paired_scores
+from leafcoop.network.hub.serving import between_runs
+from leafcoop.tasks.classification.model import ClassModel
 
 
 class Killed(BaseException):
@@ -199,3 +204,29 @@ def test_a_hub_killed_in_the_review_finishes_it_at_no_new_charge(coop):
     assert coop.releases() == [4] * 4
     with pytest.raises(LeafcoopError, match="no model"):
         leafcoop.load(coop.homes["west"].path / "model")
+
+
+def test_a_file_that_the_published_model_fails_on_costs_the_review_only_that_file(coop, monkeypatch):
+    first = coop.train("first")
+    shutil.rmtree((home := coop.homes["west"].path) / "runs")
+    agent, scores = coop.agents["west"], ClassModel.scores
+
+    def failing(model, examples, labels, **flags):
+        if any(path.name == "0.png" and path.parent.name == "rust" for path in examples.paths):
+            raise LeafcoopError("overflow")
+        return scores(model, examples, labels, **flags)
+
+    monkeypatch.setattr(ClassModel, "scores", failing)
+    own = agent._run.prepared.result().examples
+    table = paired_scores(home, "west", [first.model._stored] * 2, own, first.model.card.labels, seed=None)
+    assert table.sum() == pytest.approx(own.weights.sum()) and table.sum(axis=0)[0, 0] == 1
+
+
+def test_serve_delivers_though_the_runs_checkpoint_is_gone(coop, monkeypatch):
+    coop.once("result", lambda: coop.away.add("west"))
+    run = run_of(coop.train())
+    coop.away.clear()
+    shutil.rmtree(coop.folder / "hub/checkpoints")
+    stop = SimpleNamespace(wait=lambda seconds: time.sleep(0.05) or coop.hub.status().farms["west"].has_model)
+    between_runs(coop.store, coop.said.append, stop)
+    assert coop.run_at("west") == run and sum("a delivery to the farms failed" in s for s in coop.said) == 1

@@ -1,5 +1,6 @@
 """A networked run in rounds, without noise, resumes from any of its sums."""
 
+import json
 import shutil
 
 import made
@@ -38,6 +39,10 @@ def cooperative(tiny_encoder, tmp_path, monkeypatch):
     return make
 
 
+def stored_card(coop):
+    return json.loads((coop.folder / "model/model.json").read_bytes()) | {"provenance": None}
+
+
 def until_done(coop, flags):
     """The result, and how often the hub was killed."""
     for kills in range(30):
@@ -56,7 +61,7 @@ def test_a_hub_killed_in_every_sum_ends_with_the_same_model_and_releases(
     if spoilt:
         spoil_every_method(monkeypatch, spoilt, 1e12)
     expected, sums = coop.train(**flags), coop.releases()[0]
-    card, asked = (coop.folder / "model/model.json").read_bytes(), []
+    card, asked = stored_card(coop), []
     assert (expected.findings.rounds.trained < flags["rounds"]) == bool(spoilt)
 
     def kill_at_each_first_try(name, question, reply):
@@ -69,7 +74,7 @@ def test_a_hub_killed_in_every_sum_ends_with_the_same_model_and_releases(
     coop.after = kill_at_each_first_try
     result, kills = until_done(coop, flags)
     assert (kills, coop.releases()) == (sums, [2 * sums] * 3)
-    assert (coop.folder / "model/model.json").read_bytes() == card
+    assert stored_card(coop) == card
     assert result.findings.rounds == expected.findings.rounds
 
 

@@ -283,7 +283,7 @@ def test_a_farm_with_no_usable_photo_sends_its_noise_and_refuses_a_run_without(c
 
 
 def test_a_huge_offer_is_refused_unread(coop):
-    reply = coop.agents["west"].answer(pack(Question(kind="offer", offer=b""), bytes(300_000)))
+    reply = coop.agents["west"].answer(pack(Question(kind="offer", offer=b""), bytes(2_000_000)))
     assert "the limit is" in unpack(Answer, reply)[0].cause
 
 

@@ -1,11 +1,14 @@
 """Changes of membership without noise, against what linear algebra can get out of the totals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from leafcoop.privacy.cohort_history import CohortHistory, EarlierSum
+from leafcoop.privacy.cohort_history import CohortHistory, EarlierSum, check_beside_sites
 from leafcoop.privacy.cohorts import Membership, Terms, refined
 from leafcoop.privacy.config import PrivacyLimits
+from leafcoop.privacy.ledger import Entry, Ledger
 from leafcoop.privacy.secure_aggregation import Refused
 
 WAITS, ACCEPTS = Terms(), Terms(on_change="accept", if_gone="accept")
@@ -119,3 +122,19 @@ def test_a_policy_that_never_chose_agrees_to_nothing_new(policy, choices):
     assert (terms.on_change, terms.if_gone, terms.remains_with) == choices
     assert terms.are_met_by(terms)
     assert terms.are_met_by(ACCEPTS) == (terms.on_change == "accept")
+
+
+def test_a_test_site_hides_nobody():
+    groups = (tuple("abc"), tuple("tw"))
+    with pytest.raises(Refused, match="those of w"):
+        check_beside_sites(groups, "t", {"t": ACCEPTS, "w": WAITS})
+    check_beside_sites(groups, "a", dict.fromkeys("abctw", WAITS))
+
+
+def test_a_run_cannot_be_given_terms_afterwards(tmp_path):
+    (ledger := Ledger(tmp_path / "ledger", PrivacyLimits())).create()
+    entry = Entry(id=b"1", run="run", round="first", unit=None, cost=0, run_cost=0, invited=frozenset("abc"))
+    ledger.release(entry, bytes)
+    later = replace(ledger, membership=Membership(terms=dict.fromkeys("abc", ACCEPTS)))
+    with pytest.raises(Refused, match="began with other farms or terms"):
+        later.check(replace(entry, id=b"2"))

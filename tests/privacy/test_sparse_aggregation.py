@@ -96,7 +96,7 @@ def test_a_farm_with_another_merkle_root_is_in_no_sum():
 
 
 @pytest.mark.parametrize(
-    ("farms", "colluders"), [(51, 0), (51, 15), (200, 3), (500, 0), (500, 40), (1000, 0)]
+    ("farms", "colluders"), [(51, 0), (51, 4), (51, 9), (200, 3), (500, 0), (500, 40), (1000, 0)]
 )
 def test_the_thresholds_meet_their_conditions_by_scipys_tails(farms, colluders):
     limits = thresholds(farms, colluders)
@@ -108,6 +108,7 @@ def test_the_thresholds_meet_their_conditions_by_scipys_tails(farms, colluders):
     colluding = max(colluders, most(limits.reach, 40))
     assert most(limits.reach, 20) == limits.missing < limits.reach - colluding
     assert 2 * colluding < limits.shares <= 2 * (limits.reach - limits.missing)
+    assert 2 * limits.shares - (2 * limits.reach + 1) > colluders
     assert 2 * limits.signatures - limits.committee > max(colluders, most(limits.committee, 40))
     assert limits.signatures <= limits.committee - most(limits.committee, 20)
 

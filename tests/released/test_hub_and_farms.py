@@ -56,10 +56,8 @@ def test_an_unfinished_run_resumes_at_no_new_charge_and_the_spent_budget_still_c
 
     noisy = {"settings": None}
     for model in ("hub-model", "homes/north/model"):
-        assert (
-            differences(*(using.promises(each) | noisy for each in (then["card"], using.card(model))), 1e-4)
-            == []
-        )
+        cards = then["card"], as_far_as(then["card"], using.card(model))
+        assert differences(*(using.promises(each) | noisy for each in cards), 1e-4) == []
     for line, keys in release.interface["network"].items():
         assert surface.lost_keys(keys, surface.keys(shown[line])) == []
     assert surface.lost_keys(release.interface["documents"], surface.keys(documents)) == []

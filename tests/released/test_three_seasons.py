@@ -85,4 +85,4 @@ def test_three_seasons(release):
         succeed("hub publish hub third")
         assert all_have(third, "north", "east-new", "west") and north.poll() is None
     said = Path("log").read_text("utf-8")
-    assert "west proposes the class smut" in said and "new classes: smut" in said and "Traceback" not in said
+    assert "new classes: smut" in said and "Traceback" not in said

@@ -37,9 +37,10 @@ _DRAWN = re.compile(r"_(heat|overlay)\b.*\.jpg$")
 
 # Where a folder has a name for each pattern of a key, the names that match its value are leafcoop's.
 _MODEL = r"arrays-[0-9a-f]{16}\.safetensors"
+_OWN_SCORES = r"[0-9a-f]+-scores\.safetensors"
 _STUDY = (r"results\.json", r"tables\.md")
 _RESULTS = {
-    (_MODEL,): rf"{_MODEL}|model\.json|report\.html",
+    (_MODEL,): rf"{_MODEL}|(model|review)\.json|report\.html",
     (r"model\.onnx",): r"model\.onnx",
     (
         r"sw\.js",
@@ -51,8 +52,11 @@ _RESULTS = {
     (
         r"farm\.json",
         r"ledger\.sqlite",
-    ): r"(farm|news|peers)\.json|ledger\.sqlite.*|policy\.toml|sent\.jsonl|report\.html|.*\.(lock|log)",
-    (r"hub\.json", r"farms\.json"): r"(hub|farms|(previous-|gap-)?run)\.json|labels\.toml|.*\.(pem|lock|log)",
+    ): r"(farm|news|peers|review|bulletin)\.json|ledger\.sqlite.*|policy\.toml|sent\.jsonl|report\.html|left"
+    r"|.*\.(lock|log)",
+    (r"hub\.json", r"farms\.json"): r"(hub|farms|members|published|(previous-|gap-)?run)\.json"
+    r"|labels\.toml|.*\.(pem|lock|log)",
+    (_OWN_SCORES,): rf"{_OWN_SCORES}|[0-9a-f]+-report\.html",
     (r"\d+\.safetensors",): r"\d+\.safetensors",
 }
 
@@ -106,6 +110,10 @@ def results_among(files: Sequence[Path], hidden: Collection[str], is_given: bool
         patterns.append(r".*\.csv")
     if files and files[0].parent.name == "cells":  # a study's
         patterns.append(r".+\.[0-9a-f]{12}\.json")
+    if files and files[0].parent.name == "spending":  # a hub's
+        patterns.append(r"[0-9a-f]{16}\.json")
+    if files and files[0].parent.name == "candidate":  # a farm's
+        patterns.append(r"report\.html")
     if DEMO_MANIFEST in hidden:
         patterns.append(r"labels\.toml")
     named = {path for path in files for pattern in patterns if re.fullmatch(pattern, path.name)}

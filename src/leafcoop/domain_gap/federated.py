@@ -18,14 +18,13 @@ from leafcoop.federation.plan import Plan
 from leafcoop.federation.round import Round
 from leafcoop.federation.schedule import RoundSchedule, with_noise
 from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.privacy.ledger import MEANS_OF
 from leafcoop.sums import Array, Arrays, normalised
 from leafcoop.tasks import task_named
 
 GAP = "gap"
 """Stands in a plan, and among a policy's `methods`, where a training run has its method."""
 LEAST_PHOTOGRAPHS = 10
-MEANS_OF = "class means of "
-"""Begins the first round's name, so that a farm's ledger and log say whose means were released."""
 DISTANCE, TRAINING_COUNTS, TEST_COUNTS = "distance", "training counts", "test counts"
 DEVIATIONS = "deviations"
 """Of the noise in each round's sum. A hub with noise starts with it in its state."""

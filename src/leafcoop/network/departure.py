@@ -64,7 +64,7 @@ class Departure(Frozen):
         elif self.exact:
             said.append(
                 f"{self.farm} has not agreed that its sums may show. So runs need --epsilon, until "
-                "it runs `leafcoop farm leave --accept` or enough other farms leave with it."
+                "it runs `leafcoop farm leave --accept`."
             )
         return said
 

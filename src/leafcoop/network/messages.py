@@ -29,7 +29,7 @@ A message names the lowest version that can read it, so different releases work 
 OTHER_VERSION = "A message has protocol version"
 """How every release begins its refusal of a later one's message."""
 MAX_HEADER = 20_000
-MAX_OFFER = 256_000
+MAX_OFFER = 1_000_000
 MAX_DEADLINE = 86_400
 REMINDER_SECONDS = 600
 """A hub that is waiting repeats its offer this often. A farm that hears nothing for long frees its memory."""
@@ -83,7 +83,8 @@ class FarmTerms(Frozen):
     terms: Terms
     groups: Groups
     last_summed: tuple[str, ...]
-    """These two are from its ledger."""
+    summed_with: tuple[str, ...]
+    """These three are from its ledger. The last leaves out farms that were only test sites."""
 
 
 class Question(Extended):

@@ -30,15 +30,19 @@ class Terms(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     epsilon: float | None = Field(default=None, gt=0)
     """Of its own noise."""
     allow_changed_cohort: bool | None = None
-    """As its policy has it in writing. True checks no change, and False refuses every one."""
+    """As its policy has it in writing. True accepts any change, and False refuses every one."""
+    chose_to_wait: bool = False
+    """In writing. Even farms that accept any change keep to that."""
 
     def are_met_by(self, stated: "Terms") -> bool:
         """Whether a run that began with the `stated` terms asks no more of the farm than these allow."""
         if "noise" in (self.on_change, stated.on_change):
             return (self.on_change, self.epsilon) == (stated.on_change, stated.epsilon)
         hides = stated.moves_with >= self.moves_with and stated.remains_with >= self.remains_with
-        return self.if_gone in ("accept", stated.if_gone) and (
-            self.on_change == "accept" or (stated.on_change == "wait" and hides)
+        return (
+            stated.chose_to_wait >= self.chose_to_wait
+            and self.if_gone in ("accept", stated.if_gone)
+            and (self.on_change == "accept" or (stated.on_change == "wait" and hides))
         )
 
 
@@ -56,15 +60,19 @@ class Membership(BaseModel, frozen=True, extra="forbid"):
         """A farm that adds noise of its own sends nothing exact, so it hides nobody and needs no hiding."""
         return frozenset(n for n in farms if n not in self.terms or self.terms[n].on_change != "noise")
 
-    def protected(self, earlier: Mapping[str, Terms], released: Collection[str]) -> dict[str, Terms]:
+    def protected(
+        self, earlier: Mapping[str, Terms], released: Collection[str], *, any_cohort: bool = False
+    ) -> dict[str, Terms]:
         """The farms that may not simply be missing from a sum.
 
         `earlier` has each one's terms at its latest sum. The `released` have signed that they may be.
+        Farms that accept `any_cohort` go on without one that has never chosen, as in release 7e53f64.
         """
         return {
             name: terms
             for name, terms in earlier.items()
             if name not in released
+            and (terms.chose_to_wait or not any_cohort)
             and not (terms.if_gone == "accept" and (terms.on_change == "accept" or name in self.gone))
         }
 

@@ -71,7 +71,7 @@ class PrivacyLimits(_Frozen):
     allow_changed_cohort: bool = Field(
         default=False,
         examples=[True],
-        description="true agrees to any change of farms. Written as false, it refuses every one",
+        description="true accepts any change of farms that the others allow; false refuses every one",
     )
     on_change: OnChange | None = Field(
         default=None,
@@ -91,6 +91,10 @@ class PrivacyLimits(_Frozen):
     def written_changed_cohort(self) -> bool | None:
         return self.allow_changed_cohort if "allow_changed_cohort" in self.model_fields_set else None
 
+    @property
+    def accepts_any_cohort(self) -> bool:
+        return self.allow_changed_cohort and self.on_change != "wait"
+
     def terms(self, *, noised: bool) -> Terms:
         """In a run that is `noised`, no farm adds more."""
         choice = self.on_change or ("accept" if self.allow_changed_cohort else "wait")
@@ -102,7 +106,9 @@ class PrivacyLimits(_Frozen):
             moves_with=max(self.min_cohort, hidden),
             remains_with=max(self.min_cohort if "min_cohort" in self.model_fields_set else 0, hidden),
             epsilon=self.own_epsilon if choice == "noise" else None,
-            allow_changed_cohort=self.written_changed_cohort,
+            allow_changed_cohort=self.accepts_any_cohort
+            or (False if self.written_changed_cohort is False else None),
+            chose_to_wait="wait" in (self.on_change, self.if_gone),
         )
 
     def check(self, privacy: PrivacyConfig) -> None:

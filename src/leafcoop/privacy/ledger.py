@@ -30,6 +30,8 @@ REPEAT_ALLOWANCE = 0.5
 """The part of a run's cost that may be spent again, on releases that had to be repeated."""
 WEAK_EPSILON = 10
 """Once a farm without a budget has spent this, noise no longer excuses a change of cohort."""
+MEANS_OF = "class means of "
+"""Begins the name of a `gap` run's first round, so that ledgers and logs say whose means were released."""
 
 _SCHEMA = """
 BEGIN;
@@ -111,7 +113,7 @@ class Ledger:
 
     def history(self) -> CohortHistory:
         with self._transaction() as connection:
-            return _history(connection)
+            return history_in(connection)
 
     def has_memberships(self) -> bool:
         with self._transaction() as connection:
@@ -128,6 +130,14 @@ class Ledger:
             paid = {name for (name,) in rows}
             if due := [cost for name, cost in costs.items() if name not in paid]:
                 self._check_budget(connection, unit, math.fsum(due))
+                if unit and self.membership and not paid and self._is_weak(connection, math.fsum(due)):
+                    try:
+                        self._check_terms(connection, run, self.membership, self.membership.terms)
+                    except Refused:
+                        raise Refused(
+                            f"This farm would pass ε = {WEAK_EPSILON} over all its runs, which is too little "
+                            "noise to hide a change of farms that not all have agreed to. Lower --epsilon."
+                        ) from None
 
     def check(self, entry: Entry) -> None:
         """Refuse now what `release` would refuse later."""
@@ -180,7 +190,8 @@ class Ledger:
         self._check_budget(connection, entry.unit, entry.cost + reserve)
         if _run_cost(connection, entry.run) + entry.cost > (1 + REPEAT_ALLOWANCE) * entry.run_cost:
             raise Refused("So many releases have been repeated that the run would cost far more than its ε.")
-        if _memberships(connection).get(entry.run, self.membership) != self.membership:
+        has_begun = connection.execute("SELECT 1 FROM releases WHERE run = ?", (entry.run,)).fetchone()
+        if has_begun and _memberships(connection).get(entry.run) != self.membership:
             raise Refused(f"Run {entry.run} began with other farms or terms.")
         if self._exposed(connection, entry):
             self._check_change(connection, entry, entry.invited, is_summed=False)
@@ -193,13 +204,19 @@ class Ledger:
         limits = self.limits
         if entry.own_noise and not self.membership:
             raise Refused("This farm adds noise of its own, and the offer does not tell the others so.")
-        if self.membership and not limits.allow_changed_cohort:
-            least = max(limits.min_cohort, limits.colluders + 1)
-            _history(connection).check(entry.run, self.membership, self.released, cohort, least)
+        if self.membership:
+            self._check_terms(connection, entry.run, self.membership, cohort)
         if not self.membership or limits.written_changed_cohort is False:
             fixed = self._fixed_cohort(connection)
             if fixed and _to_json(cohort) not in fixed[: 1 if is_summed else 2]:
                 raise Refused(_changed_cohort(fixed[0]))
+
+    def _check_terms(
+        self, connection: sqlite3.Connection, run: str, membership: Membership, cohort: Collection[str]
+    ) -> None:
+        limits, history = self.limits, history_in(connection)
+        least = max(limits.min_cohort, limits.colluders + 1)
+        history.check(run, membership, self.released, cohort, least, any_cohort=limits.accepts_any_cohort)
 
     def _check_budget(self, connection: sqlite3.Connection, unit: Unit | None, cost: float) -> None:
         limits = self.limits
@@ -223,19 +240,20 @@ class Ledger:
 
     def _exposed(self, connection: sqlite3.Connection, entry: Entry) -> bool:
         """Whether there is too little noise to hide the difference between two cohorts' sums."""
-        if entry.unit is None or entry.own_noise:
-            return True
+        return entry.unit is None or entry.own_noise or self._is_weak(connection, entry.cost)
+
+    def _is_weak(self, connection: sqlite3.Connection, cost: float) -> bool:
         if self.limits.budget is not None:
             return False
         query = "SELECT total(cost) FROM releases"
-        return bool(connection.execute(query).fetchone()[0] + entry.cost > cost_allowed(WEAK_EPSILON, 1e-5))
+        return bool(connection.execute(query).fetchone()[0] + cost > cost_allowed(WEAK_EPSILON, 1e-5))
 
     def _fixed_cohort(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
         """Who was summed, and who invited, when this farm last helped to unmask an exposed release.
 
         It holds for every round and run: the class counts, for one, are in more than one round's sum.
         """
-        if self.limits.allow_changed_cohort:
+        if self.limits.accepts_any_cohort:
             return None
         fixed: tuple[str, str] | None = connection.execute(
             "SELECT summed, invited FROM releases WHERE exposed AND summed IS NOT NULL ORDER BY rowid DESC"
@@ -277,15 +295,20 @@ def _memberships(connection: sqlite3.Connection) -> dict[str, Membership]:
     return {run: Membership.model_validate_json(text) for run, text in rows}
 
 
-def _history(connection: sqlite3.Connection) -> CohortHistory:
+def history_in(connection: sqlite3.Connection) -> CohortHistory:
     memberships = _memberships(connection)
     rows = connection.execute(
         "SELECT run, summed FROM releases WHERE exposed AND summed IS NOT NULL "
         "GROUP BY run, summed ORDER BY max(rowid)"
     )
-    sums = [EarlierSum(run, frozenset(json.loads(summed)), memberships.get(run)) for run, summed in rows]
+    query = "SELECT run, round FROM releases WHERE exposed AND instr(round, ?) = 1"
+    sites = {run: name.removeprefix(MEANS_OF) for run, name in connection.execute(query, (MEANS_OF,))}
+    sums = [
+        EarlierSum(run, frozenset(json.loads(summed)), memberships.get(run), sites.get(run))
+        for run, summed in rows
+    ]
     last = connection.execute("SELECT invited FROM releases WHERE exposed ORDER BY rowid DESC").fetchone()
-    return CohortHistory(sums, frozenset(json.loads(last[0]) if last else ()))
+    return CohortHistory(sums, frozenset(json.loads(last[0]) if last else ()), frozenset(sites.values()))
 
 
 def _cost_to(unit: Unit, released_for: Unit | None, cost: float) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from pydantic import BaseModel
 
-from leafcoop.config import MIN_COHORT, Unit
+from leafcoop.config import DEFAULT_DELTA, MIN_COHORT, Unit
 from leafcoop.methods import Method
 from leafcoop.privacy.accounting import epsilon_of, exceeds
 from leafcoop.privacy.cohorts import Groups, Membership, listed, refined
@@ -66,13 +66,14 @@ def with_changes(statement: Statement, membership: Membership, summed: Groups) -
         said.append(
             "The farms have changed between sums without noise. By subtracting one total from another, the "
             f"hub, or whoever holds the earlier models too, can work out the sums of {'; of '.join(shown)}. "
-            "That is exact if the other farms' photos have not changed."
+            "That is exact if the other farms' photos have not changed. A farm can also take its own sums "
+            "off its group's."
         )
     members = {name for group in summed for name in group}
     for name in sorted(members - membership.exact(members)):
         said.append(
-            f"{name} added noise of its own, at ε = {membership.terms[name].epsilon:g} for each photo in "
-            "this run. Its photos are not in the scores."
+            f"{name} added noise of its own, at ε = {membership.terms[name].epsilon:g} and "
+            f"δ = {DEFAULT_DELTA:g} for each photo in this run. Its photos are not in the scores."
         )
     trust = (
         "A hub that falsely says that a farm has gone, or has a new key, may work out that farm's sums. The "

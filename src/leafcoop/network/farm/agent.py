@@ -74,7 +74,7 @@ class FarmAgent:
         self._columns = columns
         self._run: _Run | None = None
         self._deliveries = Deliveries(home, photos, spellings, columns, self._tell)
-        self._answered = time.monotonic()
+        self._answered, self._gave_terms = time.monotonic(), False
 
     def is_idle(self) -> bool:
         """Whether this agent may be dropped. A new one can rejoin the same run, from the embedding cache."""
@@ -152,8 +152,8 @@ class FarmAgent:
             details = {"arrays": dict(current.shapes), "masked": masked, "noised": noised}
             entry = entry.model_copy(update=details)
             self._tell(f"Round {run.round + 1} of {len(run.schedule.rounds)}: sending {len(reply):,} bytes.")
-            # Only a hub that has offered a membership can read the record.
-            if (ledger := run.client.ledger) and ledger.has_memberships():
+            # A hub of release 7e53f64 could not read the record.
+            if (ledger := run.client.ledger) and (self._gave_terms or ledger.has_memberships()):
                 spending = signed_spending(self._home, ledger)
         return Answer(status="done", spending=spending), reply, entry
 
@@ -164,11 +164,12 @@ class FarmAgent:
             self._tell(
                 "The ledger lacked some of what this farm has spent. The hub's signed record restored it."
             )
-        history = ledger.history()
+        history, self._gave_terms = ledger.history(), True
         terms = FarmTerms(
             terms=ledger.limits.terms(noised=bool(run.offer.privacy.noise)),
             groups=refined((), history.cohorts),
             last_summed=tuple(sorted(history.sums[-1].summed if history.sums else ())),
+            summed_with=tuple(sorted(history.terms)),
         )
         answer = Answer(status="done", spending=signed_spending(self._home, ledger))
         return answer, terms.model_dump_json().encode(), Sent(what="terms", size=0)

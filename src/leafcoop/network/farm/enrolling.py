@@ -3,13 +3,15 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic import ValidationError
+
 from leafcoop.config import Unit
 from leafcoop.network.enrolment import Invitation, fingerprint
 from leafcoop.network.farm import choices
 from leafcoop.network.farm.home import LEDGER, POLICY, FarmHome
 from leafcoop.network.farm.policy import Policy, change_policy, read_policy, write_template
 from leafcoop.network.spending import SignedSpending, Spending
-from leafcoop.privacy.ledger import Ledger
+from leafcoop.privacy.ledger import WEAK_EPSILON, Ledger
 
 _KEPT_LIMITS = {"budget", "unit", "delta", "min_cohort", "colluders", "own_epsilon"}
 
@@ -21,14 +23,17 @@ def set_up(home: FarmHome, invitation: Invitation, chosen: dict[str, Any]) -> li
     policy = read_policy(path)
     ledger = Ledger(home.path / LEDGER, policy)
     has_ledger, said = ledger.releases() > 0, []  # a fault in the policy or the ledger should show now
+    lets_others_go_on = not invitation.returning
     if is_new and (back := invitation.returning):
         record = back.spending if back.spending and back.spending.key in back.former_keys else None
         if record:
             restore(ledger, record.spending)
-            chosen = _stricter(record.spending.limits, policy) | chosen
+            limits = _stricter(record.spending.limits, policy)
+            chosen, lets_others_go_on = limits | chosen, record.spending.limits.get("if_gone") == "accept"
             said.append(
-                f"What this farm had spent until {record.spending.time:%Y-%m-%d} is restored, with its "
-                f"limits, from a record signed by its earlier key, {fingerprint(record.key)}. Set its "
+                f"What this farm had spent until {record.spending.time:%Y-%m-%d} is restored, from a record "
+                f"signed by its earlier key, {fingerprint(record.key)}. Settings taken from it: "
+                f"{', '.join(f'{name}={value}' for name, value in limits.items()) or 'none'}. Set its "
                 "encoders, trusted_farms and other permissions again."
             )
         elif back.took_part and not has_ledger:
@@ -40,7 +45,7 @@ def set_up(home: FarmHome, invitation: Invitation, chosen: dict[str, Any]) -> li
     wants_hiding = (
         "wait" in (chosen.get("on_change"), policy.on_change) or policy.written_changed_cohort is False
     )
-    if is_new and policy.if_gone is None and not wants_hiding:
+    if is_new and lets_others_go_on and not has_ledger and policy.if_gone is None and not wants_hiding:
         chosen = {"if_gone": "accept"} | chosen
     policy = change_policy(path, chosen) if chosen else policy
     if policy.budget is None and (is_new or chosen or policy.if_gone is None):
@@ -78,7 +83,7 @@ def _stricter(limits: dict[str, Any], policy: Policy) -> dict[str, Any]:
     is_stricter = {
         "budget": lambda value: True,
         "unit": lambda value: True,
-        "delta": lambda value: True,
+        "delta": lambda value: value <= default.delta,
         "min_cohort": lambda value: value >= default.min_cohort,
         "colluders": lambda value: True,
         "own_epsilon": lambda value: value <= default.own_epsilon,
@@ -86,6 +91,11 @@ def _stricter(limits: dict[str, Any], policy: Policy) -> dict[str, Any]:
         "if_gone": lambda value: value != "accept",
         "allow_changed_cohort": lambda value: not value,
     }
-    typed = Policy.model_validate({name: limits[name] for name in limits.keys() & is_stricter.keys()})
+    try:
+        typed = Policy.model_validate({name: limits[name] for name in limits.keys() & is_stricter.keys()})
+    except ValidationError:
+        return {}
     given = typed.model_dump(include=typed.model_fields_set - policy.model_fields_set)
+    if "budget" in given:  # a larger one would excuse changes of farms that a farm with none refuses
+        given["budget"] = min(given["budget"], WEAK_EPSILON)
     return {name: value for name, value in given.items() if is_stricter[name](value)}

@@ -13,7 +13,7 @@ from leafcoop.data.dataset import load_for_scoring, without_ignored
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels
-from leafcoop.domain_gap.federated import LEAST_PHOTOGRAPHS, MEANS_OF, at_test_site, gap_schedule
+from leafcoop.domain_gap.federated import LEAST_PHOTOGRAPHS, at_test_site, gap_schedule
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import Problem
 from leafcoop.federation.schedule import RoundSchedule
@@ -21,7 +21,8 @@ from leafcoop.network.farm.home import LEDGER
 from leafcoop.network.farm.participation import Participation, Prepared, read_own_farm
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.accounting import exceeds
-from leafcoop.privacy.ledger import WEAK_EPSILON, Entry, Ledger
+from leafcoop.privacy.cohort_history import check_beside_sites
+from leafcoop.privacy.ledger import MEANS_OF, WEAK_EPSILON, Entry, Ledger, history_in
 from leafcoop.privacy.secure_aggregation import Refused
 
 
@@ -56,7 +57,8 @@ class GapLedger(Ledger):
         # With every farm needed, each checks the test site's signature at every stage of both sums.
         if not privacy.masked or privacy.quorum != len(offer.roster) or self.test_site not in offer.roster:
             raise Refused("A gap run must be masked, and need all its farms, the test site among them.")
-        known = {self.test_site} | (set() if limits.allow_changed_cohort else self._earlier_sites())
+        # The hub could take the earlier sites' class sums off those of a training run.
+        known = {self.test_site, *(() if limits.accepts_any_cohort else self.history().sites)}
         hidden = len(offer.roster.keys() - known)
         if not self.is_own and (hidden < limits.min_cohort or hidden <= privacy.colluders):
             raise Refused(
@@ -84,11 +86,23 @@ class GapLedger(Ledger):
             settled = self._fixed_cohort(connection)
         (self.check_cohort if settled else super().fix_cohort)(entry, summed)
 
+    def _check_change(
+        self, connection: sqlite3.Connection, entry: Entry, cohort: Collection[str], *, is_summed: bool
+    ) -> None:
+        super()._check_change(connection, entry, cohort, is_summed=is_summed)
+        if not self.limits.accepts_any_cohort:
+            history = history_in(connection)
+            check_beside_sites(history.groups, history.sites | {self.test_site}, history.terms)
+
     def _fixed_cohort(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
         """The settled cohort, with the test site: it sends zeros where the others send their sums."""
         if (fixed := super()._fixed_cohort(connection)) is None:
             return None
-        summed, invited = (json.dumps(sorted({*json.loads(each), self.test_site})) for each in fixed)
+        history = history_in(connection)
+        noised = history.sums[-1].summed - history.cohorts[-1]
+        summed, invited = (
+            json.dumps(sorted({*json.loads(each)} - noised | {self.test_site})) for each in fixed
+        )
         return summed, invited
 
     def _check_budget(self, connection: sqlite3.Connection, unit: Unit | None, cost: float) -> None:
@@ -101,12 +115,6 @@ class GapLedger(Ledger):
                     f"The test site would pass ε = {WEAK_EPSILON} over all its runs, and its policy sets no "
                     "budget that allows it. Lower --epsilon, or leave it out."
                 )
-
-    def _earlier_sites(self) -> set[str]:
-        """The hub could take their class sums off those of a training run."""
-        with self._transaction() as connection:
-            query = "SELECT round FROM releases WHERE exposed AND instr(round, ?) = 1"
-            return {name.removeprefix(MEANS_OF) for (name,) in connection.execute(query, (MEANS_OF,))}
 
 
 def as_test_site(

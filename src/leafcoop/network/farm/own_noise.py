@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leafcoop.config import Unit
+from leafcoop.config import DEFAULT_DELTA, Unit
 from leafcoop.data.examples import Examples
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.schedule import TrainingSchedule
@@ -43,7 +43,8 @@ class OwnNoiseSchedule(TrainingSchedule):
 def with_own_noise(
     schedule: TrainingSchedule, offer: Offer, limits: PrivacyLimits, home: Path
 ) -> TrainingSchedule:
-    cost, published = cost_allowed(limits.own_epsilon, limits.delta), _published_classes(offer, home)
+    cost = cost_allowed(limits.own_epsilon, min(limits.delta, DEFAULT_DELTA))
+    published = _published_classes(offer, home)
 
     def first_step(examples: Examples, received: Arrays) -> Arrays:
         return {**_zeros(first.shapes), **noised_statistics(examples, published, cost**-0.5).arrays()}

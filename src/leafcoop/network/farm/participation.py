@@ -78,7 +78,8 @@ class Participation(ABC):
         return self.adds_noise or bool(self.offer.privacy.noise)
 
     def ledger(self) -> Ledger:
-        keys, consents = self.home.peers(), self.offer.consents
+        keys = {name: key for name, key in self.home.peers().items() if self.policy.trusts(key)}
+        consents = self.offer.consents
         released = frozenset(n for n, each in consents.items() if n in keys and is_consent(n, keys[n], each))
         return Ledger(
             self.home.path / LEDGER, self.policy, membership=self.offer.membership, released=released

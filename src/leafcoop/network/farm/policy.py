@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 import tomlkit
@@ -99,9 +100,12 @@ class Policy(PrivacyLimits):
             raise Refused("The run asks for this farm's class means, and its policy lacks allow_test_site.")
         self.check_size(offer.encoder)
         terms = self.terms(noised=bool(offer.privacy.noise))
-        if terms.on_change == "noise" and not (offer.plan.review and offer.plan.leave_one_out):
+        if terms.on_change == "noise" and (
+            method == GAP or not (offer.plan.review and offer.plan.leave_one_out)
+        ):
             raise Refused(
-                "It adds noise of its own, so it needs --method oneshot on classes, and no old release."
+                "It adds noise of its own, which takes --method oneshot on classes, and no old release. "
+                "For any other run it needs --epsilon."
             )
         if offer.membership and not (
             own_name in offer.membership.terms and terms.are_met_by(offer.membership.terms[own_name])
@@ -109,14 +113,20 @@ class Policy(PrivacyLimits):
             raise Refused(
                 "The run began on other terms than this farm's policy now has. Train with --restart."
             )
-        if offer.plan.recipe.sample < 1 and not (offer.privacy.noise or self.allow_changed_cohort):
+        if offer.plan.recipe.sample < 1 and not (offer.privacy.noise or self.accepts_any_cohort):
             raise Refused(
                 "The run samples farms without noise, and this farm's policy lacks allow_changed_cohort."
             )
-        trusted = {_hex_digits(each) for each in self.trusted_farms}
         for name, key in offer.roster.items():
-            if trusted and name != own_name and _hex_digits(fingerprint(key)) not in trusted:
+            if name != own_name and not self.trusts(key):
                 raise Refused(f"{name} ({fingerprint(key)}) is not among this farm's trusted_farms.")
+
+    def trusts(self, key: bytes) -> bool:
+        return not self._trusted or _hex_digits(fingerprint(key)) in self._trusted
+
+    @cached_property
+    def _trusted(self) -> set[str]:
+        return {_hex_digits(each) for each in self.trusted_farms}
 
     def check_size(self, encoder: Encoder) -> None:
         if (size := encoder.preprocessing.size) > self.max_size:

@@ -104,8 +104,18 @@ def _scores(
         learnt = np.isin(own.photographs, own.photographs[learnt])
     unknown = np.isnan(scores)
     if unknown.any():
-        scores[unknown] = model.scores(own[unknown], labels, int8=True)
+        scores[unknown] = _each_alone(model, own[unknown], labels)
     return scores, ~(unknown & learnt)
+
+
+def _each_alone(model: SavedModel, own: Examples, labels: Labels) -> Array:
+    """A file that the model fails on counts as wrong. Were all to fail with it, noise would not hide that."""
+    try:
+        return np.nan_to_num(model.scores(own, labels, int8=True)).clip(0, 1)
+    except Exception:
+        if (half := len(own) // 2) == 0:
+            return np.zeros(1)
+        return np.concatenate([_each_alone(model, part, labels) for part in (own[:half], own[half:])])
 
 
 def _label_codes(own: Examples, labels: Labels) -> Array:

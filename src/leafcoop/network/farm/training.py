@@ -138,6 +138,8 @@ class TrainingParticipation(Participation):
             return {}
         labels = result.prepared.labels.only(offer.labels.names)
         held_out = outcome.schedule.context.task.held_out_scores(outcome, own, result.in_sums)
+        if self.adds_noise:  # a later review with noise must not use scores that depend on other files
+            held_out = np.full(len(own), np.nan)
         review.keep_scores(home, outcome.model, own, labels, held_out)
         if not (offer.plan.compared_with and (home / MODEL / storage.CARD).exists()):
             return {}
@@ -195,4 +197,6 @@ class TrainingParticipation(Participation):
     def _review_upload(self) -> Arrays:
         found = FarmReview.latest(self.home.path)
         upload = found.upload if found and found.offer == self.offer.digest() else {}
+        if not (upload or self.is_private):  # its zeros would leave the others' answers bare
+            raise Refused("It has not looked over this run's model.")
         return {name: np.array(values, float) for name, values in upload.items()}

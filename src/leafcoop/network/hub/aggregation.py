@@ -11,7 +11,7 @@ from leafcoop.network.hub.run_record import Pending
 from leafcoop.network.messages import MAX_HEADER, Question
 from leafcoop.network.photo_transfer import PhotoReceiver
 from leafcoop.privacy.fixed_point import length_of
-from leafcoop.privacy.secure_aggregation import Aborted, Refused
+from leafcoop.privacy.secure_aggregation import MAX_COMPLETE, Aborted, Refused
 from leafcoop.sums import Arrays
 
 _ATTEMPTS = 6
@@ -36,7 +36,9 @@ class NetworkAggregator:
             except Aborted as error:
                 cause, faults = error, set(connections.faults.values())
                 if faults <= {"refused"}:  # asking again would change nobody's mind
-                    break
+                    if not faults or len(self._release.cohort) <= MAX_COMPLETE:
+                        break
+                    connections.refusing |= connections.faults.keys()  # a ring without them has no gaps
                 superseded = "superseded" in faults
                 connections.tell(f"Trying round {number + 1} again: {error}")
             else:

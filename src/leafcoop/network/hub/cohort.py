@@ -10,6 +10,7 @@ from leafcoop.network.hub.folder import FarmRecord
 from leafcoop.network.hub.members import kept_spending, read_members
 from leafcoop.network.messages import MAX_OFFER, VERSION, FarmTerms, Question
 from leafcoop.privacy.cohorts import Membership, Objection, Terms, listed, refined
+from leafcoop.privacy.ledger import WEAK_EPSILON
 from leafcoop.privacy.secure_aggregation import Aborted
 
 _CHOOSE = "To take part now, it runs `leafcoop farm set on_change=accept`"
@@ -22,17 +23,20 @@ class Objected(Aborted):
 def settle(connections: FarmConnections, ready: Collection[str]) -> tuple[Membership, dict[str, bytes]]:
     """The run's membership, and the signed consent of each farm that has left."""
     stated, records = dict(_ask_terms(connections, ready)), connections.hub.farm_records()
-    groups = refined((), {group for each in stated.values() for group in each.groups})
+    members = read_members(connections.hub.path)
+    groups = refined(tuple(members.groups), {group for each in stated.values() for group in each.groups})
     earlier = {name for group in groups for name in group}
     gone = tuple(name for name, farm in sorted(records.items()) if farm.is_gone and name in earlier)
     consents = {name: consent for name in gone if (consent := records[name].consent)}
     membership = Membership(terms={n: stated[n].terms for n in sorted(stated)}, groups=groups, gone=gone)
     if connections.run.offer.privacy.noise:
         return membership, consents
-    known = read_members(connections.hub.path).terms
-    protected = membership.protected({name: known.get(name, Terms()) for name in earlier}, consents)
-    if all(each.allow_changed_cohort for each in membership.terms.values()):
-        protected = {}
+    summed = set[str]().union(*members.groups, *(each.summed_with for each in stated.values()))
+    protected = membership.protected(
+        {name: members.terms.get(name, Terms()) for name in summed},
+        consents,
+        any_cohort=all(each.allow_changed_cohort for each in membership.terms.values()),
+    )
     left_out = _barred(stated)
     first = objections = membership.objections(groups, stated.keys() - left_out, protected)
     while present := {name: why for name, why in objections.items() if why != "absent"}:
@@ -46,14 +50,20 @@ def settle(connections: FarmConnections, ready: Collection[str]) -> tuple[Member
     return membership.model_copy(update={"terms": terms}), consents
 
 
-def _ask_terms(connections: FarmConnections, ready: Collection[str]) -> Iterator[tuple[str, FarmTerms]]:
-    """Each farm gets its record of spending too, in case its ledger is from an old backup."""
+def exchange_records(
+    connections: FarmConnections, ready: Collection[str], *, needed: bool = True
+) -> dict[str, bytes]:
+    """Each farm gets its record of spending, in case its ledger is an old backup, and gives its terms."""
     question = Question(version=VERSION, kind="terms", offer=connections.run.offer.digest())
     records = {name: kept_spending(connections.hub.path, name) for name in sorted(ready)}
     questions = {
         n: (question, each.model_dump_json().encode() if each else b"") for n, each in records.items()
     }
-    for name, body in connections.ask(questions, MAX_OFFER):
+    return dict(connections.ask(questions, MAX_OFFER, needed=needed))
+
+
+def _ask_terms(connections: FarmConnections, ready: Collection[str]) -> Iterator[tuple[str, FarmTerms]]:
+    for name, body in exchange_records(connections, ready).items():
         try:
             yield name, FarmTerms.model_validate_json(body)
         except ValidationError as error:
@@ -96,4 +106,6 @@ def _explained(
         else:
             cure = "Wait for it, and name it if you give --only. If it is gone for good, `hub revoke` it."
         said.append(f"  {name}: {cure}")
-    return "\n".join([*said, "A run with --epsilon needs nobody's agreement."])
+    return "\n".join(
+        [*said, f"A run with --epsilon needs no agreement, until a farm has spent ε = {WEAK_EPSILON} in all."]
+    )

@@ -8,6 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from leafcoop.api import Model, Training
 from leafcoop.atomic import check_links, writes_in_out
 from leafcoop.config import (
@@ -145,14 +147,16 @@ class Hub:
     def publish(self, model: Place, *, deadline: float = DEFAULT_DEADLINE, tell: Tell = _silent) -> Published:
         """Give the farms a model, by its folder or its run. An earlier one makes it a rollback."""
         hub, kept = self._folder, KeptModels(self._folder.path)
-        with self._exclusive_use(deadline, serving=False):
+        with self._without_other_runs(deadline):
             chosen = kept.find(Path(model))
             problems = check_publishing(hub, chosen)
             if not chosen.published:
                 kept.publish(chosen.run)
             publisher, began = Publisher(hub, tell, deadline), time.monotonic()
-            while publisher.deliver() and time.monotonic() - began < deadline:
-                time.sleep(min(10, 0.2 + (time.monotonic() - began) / 10))
+            # If `serve` is busy with a slow farm, it delivers this next.
+            with suppress(Timeout), FileLock(hub.path / CONNECTIONS_LOCK, timeout=deadline):
+                while publisher.deliver() and time.monotonic() - began < deadline:
+                    time.sleep(min(10, 0.2 + (time.monotonic() - began) / 10))
         waiting = lacking_model(hub)
         return Published(
             model=chosen.model_copy(update={"published": True, "was_published": True}),
@@ -270,21 +274,23 @@ class Hub:
         )
 
     @contextmanager
-    def _exclusive_use(self, deadline: float, *, serving: bool = True) -> Iterator[None]:
-        """Lock out other runs and deliveries: a farm takes part in one run at a time."""
+    def _without_other_runs(self, deadline: float) -> Iterator[None]:
         if not 1 <= deadline <= MAX_DEADLINE:
             raise LeafcoopError(f"--deadline {deadline:g}: give from 1 to {MAX_DEADLINE} seconds.")
-        if serving:
-            self._await_serve()
         path = self._folder.path
         running = f"`leafcoop hub train`, `hub gap` or `hub publish` is already running for {path}."
-        delivering = "The hub is still handing out the last model. Try again later."
-        with (
-            exclusive_lock(path / _TRAIN_LOCK, running),
-            exclusive_lock(path / CONNECTIONS_LOCK, delivering, deadline),
-        ):
+        with exclusive_lock(path / _TRAIN_LOCK, running):
             set_up_publishing(self._folder)
             yield
+
+    @contextmanager
+    def _exclusive_use(self, deadline: float) -> Iterator[None]:
+        """Lock out deliveries too: a farm takes part in one run at a time."""
+        delivering = "The hub is still handing out the last model. Try again later."
+        with self._without_other_runs(deadline):
+            self._await_serve()
+            with exclusive_lock(self._folder.path / CONNECTIONS_LOCK, delivering, deadline):
+                yield
 
     def _await_serve(self) -> None:
         """`serve` may have been started a moment ago."""

@@ -49,9 +49,9 @@ class FarmConnections:
             self.run.update(stage=text)
 
     def ask(
-        self, questions: Mapping[str, tuple[Question, bytes]], reply_size: int
+        self, questions: Mapping[str, tuple[Question, bytes]], reply_size: int, *, needed: bool = True
     ) -> Iterator[tuple[str, bytes]]:
-        """Yield the bodies of the farms that did as asked."""
+        """Yield the bodies of the farms that did as asked. If that is not `needed`, a farm may refuse."""
         if not questions:
             return
         packed: dict[tuple[Question, int], bytes] = {}  # one copy of what goes to many farms
@@ -82,7 +82,7 @@ class FarmConnections:
             elif answer.status == "preparing":
                 self.ready.discard(name)
                 self.preparing.add(name)
-            else:
+            elif needed or answer.status != "refused":
                 self.mark_dropped(name, answer.status, answer.cause)
         self.run.update(bytes_from=dict(received), bytes_to=dict(sent))
 

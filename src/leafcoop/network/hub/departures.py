@@ -1,5 +1,7 @@
 """What remains at a hub of a farm that has gone, or that comes back."""
 
+from collections.abc import Iterable
+
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.saving import standing_in
 from leafcoop.model import storage
@@ -21,13 +23,23 @@ def departure_of(hub: HubFolder, farm: str) -> Departure:
         exact = "exact" in spent.spending.costs
     else:
         exact = any(storage.load(kept.folder(each.run)).card.privacy.epsilon is None for each in models)
+    runs = [each.run for each in models]
+    runs += [run.offer.run for run in Run.all_kept(hub.path) if _is_learning_from(run, farm)]
     return Departure(
         farm=farm,
-        models=tuple(each.run for each in models),
+        models=tuple(dict.fromkeys(runs)),
         is_published=any(each.published for each in models),
         classes=reviews[-1].sole_classes if reviews else None,
         exact=exact,
         agreed=bool(record.consent) or (record.is_gone and (terms or Terms()).if_gone == "accept"),
+    )
+
+
+def _is_learning_from(run: Run, farm: str) -> bool:
+    record = run.record
+    return (
+        bool(record.pending and not record.closed and not run.offer.plan.test_site)
+        and farm in record.learnt_from
     )
 
 
@@ -41,10 +53,15 @@ def return_of(hub: HubFolder, farm: str) -> Return:
     return Return(former_keys=keys, spending=kept_spending(hub.path, farm), took_part=took_part)
 
 
+def former_members(hub: HubFolder, farms: Iterable[str]) -> str:
+    records = hub.farm_records()
+    return ", ".join(name for name in farms if name in records and records[name].revoked)
+
+
 def check_publishing(hub: HubFolder, model: KeptModel) -> list[Problem]:
     """A rollback gives out nothing of a farm that has gone which was not given out before."""
-    records, problems = hub.farm_records(), []
-    if gone := ", ".join(name for name in model.members or () if name in records and records[name].revoked):
+    problems = []
+    if gone := former_members(hub, model.members or ()):
         if not model.was_published:
             raise LeafcoopError(f"That model has learnt from {gone}, no longer a member. Train a new one.")
         message = f"This model has learnt from {gone}, no longer a member. Replace it with a new one soon."

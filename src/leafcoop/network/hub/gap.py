@@ -26,6 +26,7 @@ from leafcoop.federation.plan import privacy_for
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.model.provenance import new_run_id
 from leafcoop.network.hub.aggregation import NetworkAggregator
+from leafcoop.network.hub.cohort import exchange_records
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.run_record import GAP_RECORD, Run, RunRecord
@@ -72,6 +73,7 @@ def measure(connections: FarmConnections, alpha: float | None) -> Gap:
     schedule, classes = gap_schedule(offer.plan, offer.privacy), offer.labels.names
     try:
         run.update(members=wait_for_farms(connections, None, offer.roster))
+        exchange_records(connections, run.record.members, needed=False)  # a farm of release 7e53f64 has none
         start = start_of(schedule, len(offer.roster))
         *_, last = steps(schedule, NetworkAggregator(schedule, connections), start)
     except Aborted as error:

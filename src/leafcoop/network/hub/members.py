@@ -19,6 +19,8 @@ class Members(Document):
     first_classes: list[str] = []
     terms: dict[str, Terms] = {}
     """Each farm's at its latest sum without noise."""
+    groups: list[tuple[str, ...]] = []
+    """Of all those sums, which farms on new computers no longer know."""
     has_model: dict[str, str] = {}
     has_news: dict[str, str] = {}
     """These two hold a `receipt` for the latest that each farm took."""

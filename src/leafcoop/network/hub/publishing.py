@@ -22,8 +22,9 @@ def lacking_model(hub: HubFolder) -> set[str]:
     return {name for name, key in hub.roster().items() if history and held.get(name) != receipt(key, history)}
 
 
-def mark_delivered(hub: HubFolder, keys: Mapping[str, bytes]) -> None:
-    history = KeptModels(hub.path).publication().history
+def mark_delivered(hub: HubFolder, keys: Mapping[str, bytes], history: tuple[str, ...] = ()) -> None:
+    """`history` is the publication's when the model was sent, if there may have been another since."""
+    history = history or KeptModels(hub.path).publication().history
     with editing_members(hub.path) as members:
         members.has_model.update({name: receipt(key, history) for name, key in keys.items()})
 
@@ -62,8 +63,9 @@ class Publisher:
         statuses = dict(self._ask(due, "model", what, line))
         lacking = [name for name, status in statuses.items() if status == "restarted"]
         statuses |= self._ask(lacking, "model", what, line + arrays)
+        self.refused |= {(n, what): "It asked again." for n in lacking if statuses.get(n) == "restarted"}
         if done := sorted(name for name, status in statuses.items() if status == "done"):
-            mark_delivered(self.hub, {name: keys[name] for name in done})
+            mark_delivered(self.hub, {name: keys[name] for name in done}, publication.history)
             self.tell(f"The model of {publication.model} is now at {', '.join(done)}.")
         return {name for name, status in statuses.items() if status == "preparing"}
 

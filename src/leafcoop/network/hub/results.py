@@ -17,6 +17,7 @@ from leafcoop.network.hub.members import editing_members
 from leafcoop.network.hub.publishing import mark_delivered
 from leafcoop.network.hub.run_record import Run
 from leafcoop.network.messages import Question
+from leafcoop.privacy.cohorts import refined
 
 
 def outcome_of(run: Run, schedule: TrainingSchedule, provenance: Provenance) -> Outcome:
@@ -83,4 +84,8 @@ def set_up_publishing(hub: HubFolder) -> None:
         run = None
     kept.publish(run.offer.run if run else None)
     if run:
+        with editing_members(hub.path) as members:
+            members.groups[:] = refined(
+                tuple(members.groups), [] if run.offer.privacy.noise else [run.record.learnt_from]
+            )
         mark_delivered(hub, {name: run.offer.roster[name] for name in run.record.delivered})

@@ -1,7 +1,8 @@
 """What `hub serve` does between runs: deliver what the farms lack, and say what they have done."""
 
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 
 from leafcoop.config import DEFAULT_DEADLINE
@@ -24,6 +25,7 @@ _ASK_AGAIN_SECONDS = 3600
 
 def between_runs(hub: HubFolder, tell: Tell, stop: threading.Event) -> None:
     publisher, tried, told = Publisher(hub, tell), set[tuple[str, str]](), None
+    faults: set[str] = set()
     for turn in count():
         if turn * _DELIVERY_SECONDS % _ASK_AGAIN_SECONDS == 0:
             publisher.refused.clear()
@@ -33,10 +35,26 @@ def between_runs(hub: HubFolder, tell: Tell, stop: threading.Event) -> None:
                 tell(event)
             told = events
             with exclusive_lock(hub.path / CONNECTIONS_LOCK, "busy", 0):
-                tried = deliver_result_late(hub, tell, tried)
-                publisher.deliver()
+                with _telling_once(tell, faults):
+                    tried = deliver_result_late(hub, tell, tried)
+                with _telling_once(tell, faults):
+                    publisher.deliver()
         if stop.wait(_DELIVERY_SECONDS):
             return
+
+
+@contextmanager
+def _telling_once(tell: Tell, faults: set[str]) -> Iterator[None]:
+    """Whatever is damaged in the hub's folder, the other deliveries go on."""
+    try:
+        yield
+    except transport.HubDown:
+        pass
+    except Exception as error:
+        cause = str(error) if isinstance(error, LeafcoopError) else repr(error)
+        if cause not in faults:
+            faults.add(cause)
+            tell(f"Warning: a delivery to the farms failed. {cause}")
 
 
 def deliver_result_late(hub: HubFolder, tell: Tell, tried: set[tuple[str, str]]) -> set[tuple[str, str]]:

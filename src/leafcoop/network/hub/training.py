@@ -23,6 +23,7 @@ from leafcoop.model.storage import REPORT, digest_of
 from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.cohort import Objected
 from leafcoop.network.hub.connections import FarmConnections, Tell
+from leafcoop.network.hub.departures import former_members
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.kept_models import KeptModels
 from leafcoop.network.hub.publishing import Publisher
@@ -92,9 +93,9 @@ def _resumed_or_new(
                 f"Run {old.run} is unfinished, and had other flags or labels. Give the same to resume it, "
                 "or add --restart to start a new run, for which farms are charged again."
             )
-        if not run.record.trained and (gone := sorted(set(run.record.learnt_from) - hub.roster().keys())):
+        if not run.record.trained and (gone := former_members(hub, run.record.learnt_from)):
             raise LeafcoopError(
-                f"Run {old.run} is unfinished, and has learnt from {', '.join(gone)}, no longer a member. "
+                f"Run {old.run} is unfinished, and has learnt from {gone}, no longer a member. "
                 "Add --restart to start a new run, for which farms are charged again."
             )
         tell(f"Resuming run {old.run} after round {run.checkpoints().load().finished}.")
@@ -129,13 +130,15 @@ def train(
     run.mark_trained()
     # With noise the farms have paid for the model, and it can still serve their personal ones.
     is_unfit = findings.unfit and not schedule.privacy.noise
-    if not (run.hold or is_unfit or name in kept.publication().history):
+    gone = former_members(connections.hub, made.members)
+    if not (run.hold or is_unfit or gone or name in kept.publication().history):
         kept.publish(name)
     is_published = kept.publication().model == name
-    if (is_published or run.offer.plan.review) and not deliver(connections) and is_published:
+    is_reviewed = run.offer.plan.review and (is_published or not gone)
+    if (is_published or is_reviewed) and not deliver(connections) and is_published:
         away = ", ".join(run.record.undelivered())
         connections.tell(f"`hub serve` will give the model to {away} on return.")
-    if review := kept.review(name) or _review(connections, schedule):
+    if review := kept.review(name) or (is_reviewed and _review(connections, schedule)):
         kept.keep_review(name, review)
         model = model.with_card(privacy=with_sole_classes(model.card.privacy, review.sole_classes))
         findings = findings.model_copy(update={"review": review, "privacy": model.card.privacy})
@@ -144,6 +147,11 @@ def train(
     report = save_with_report(model, findings, out)
     if is_published:
         publisher.deliver()
+    elif gone:
+        connections.tell(
+            f"Warning: the model has learnt from {gone}, no longer a member, so it was not handed out. "
+            "Train again."
+        )
     elif is_unfit:
         connections.tell(
             "The model is unfit for use, so it was not handed out. Farms keep the ones they have."

@@ -33,6 +33,7 @@ class TrainingAggregator(NetworkAggregator):
             with editing_members(self._connections.hub.path) as members:
                 exact = () if offer.privacy.noise else offer.membership.exact(farms)
                 members.terms.update({name: offer.membership.terms[name] for name in exact})
+                members.groups[:] = refined(tuple(members.groups), [exact])
             self._run.update(groups=groups)
 
     def _allow_again(self, number: int) -> None:

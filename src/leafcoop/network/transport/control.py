@@ -10,6 +10,7 @@ import json
 import secrets
 import selectors
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from leafcoop.network.hub.folder import HubFolder
     from leafcoop.network.transport.superlink import SuperLink
 
+_SOCKETS = 8192
 _TIMEOUT = 60.0
 
 
@@ -113,9 +115,20 @@ class ControlClient:
 @contextmanager
 def connect(hub: "HubFolder") -> Iterator[ControlClient]:
     """A client of the hub's control API. Raises HubDown if the hub is not serving."""
+    allow_more_sockets()
     with closing(ControlClient(hub)) as client:
         client.online()
         yield client
+
+
+def allow_more_sockets() -> None:
+    """A hub has about three for each farm, and many systems start a process with room for 256 or 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _SOCKETS:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < _SOCKETS else _SOCKETS, hard))
 
 
 def online(hub: "HubFolder") -> set[str]:

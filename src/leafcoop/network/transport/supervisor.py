@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.enrolment import AccessDenied
+from leafcoop.network.transport.control import allow_more_sockets
 from leafcoop.network.transport.ipc import Child, Kind
 from leafcoop.network.transport.protocol import CONNECTED, CONTROL_FILE, FOLDER
 
@@ -31,6 +32,7 @@ _START_SECONDS = 300.0
 @contextmanager
 def run_hub(hub: "HubFolder") -> Iterator[Callable[[], None]]:
     """Farms can connect inside this block. Call what it yields regularly: it restarts a dead SuperLink."""
+    allow_more_sockets()
     with _locked_folder(hub.path, "hub serve") as folder:
         log = folder / "superlink.log"
         crashes: deque[float] = deque(maxlen=_MAX_CRASHES)

@@ -43,12 +43,17 @@ def thresholds(farms: int, colluders: int) -> Thresholds:
         """The stated colluders may all stand together, since a hub can try many orders."""
         return max(colluders, _most_in_a_window(farms, window, _SECURITY_BITS))
 
-    reaches = (w for w in range(1, (farms + 1) // 2) if w > out(w) + max(colluding(w), out(w)))
+    def shares(reach: int) -> int:
+        """Any two sets of so many holders share an honest one, whose ledger allows one sum."""
+        return max(2 * colluding(reach), (2 * reach + 1 + colluders) // 2) + 1
+
+    reaches = (
+        w for w in range(1, (farms + 1) // 2) if w > out(w) + colluding(w) and shares(w) <= 2 * (w - out(w))
+    )
     committees = (w for w in range(1, farms + 1) if w > 2 * out(w) + colluding(w))
     if (reach := next(reaches, None)) is None or (committee := next(committees, None)) is None:
         raise Refused(f"A secure sum over {farms} farms cannot withstand {colluders} colluders.")
-    shares = max(reach, 2 * colluding(reach)) + 1
-    return Thresholds(reach, out(reach), shares, committee, committee - out(committee))
+    return Thresholds(reach, out(reach), shares(reach), committee, committee - out(committee))
 
 
 def _most_in_a_window(farms: int, window: int, bits: int) -> int:

@@ -120,7 +120,9 @@ def doubts_of(farm: str, own: Examples, others: Gaussians, classes: Sequence[str
     is_right = np.where(is_known, found.logits, -np.inf).argmax(axis=1) == own.labels
     right = np.bincount(own.labels, own.weights * is_right, len(classes))
     missed = [
-        classes[at] for at in shared if counts[at] > _FEWEST_IN_CLASS - 0.01 and 2 * right[at] < counts[at]
+        classes[at]
+        for at in shared.tolist()
+        if counts[at] > _FEWEST_IN_CLASS - 0.01 and 2 * right[at] < counts[at]
     ]
     is_different = np.average(shifts, weights=counts[shared]) > _SHIFT * found.spread
     return [Doubt(farm=farm, kind=DIFFERENT, classes=tuple(missed))] if missed and is_different else []
