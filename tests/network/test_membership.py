@@ -59,6 +59,7 @@ def test_a_newcomer_gets_the_model_at_once_and_waits_until_it_accepts(coop, west
     waiting = coop.train()
     assert (members(waiting), coop.releases()[3]) == ("east north south", 0)
     assert "on_change=accept" in waiting.problems[0].message and "subtracting" not in stated(waiting.model)
+    assert sum("The run goes on without this farm" in line for line in coop.said) == 1
     coop.serve()
     assert coop.run_at("west") == waiting.model.card.provenance.run
 
@@ -344,3 +345,17 @@ def test_a_farm_that_is_revoked_during_a_run_is_in_no_published_model(coop, west
     result = coop.train(epsilon=9, rounds=1)
     assert left[0].models == (result.model.card.provenance.run,)
     assert not coop.hub.status().models[0].published and not [*coop.homes["north"].path.rglob("model.json")]
+
+
+def test_a_run_that_lacks_only_its_review_is_not_resumed_once_a_farm_has_left(coop, west):
+    def kill():
+        raise KeyboardInterrupt
+
+    coop.join(west)
+    coop.once("upload", kill, skip=3)
+    with pytest.raises(KeyboardInterrupt):
+        coop.train()
+    leafcoop.leave_hub(coop.homes["west"].path)
+    assert (
+        members(coop.train("next")) == "east north south" and coop.hub.status().models[-1].saved_as == "next"
+    )

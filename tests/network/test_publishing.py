@@ -121,6 +121,8 @@ def test_a_farm_with_swapped_labels_is_told_and_is_named_only_with_its_consent(c
     assert any("Warning: west's labels disagree" in line for line in coop.said)
     coop.set("west", share_doubts=True)
     assert coop.train(hold=True).findings.review.named == ("west",)
+    assert [each.kind for each in coop.hub.publish(coop.folder / "model").problems] == ["labels_disagree"]
+    assert "Do not rely on that" in coop.train(hold=True).findings.review.comparison
 
 
 def test_with_consent_the_hubs_report_has_a_local_runs_figures(coop):

@@ -242,7 +242,7 @@ def test_a_dry_run_shows_the_sizes_of_the_real_uploads_and_changes_nothing(coop,
     assert sent == pytest.approx(
         [upload["size"] for upload in preview["without_noise"] + preview["review"]], abs=600
     )
-    assert "in 4 releases: no guarantee" in command("farm", "status", "--home", home)[1]
+    assert "there is no guarantee" in command("farm", "status", "--home", home)[1]
     assert "finished" in command("hub", "status", coop.folder / "hub")[1]
 
 

@@ -83,7 +83,8 @@ def join(
                 "such runs."
             )
     say("\nIts policy:")
-    _show(preview.policy.model_dump(mode="json", exclude={"format"}))
+    written = {"allow_changed_cohort": preview.policy.written_changed_cohort}
+    _show(preview.policy.model_dump(mode="json", exclude={"format"}) | written)
 
 
 def _can_ask() -> bool:
@@ -166,8 +167,11 @@ def status(
     say(f"{found.farm}, {standing} {found.hub}: {state}.")
     say(f"Latest: {found.news or 'nothing yet'}")
     unit, budget = found.policy.unit, found.policy.budget
-    spent = ("no guarantee" if found.epsilon is None else f"ε = {found.epsilon:.3g}") + f" for each {unit}"
-    say(f"Sent {found.bytes_sent:,} bytes in {found.releases} releases: {spent}. Budget: {budget or 'none'}.")
+    spent = "without limit" if found.epsilon is None else f"ε = {found.epsilon:.3g}"
+    say(f"Sent from this computer: {found.bytes_sent:,} bytes.")
+    say(f"Privacy spent for each {unit}: {spent}. Budget: {budget or 'none'}.")
+    if found.epsilon is None:
+        say("Some sums had no noise, so there is no guarantee that they hide a given photo.")
     if found.model:
         say(f"Shared model: {found.model}" + (f", from {found.provenance}" if found.provenance else ""))
     if found.personal:

@@ -46,7 +46,10 @@ def invite(
     again: Annotated[bool, option("--again", "The same farm, on another computer.")] = False,
 ) -> None:
     """Write an invitation for one farm."""
-    expires = leafcoop.Hub(folder).invite(name, out=out, days=days, again=again)
+    before = (hub := leafcoop.Hub(folder)).status().farms
+    expires = hub.invite(name, out=out, days=days, again=again)
+    if name in before and before[name].standing == "invited":
+        say("Its earlier invitation no longer works.")
     say(f"Send {out} to {name} privately. It works once, until {expires.astimezone():%Y-%m-%d %H:%M}.")
     if again:
         say("Its old computer is shut out from now. The other farms will be told that its key has changed.")
@@ -162,7 +165,7 @@ def status(folder: Folder, json: flags.Json = False) -> None:
     if found.run:
         say(f"Run {found.run}{'' if found.training else ' (not running)'}: {found.stage}")
     table(
-        ["farm", "standing", "bytes in", "bytes out", "has the model", "fingerprint", ""],
+        ["farm", "standing", "bytes in", "bytes out", "has the published model", "fingerprint", ""],
         [
             [
                 name,
@@ -178,7 +181,7 @@ def status(folder: Folder, json: flags.Json = False) -> None:
     )
     if found.models:
         say("")
-        table(["model of run", "trained", "standing", "farms"], map(_model_row, found.models))
+        table(["model of run", "saved as", "trained", "standing", "farms"], map(_model_row, found.models))
     for name, farms in found.proposals.items():
         say(f"\nProposed by {', '.join(farms)}: the class {name}. `leafcoop hub add-class` adds it.")
 
@@ -187,6 +190,7 @@ def _model_row(model: "leafcoop.KeptModel") -> list[str]:
     standing = "published" if model.published else "earlier" if model.was_published else "candidate"
     return [
         model.run,
+        model.saved_as or "",
         f"{model.date:%Y-%m-%d}" if model.date else "",
         standing,
         ", ".join(model.members or ()),

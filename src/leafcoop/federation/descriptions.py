@@ -18,7 +18,7 @@ def read_descriptions(plan: Plan, labels: Labels, encoder: Encoder) -> list[Prob
         return undescribed(labels)
     if not (encoder.reads_text or labels.descriptions):
         return []
-    message = "Only --method oneshot on classes, with --quality field, reads descriptions. This run will not."
+    message = "This run does not use the descriptions. That takes --quality field, and oneshot on classes."
     return [Problem("descriptions_unused", message)]
 
 

@@ -33,7 +33,8 @@ class Verdict(BaseModel, frozen=True):
         low, high = (f"{100 * each:+.1f}" for each in self.interval)
         return (
             f"{candidate} {_WORDS[self.result]} {baseline}: {self.candidate:.1%} against {self.baseline:.1%} "
-            f"on the same {self.photographs:,} photographs, a difference of {low} to {high} points."
+            f"on the same {self.photographs:,} photographs. The true difference is likely to be from {low} "
+            f"to {high} points."
         )
 
 

@@ -59,7 +59,7 @@ class Departure(Frozen):
         if self.exact and self.agreed:
             said.append(
                 f"After the next run without noise, the hub can work out {self.farm}'s sums by subtracting "
-                "one total from another. The farm has agreed to that."
+                "one total from another. The farm's terms allow that."
             )
         elif self.exact:
             said.append(

@@ -65,9 +65,10 @@ def with_changes(statement: Statement, membership: Membership, summed: Groups) -
             shown.append(f"{'other ' if shown else ''}groups of at least {min(larger)} farms")
         said.append(
             "The farms have changed between sums without noise. By subtracting one total from another, the "
-            f"hub, or whoever holds the earlier models too, can work out the sums of {'; of '.join(shown)}. "
-            "That is exact if the other farms' photos have not changed. A farm can also take its own sums "
-            "off its group's."
+            f"hub, or whoever holds the earlier models too, can work out the sums of "
+            f"{'; and of '.join(shown)}. "
+            "That is exact if the other farms' photos have not changed. A farm in such a group can also "
+            "subtract its own."
         )
     members = {name for group in summed for name in group}
     for name in sorted(members - membership.exact(members)):

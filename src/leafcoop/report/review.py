@@ -26,9 +26,9 @@ class Gains(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         return (
-            f"Farms that share their scores: {self.farms:,}. Of those, {self.gain_classes:,} gain classes. "
-            f"With a personal model, {self.more_accurate:,} score higher than they would alone, and "
-            f"{self.less_accurate:,} lower."
+            f"Farms that share their scores: {self.farms:,}. Those that gain classes: {self.gain_classes:,}. "
+            f"A personal model scores higher than training alone at {self.more_accurate:,}, and lower at "
+            f"{self.less_accurate:,}."
         )
 
 
@@ -63,15 +63,16 @@ class Review(BaseModel, frozen=True):
             )
         said = self.verdict.in_words("The candidate", "the published model")
         caveat = " Too few were held out from both, so this flatters a model that learnt from them."
-        return said + ("" if self.is_held_out else caveat)
+        doubt = " Do not rely on that: both were scored by the farms' labels, and some of those are in doubt."
+        return said + ("" if self.is_held_out else caveat) + (doubt if self.labels_disagree else "")
 
     @property
     def problems(self) -> list[Problem]:
-        named = f" That includes {', '.join(self.named)}." if self.named else ""
+        named = f" Named, by consent: {', '.join(self.named)}." if self.named else ""
         counts = {
             "labels_disagree": (
                 self.labels_disagree,
-                f"labels that disagree with the others'.{named} Each has been told which photos to check.",
+                f"labels that disagree with the others'.{named} Such a farm is told which photos to check.",
             ),
             "looks_different": (
                 self.look_different,

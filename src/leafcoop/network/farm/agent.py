@@ -151,7 +151,9 @@ class FarmAgent:
             masked, noised = run.offer.privacy.masked, bool(run.schedule.unit)
             details = {"arrays": dict(current.shapes), "masked": masked, "noised": noised}
             entry = entry.model_copy(update=details)
-            self._tell(f"Round {run.round + 1} of {len(run.schedule.rounds)}: sending {len(reply):,} bytes.")
+            number = f"Round {run.round + 1} of {len(run.schedule.rounds)}"
+            doing = "The model is here. Its review" if current.name == REVIEW else number
+            self._tell(f"{doing}: sending {len(reply):,} bytes.")
             # A hub of release 7e53f64 could not read the record.
             if (ledger := run.client.ledger) and (self._gave_terms or ledger.has_memberships()):
                 spending = signed_spending(self._home, ledger)
@@ -186,7 +188,7 @@ class FarmAgent:
         part, networked, schedule = self._accept(offer)
         if run is None or _example_inputs(run.participation) != _example_inputs(part):
             prepared = in_background(lambda: part.prepare(self._photos, self._spellings, self._tell))
-            self._tell(f"Preparing photos for run {offer.run}, with {', '.join(offer.roster)}.")
+            self._tell(f"Preparing photos for run {offer.run}, offered to {', '.join(offer.roster)}.")
             if isinstance(schedule, TrainingSchedule) and (opening := schedule.opening(offer.plan.method)):
                 self._tell(opening)
             self._run = _Run(offer, part, schedule, prepared)

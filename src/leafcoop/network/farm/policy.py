@@ -107,9 +107,12 @@ class Policy(PrivacyLimits):
                 "It adds noise of its own, which takes --method oneshot on classes, and no old release. "
                 "For any other run it needs --epsilon."
             )
-        if offer.membership and not (
-            own_name in offer.membership.terms and terms.are_met_by(offer.membership.terms[own_name])
-        ):
+        if offer.membership and own_name not in offer.membership.terms:
+            raise Refused(
+                "The run goes on without this farm, so that no farm's sums show against its wish. It still "
+                "gets the model. If it chose to wait, `leafcoop farm set on_change=accept` lets it in."
+            )
+        if offer.membership and not terms.are_met_by(offer.membership.terms[own_name]):
             raise Refused(
                 "The run began on other terms than this farm's policy now has. Train with --restart."
             )
@@ -193,10 +196,9 @@ def _policy_of(typed: Mapping[str, object], path: Path | str) -> Policy:
     try:
         policy = Policy.model_validate(values)
     except ValidationError as error:
-        raise LeafcoopError(
-            f"{path}: {first_fault(error).replace('value error, ', '')}. "
-            f"Its settings are {', '.join(fields.values())}."
-        ) from None
+        fault = first_fault(error).replace("value error, ", "")
+        fault = fault.replace("extra inputs are not permitted", "there is no such setting")
+        raise LeafcoopError(f"{path}: {fault}. Its settings are {', '.join(fields.values())}.") from None
     check_format(path, policy.format, _FORMAT)
     return policy
 

@@ -41,7 +41,7 @@ from leafcoop.network.hub.folder import HubFolder, Standing
 from leafcoop.network.hub.kept_models import KeptModel, KeptModels
 from leafcoop.network.hub.publishing import Publisher, lacking_model
 from leafcoop.network.hub.results import set_up_publishing
-from leafcoop.network.hub.run_record import Run
+from leafcoop.network.hub.run_record import Run, RunRecord
 from leafcoop.network.hub.serving import CONNECTIONS_LOCK, between_runs
 from leafcoop.network.messages import MAX_DEADLINE
 from leafcoop.tasks import task_for
@@ -256,7 +256,7 @@ class Hub:
             serving=online is not None,
             training=is_locked(hub.path / _TRAIN_LOCK),
             run=record.offer.run if record else None,
-            stage=record.stage if record else None,
+            stage=_stage_of(record, kept) if record else None,
             farms={
                 name: FarmStanding(
                     standing=farm.standing,
@@ -300,6 +300,10 @@ class Hub:
                 return
             time.sleep(1)
         raise LeafcoopError(f"The hub is not serving. Start `leafcoop hub serve {self._folder.path}` first.")
+
+
+def _stage_of(record: RunRecord, kept: KeptModels) -> str:
+    return "finished" if record.closed and record.offer.run in kept.publication().history else record.stage
 
 
 def _check_resumable(hub: HubFolder) -> None:

@@ -11,11 +11,13 @@ from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.members import keep_spending
 from leafcoop.network.hub.run_record import Run
 from leafcoop.network.messages import MAX_HEADER, REMINDER_SECONDS, Answer, Question, pack, unpack
+from leafcoop.privacy.cohorts import listed
 from leafcoop.privacy.secure_aggregation import Aborted, Refused
 
 _SLOWEST_RATE = 8000
 """Bytes a second. A message's deadline grows with its size at this rate."""
 _POLL_SECONDS = 0.5
+_QUIET_SECONDS = 15
 _LONGEST_PREPARATION = 24 * 3600
 
 Tell = Callable[[str], None]
@@ -47,6 +49,15 @@ class FarmConnections:
     def set_stage(self, text: str) -> None:
         if text != self.run.record.stage:
             self.run.update(stage=text)
+
+    def say_waiting(self, text: str) -> None:
+        if text != self.run.record.stage:
+            self.tell(f"The run is {text}.")
+        self.set_stage(text)
+
+    def offer_question(self) -> tuple[Question, bytes]:
+        offer = self.run.offer
+        return Question(version=offer.version, kind="offer", offer=offer.digest()), offer.as_bytes()
 
     def ask(
         self, questions: Mapping[str, tuple[Question, bytes]], reply_size: int, *, needed: bool = True
@@ -102,8 +113,7 @@ class FarmConnections:
         absent = set(names) - fresh - self.refusing
         online = self._online() if absent else set()
         self.preparing &= online
-        asked, offer = sorted(absent & online), self.run.offer
-        question = (Question(version=offer.version, kind="offer", offer=offer.digest()), offer.as_bytes())
+        asked, question = sorted(absent & online), self.offer_question()
         for name in asked:
             self.faults.pop(name, None)
         for name, _ in self.ask(dict.fromkeys(asked, question), 0):
@@ -117,6 +127,7 @@ class FarmConnections:
         is waited for up to the deadline.
         """
         began = since = time.monotonic()
+        told: set[str] = set()
         while True:
             self.send_offer(names)
             ready, now = self.ready & set(names), time.monotonic()
@@ -126,6 +137,8 @@ class FarmConnections:
             satisfied = len(ready) >= enough and not (busy and preparing_too)
             if satisfied or expected <= ready or now - since > self.deadline:
                 return ready
+            if now - began > _QUIET_SECONDS and expected - ready != told:
+                self.tell(f"Waiting for {listed(told := expected - ready)}.")
             self.set_stage(f"waiting for {', '.join(sorted(expected - ready))}")
             self.pause(now - began)
 

@@ -63,9 +63,12 @@ def check_publishing(hub: HubFolder, model: KeptModel) -> list[Problem]:
     problems = []
     if gone := former_members(hub, model.members or ()):
         if not model.was_published:
-            raise LeafcoopError(f"That model has learnt from {gone}, no longer a member. Train a new one.")
-        message = f"This model has learnt from {gone}, no longer a member. Replace it with a new one soon."
+            raise LeafcoopError(f"That model has learnt from {gone}, now gone. Train a new one.")
+        message = f"This model has learnt from {gone}, now gone. Replace it with a new one soon."
         problems.append(Problem("former_member", message))
+    if (review := KeptModels(hub.path).review(model.run)) and review.labels_disagree:
+        message = "This model has learnt from labels that are in doubt. Have them mended, and train again."
+        problems.append(Problem("labels_disagree", message))
     if standing_in(KeptModels(hub.path).folder(model.run)) == "unfit":
         problems.append(Problem("unfit", "This model's report says that it is not fit for use."))
     return problems

@@ -12,6 +12,7 @@ from leafcoop.model import storage
 from leafcoop.model.card import SavedModel
 from leafcoop.model.provenance import Provenance, RunId
 from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.hub.members import read_members
 from leafcoop.report.review import Review
 
 _PUBLICATION = "published.json"
@@ -38,6 +39,7 @@ class KeptModel(Frozen):
     """These two are None for a model of release 7e53f64 that another hub or `train` made."""
     published: bool
     was_published: bool
+    saved_as: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class KeptModels:
     def listing(self) -> list[KeptModel]:
         """The oldest first."""
         publication, found = self.publication(), []
+        names = read_members(self.hub).saved_as
         for card in self.hub.glob(f"models/*/{storage.CARD}"):
             run, made = card.parent.name, self.provenance(card.parent.name)
             found.append(
@@ -76,6 +79,7 @@ class KeptModels:
                     members=made.members if made else None,
                     published=run == publication.model,
                     was_published=run in publication.history,
+                    saved_as=names.get(run),
                 )
             )
         return sorted(found, key=lambda each: (each.date.timestamp() if each.date else 0, each.run))

@@ -8,7 +8,7 @@ from leafcoop.atomic import write_atomically
 from leafcoop.config import TrainConfig
 from leafcoop.data.labels import without_a_crop
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, printable
 from leafcoop.federation.descriptions import read_descriptions
 from leafcoop.federation.divergence import Diverged
 from leafcoop.federation.plan import plan_for, privacy_for
@@ -26,6 +26,7 @@ from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.departures import former_members
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.kept_models import KeptModels
+from leafcoop.network.hub.members import editing_members
 from leafcoop.network.hub.publishing import Publisher
 from leafcoop.network.hub.results import deliver, outcome_of
 from leafcoop.network.hub.run_record import Run
@@ -78,6 +79,8 @@ def _resumed_or_new(
 ) -> Run:
     labels, run = hub.labels(), None if restart else Run.latest(hub.path)
     task = task_for(labels)
+    if run and run.record.trained and former_members(hub, run.record.learnt_from):
+        run = None  # only its review was left, which takes the same farms
     if run and run.record.pending and not run.record.closed:
         old = run.offer
         # The default quorum follows the number of farms, which may have changed since.
@@ -93,7 +96,7 @@ def _resumed_or_new(
                 f"Run {old.run} is unfinished, and had other flags or labels. Give the same to resume it, "
                 "or add --restart to start a new run, for which farms are charged again."
             )
-        if not run.record.trained and (gone := former_members(hub, run.record.learnt_from)):
+        if gone := former_members(hub, run.record.learnt_from):
             raise LeafcoopError(
                 f"Run {old.run} is unfinished, and has learnt from {gone}, no longer a member. "
                 "Add --restart to start a new run, for which farms are charged again."
@@ -145,6 +148,8 @@ def train(
         save_marked(model, standing_by(findings), kept.folder(name))
     write_atomically(kept.folder(name) / REPORT, render(findings).encode())
     report = save_with_report(model, findings, out)
+    with editing_members(connections.hub.path) as members:
+        members.saved_as[name] = printable(out.absolute().name)
     if is_published:
         publisher.deliver()
     elif gone:

@@ -20,7 +20,7 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
             former = {name: keys for name in roster if (keys := records[name].former_keys)}
             _change_offer(connections, roster=roster, former_keys={} if too_old else former)
         if len(roster) < (farms or 0):
-            connections.set_stage(f"waiting for farms to enrol: {len(roster)} of {farms}")
+            connections.say_waiting(f"waiting for farms to enrol: {len(roster)} of {farms}")
             connections.pause(time.monotonic() - began)
             continue
         ready = connections.wait_for(roster, farms or len(roster), preparing_too=True)
@@ -41,7 +41,10 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
         membership, consents = settle(connections, ready)
         refusing = set(connections.refusing)
         _change_offer(connections, membership=membership, consents=consents)
-        connections.refusing |= refusing | (ready - membership.terms.keys())
+        left_out = ready - membership.terms.keys()
+        connections.refusing |= refusing | left_out
+        # From this offer they learn that they are.
+        dict(connections.ask(dict.fromkeys(left_out, connections.offer_question()), 0, needed=False))
         ready = connections.wait_for(membership.terms, len(membership.terms), preparing_too=True)
     if len(ready) < privacy.quorum:
         raise connections.below_quorum(len(ready))
