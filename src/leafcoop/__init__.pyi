@@ -7,9 +7,11 @@ from .api import compare as compare
 from .api import load as load
 from .api import start as start
 from .api import train as train
+from .app.run import open_app as open_app
 from .auditing.results import Audit as Audit
 from .auditing.run import audit as audit
 from .config import Recipe as Recipe
+from .data.decisions import Decision as Decision
 from .demo.run import Demo as Demo
 from .demo.run import draw_farms as draw_farms
 from .demo.run import run_demo as run_demo
@@ -25,6 +27,8 @@ from .export.server import Server as Server
 from .export.server import serve as serve
 from .federation.plan import Context as Context
 from .federation.round import Round as Round
+from .labelling.folder import PhotoFolder as PhotoFolder
+from .labelling.guesses import Guesser as Guesser
 from .methods import Method as Method
 from .methods.fedavg import FedAvg as FedAvg
 from .methods.fedavg import LocalUpdate as LocalUpdate

@@ -57,6 +57,7 @@ def disputed(inventory: Inventory) -> list[list[int]]:
         rows
         for rows in _repeated(inventory)
         if any(pair not in same for pair in combinations(_labels(inventory, rows), 2))
+        and not inventory.are_checked(rows, "in_two_classes")
     ]
 
 
@@ -97,12 +98,15 @@ def _describe_repeat(inventory: Inventory, rows: Sequence[int]) -> str:
 
 def _across_splits(inventory: Inventory) -> Iterator[Problem]:
     for rows in _repeated(inventory):
-        if len(splits := sorted({inventory.photos[row].split for row in rows})) > 1:
+        if len(
+            splits := sorted({inventory.photos[row].split for row in rows})
+        ) > 1 and not inventory.are_checked(rows, "in_two_splits"):
             message = f"{_describe_repeat(inventory, rows)} in {' and '.join(splits)}. Keep it in one."
             yield Problem("in_two_splits", message, inventory.paths_of(rows))
     for pair in inventory.overlaps:
         one, other = paths = inventory.paths_of(pair)
-        yield Problem("same_scene", f"{one} and {other} show one scene. Keep them in one split.", paths)
+        if not inventory.are_checked(pair, "same_scene"):
+            yield Problem("same_scene", f"{one} and {other} show one scene. Keep them in one split.", paths)
 
 
 def _between_farms(inventory: Inventory) -> Iterator[Problem]:

@@ -1,17 +1,14 @@
 """The cleaned lists: one good file for each photograph, at one farm and in one split."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from leafcoop.auditing.checks import disputed
 from leafcoop.auditing.inventory import Inventory
 from leafcoop.auditing.results import Suspect
-from leafcoop.data.lists import SPLITS, as_csv, inert
-
-# The reader of lists takes a backslash for a slash, and reads one line of UTF-8 for a row.
-_UNLISTABLE = re.compile("[\\\\\n\r\v\f\x1c-\x1e\x85\u2028\u2029\ud800-\udfff]")
+from leafcoop.data.decisions import UNLISTABLE
+from leafcoop.data.lists import SPLITS, inert
 
 
 def choose(inventory: Inventory) -> tuple[dict[str, list[int]], dict[str, list[str]]]:
@@ -44,14 +41,17 @@ def suggestions(inventory: Inventory, suspects: Sequence[Suspect]) -> dict[tuple
     return {(photographs[suspect.path], suspect.label): suspect.suggested for suspect in suspects}
 
 
-def as_list(inventory: Inventory, rows: Sequence[int], suggestions: Mapping[tuple[int, str], str]) -> bytes:
-    lines = [["file", "label", "split", "note"]]
+def as_list(
+    inventory: Inventory, rows: Sequence[int], suggestions: Mapping[tuple[int, str], str]
+) -> list[list[str]]:
+    """Each row's file, label, split and note."""
+    lines = []
     for row in rows:
         suggested = suggestions.get((int(inventory.photographs[row]), inventory.labels[row]))
         note = f"check the label: looks like {suggested}" if suggested else inventory.flaws[row]
         label = inert(" ".join(inventory.labels[row].split()))
         lines.append([_listed(inventory, row), label, inventory.photos[row].split, " ".join(note.split())])
-    return as_csv(lines)
+    return lines
 
 
 def _rank(inventory: Inventory, row: int) -> int:
@@ -79,7 +79,7 @@ def _unusable(inventory: Inventory) -> list[str]:
             return "no_label"
         if inventory.photographs[row] in contradicted:
             return "in_two_classes"
-        if _UNLISTABLE.search(_listed(inventory, row)):
+        if UNLISTABLE.search(_listed(inventory, row)):
             return "unlistable_name"
         return "" if (inventory.farms[row], inventory.labels[row]) in usual else inventory.flaws[row]
 

@@ -9,6 +9,7 @@ from scipy.special import bdtrc, softmax
 
 from leafcoop.auditing.inventory import Inventory
 from leafcoop.auditing.results import Background, Suspect
+from leafcoop.data.decisions import WRONG_LABEL
 from leafcoop.data.examples import FOLDS, Examples
 from leafcoop.model.doubts import Doubt
 from leafcoop.sums import Array
@@ -37,7 +38,8 @@ def find_suspects(inventory: Inventory) -> list[Suspect]:
     found = []
     for row, label, shares in zip(rows, labels, probabilities, strict=True):
         rivals = shares * held[inventory.farms[row]]
-        if shares[label] > 0 and rivals.max() > _SUSPECT_ODDS * shares[label]:
+        is_checked = WRONG_LABEL in inventory.photos[row].checked
+        if shares[label] > 0 and rivals.max() > _SUSPECT_ODDS * shares[label] and not is_checked:
             path, suggested = inventory.paths[row], str(classes[rivals.argmax()])
             found.append(Suspect(path, inventory.labels[row], float(shares[label]), suggested))
     return sorted(found, key=lambda suspect: suspect.probability)

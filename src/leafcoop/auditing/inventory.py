@@ -45,10 +45,11 @@ class Inventory:
     @cached_property
     def flaws(self) -> list[str]:
         """The first that applies, or "". A tiny photo would look blurred too."""
-        return [
+        found = [
             "tiny" if side < LEAST_SIDE else "dark" if each.dark else "blurred" if each.blurred else ""
             for side, each in zip(self.thumbnails.sizes.min(axis=1), self.thumbnails.qualities, strict=True)
         ]
+        return ["" if flaw in photo.checked else flaw for flaw, photo in zip(found, self.photos, strict=True)]
 
     @cached_property
     def groups(self) -> list[list[int]]:
@@ -79,6 +80,10 @@ class Inventory:
     def ranks(self) -> dict[str, int]:
         """Of two farms that hold a photograph, the one with the lower rank keeps it."""
         return {farm: rank for rank, farm in enumerate(self.sizes)}
+
+    def are_checked(self, rows: Sequence[int], kind: str) -> bool:
+        """Whether a person has looked at this finding, and let it stand."""
+        return all(kind in self.photos[row].checked for row in rows)
 
     def paths_of(self, rows: Sequence[int]) -> tuple[str, ...]:
         return tuple(self.paths[row] for row in rows)

@@ -1,7 +1,5 @@
 """The audit: from farms' folders to findings, a page and cleaned lists. No photo is changed."""
 
-import hashlib
-import json
 import os
 import re
 from collections import Counter
@@ -11,9 +9,10 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from leafcoop.atomic import remove_file, write_atomically, writes_in_out
+from leafcoop.atomic import write_atomically, writes_in_out
 from leafcoop.auditing import checks, cleaning
 from leafcoop.auditing.cross_validation import check_backgrounds, find_doubts, find_suspects
+from leafcoop.auditing.edited_lists import replace_lists
 from leafcoop.auditing.inventory import Inventory, take_inventory
 from leafcoop.auditing.page import render
 from leafcoop.auditing.results import Audit, FarmAudit
@@ -24,9 +23,9 @@ from leafcoop.data.lists import ColumnNames, split_named
 from leafcoop.data.summary import announce_farms
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem, printable
+from leafcoop.progress import announce
 
 _LISTS = "cleaned"
-_WRITTEN = ".written.json"  # the digests of the lists that the last audit wrote
 
 
 @writes_in_out
@@ -144,23 +143,13 @@ def _by_farm(inventory: Inventory, kept: dict[str, list[int]]) -> dict[str, Farm
 
 
 def _check_destination(out: Path, inputs: Sequence[Path]) -> None:
-    """Before the slow part. People correct labels in the lists, so only untouched ones may be replaced."""
+    """Before the slow part."""
     folder, cure = out / _LISTS, "Name another folder with --out."
     if os.path.lexists(folder) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise LeafcoopError(printable(f"Cannot write in {out}: {folder} is not a writable folder. {cure}"))
     for path in inputs:
         if path.resolve().is_relative_to(folder.resolve()):
             raise LeafcoopError(printable(f"The audit would replace {path}, which it is to read. {cure}"))
-    try:
-        written = set(json.loads((folder / _WRITTEN).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        written = set()
-    for path in folder.glob("*.csv"):
-        if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() not in written:
-            raise LeafcoopError(
-                printable(f"{path} may have been edited since the last audit, and would be lost. ")
-                + printable(f"Move the lists out of {folder}, or name another folder with --out.")
-            )
 
 
 def _write(
@@ -170,14 +159,8 @@ def _write(
     folder = out / _LISTS
     suggestions = cleaning.suggestions(inventory, result.suspects)
     places = dict(zip(kept, (folder / name for name in _file_names(kept)), strict=True))
-    lists = {places[farm]: cleaning.as_list(inventory, rows, suggestions) for farm, rows in kept.items()}
-    # An old list would bring back a farm that this audit has left out.
-    for old in list(folder.glob("*.csv")):
-        remove_file(old)
-    digests = [hashlib.sha256(content).hexdigest() for content in lists.values()]
-    write_atomically(folder / _WRITTEN, json.dumps(digests).encode())
-    for path, content in lists.items():
-        write_atomically(path, content)
+    lists = {places[farm].name: cleaning.as_list(inventory, rows, suggestions) for farm, rows in kept.items()}
+    result = replace(result, problems=[*announce(replace_lists(folder, lists), "Note: "), *result.problems])
     page = out / "audit.html"
     result = replace(result, page=printable(page), lists={f: printable(p) for f, p in places.items()})
     write_atomically(out / "audit.json", to_json(result, indent=2))

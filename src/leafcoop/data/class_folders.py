@@ -14,7 +14,7 @@ _PACKAGING = re.compile(
 _UNLABELLED = re.compile(
     "(un(labell?ed|sorted|classified)|(no|to)label|to(sort|do)|new|old|extra|backup|phone|camera|whatsapp|"
     rf"corrected|corrections)(|folder|data|{'|'.join(IMAGE_FOLDERS)})[\d.]*|"
-    r"(mon|tues|wednes|thurs|fri|satur|sun)day[\d.]*|dcim|downloads?|inbox|screenshots|\d{{3}}[a-z]{{5}}"
+    r"(mon|tues|wednes|thurs|fri|satur|sun)day[\d.]*|dcim|downloads?|inbox|screenshots|\d{3}[a-z]{5}"
 )
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = "|".join(f"{month[:3]}({month[3:]})?" for month in _MONTHS.split())

@@ -9,6 +9,7 @@ from pathlib import Path
 from leafcoop.config import Place
 from leafcoop.data.class_folders import is_packaging, names_a_diagnosis
 from leafcoop.data.corrections import not_yet_read, take_corrections
+from leafcoop.data.decisions import WRONG_LABEL, Decided, Decision, take_decisions
 from leafcoop.data.doubtful_classes import warn_of_doubtful_classes
 from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
@@ -46,6 +47,8 @@ class Photo:
     split: Split = "train"
     mask: MaskSource | None = None
     """Where its mask is. A photo with a mask has an empty label."""
+    checked: tuple[str, ...] = ()
+    """The kinds of the audit's findings that a person has found to be no fault of it."""
 
 
 @dataclass(frozen=True)
@@ -122,12 +125,17 @@ def find_photos(paths: Iterable[str | Path]) -> list[Path]:
     found: list[Path] = []
     for path in map(_existing, paths):
         log = ScanLog(path)
-        photos = sorted(without_masks(scan(path, log))) if path.is_dir() else [path]
+        photos = _not_left_out(scan(path, log), log) if path.is_dir() else [path]
         announce(log.problems(), "Note: ")
         if not photos:
             raise LeafcoopError(f"{printable(path)} holds no JPEG, PNG, WebP, TIFF, BMP or HEIC photos.")
         found += photos
     return list(dict.fromkeys(found))
+
+
+def _not_left_out(root: Folder, log: ScanLog) -> list[Path]:
+    log.skipped["left_out"] = [path for path, each in take_decisions(root).photos.items() if each.left_out]
+    return sorted({*without_masks(root)} - {*log.skipped["left_out"]})
 
 
 def _existing(place: str | Path) -> Path:
@@ -152,13 +160,8 @@ def _names(path: Path) -> list[str]:
 def _read_tree(path: Path, columns: ColumnNames) -> Farm:
     log = ScanLog(path, columns)
     root = scan(path, log)
-    # Among photos with masks, a correction is a photo like any other, and needs a mask.
-    has_masks = holds_masks(root, or_below=True)
-    corrections = [] if has_masks else take_corrections(root, log)
-    photos = _read_folder(root, None, log)
-    subfolders = _subfolders(photos, path) if _CLASS_FOLDERS in log.layouts else ()
-    if not has_masks:
-        photos += _photos(not_yet_read(corrections, root, {photo.path: photo.label for photo in photos}, log))
+    decided = take_decisions(root)
+    photos, subfolders = _laid_out(root, log)
     if any(photo.mask for photo in photos):
         # Such as class folders in a test/ beside a train/ with masks.
         log.skipped["missing_mask"] += [photo.path for photo in photos if not photo.mask]
@@ -167,6 +170,8 @@ def _read_tree(path: Path, columns: ColumnNames) -> Farm:
         photos = [photo for photo in photos if photo.mask and photo.path not in leaks]
         log.skipped["missing_mask"] += log.skipped["loose_photo"]
         log.skipped["loose_photo"] = []
+    if decided.has_list:
+        photos = _as_decided(photos, decided, log)
     log.files_read.update(other for other in root.others if other.name.lower() in _SETTINGS)
     others = [other for folder in root.walk() for other in folder.others if other not in log.files_read]
     log.skipped["not_a_photo"] += [other for other in others if other.suffix.lower() not in _ARCHIVES]
@@ -188,6 +193,53 @@ def _read_tree(path: Path, columns: ColumnNames) -> Farm:
         (*dict.fromkeys(log.layouts),),
         subfolders,
     )
+
+
+def _laid_out(root: Folder, log: ScanLog) -> tuple[list[Photo], tuple[tuple[str, Path], ...]]:
+    # Among photos with masks, a correction is a photo like any other, and needs a mask.
+    has_masks = holds_masks(root, or_below=True)
+    corrections = [] if has_masks else take_corrections(root, log)
+    photos = _read_folder(root, None, log)
+    subfolders = _subfolders(photos, root.path) if _CLASS_FOLDERS in log.layouts else ()
+    if not has_masks:
+        photos += _photos(not_yet_read(corrections, root, {photo.path: photo.label for photo in photos}, log))
+    return photos, subfolders
+
+
+def labels_as_laid_out(folder: Path) -> tuple[dict[Path, str], bool]:
+    """Each photo's label without the folder's own decisions, or "", and whether the photos have masks."""
+    log = ScanLog(_existing(folder))
+    root = scan(folder, log)
+    decided, labels = take_decisions(root, own=False), dict.fromkeys(without_masks(root), "")
+    photos = _laid_out(root, log)[0]
+    labels |= {photo.path: photo.label for photo in photos if photo.path in labels}
+    for path in labels if decided.photos or decided.no_classes else ():
+        labels[path] = decided.label_of(path, labels[path], ())
+    return labels, any(photo.mask for photo in photos)
+
+
+def _as_decided(photos: list[Photo], decided: Decided, log: ScanLog) -> list[Photo]:
+    """Once a folder has decisions, one such as `DCIM` holds photos that still wait for theirs."""
+    chosen, has_masks = {each.label for each in decided.photos.values()}, any(each.mask for each in photos)
+    log.skipped["left_out"] = [path for path, each in decided.photos.items() if each.left_out]
+    log.skipped["missing_decided"] = decided.missing
+    for path in () if has_masks else decided.photos.keys() - {photo.path for photo in photos}:
+        splits = map(split_named, path.relative_to(log.farm).parent.parts)
+        photos.append(Photo(path, "", next(filter(None, splits), "train")))
+    waiting = [*log.skipped["loose_photo"], *log.skipped["unlisted_photo"]]
+    log.skipped["loose_photo"], log.skipped["unlisted_photo"], kept = [], [], []
+    for photo in photos:
+        decision = decided.photos.get(photo.path, Decision())
+        label = "" if photo.mask else decided.label_of(photo.path, photo.label, chosen)
+        if label or (photo.mask and not decision.left_out):
+            checked = (*decision.checked, *([WRONG_LABEL] if decision.label else ()))
+            kept.append(replace(photo, label=label, checked=checked))
+        else:
+            waiting.append(photo.path)
+    log.skipped["undecided_photo"] = [*{*waiting} - {p.path for p in kept} - {*log.skipped["left_out"]}]
+    if decided.photos:
+        log.layouts.append(f"decisions ({len(decided.photos):,})")
+    return kept
 
 
 def _photos(rows: Iterable[Row], split: Split | None = None) -> list[Photo]:

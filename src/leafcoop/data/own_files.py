@@ -52,8 +52,8 @@ _RESULTS = {
     (
         r"farm\.json",
         r"ledger\.sqlite",
-    ): r"(farm|news|peers|review|bulletin)\.json|ledger\.sqlite.*|policy\.toml|sent\.jsonl|report\.html|left"
-    r"|.*\.(lock|log)",
+    ): r"(farm|news|joined|peers|review|bulletin)\.json|ledger\.sqlite.*|policy\.toml|sent\.jsonl"
+    r"|report\.html|left|.*\.(lock|log)",
     (r"hub\.json", r"farms\.json"): r"(hub|farms|members|published|(previous-|gap-)?run)\.json"
     r"|labels\.toml|.*\.(pem|lock|log)",
     (_OWN_SCORES,): rf"{_OWN_SCORES}|[0-9a-f]+-report\.html",

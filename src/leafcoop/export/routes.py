@@ -18,21 +18,13 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.export.contract import Contract
 from leafcoop.export.page.files import HEADERS, INDEX
 from leafcoop.export.runtime import ExportedModel
+from leafcoop.http_server import MEDIA_TYPES
 from leafcoop.installation import version
 from leafcoop.model.diagnosis import Diagnoser, Diagnosis
 
 MAX_PHOTOS = 12
 UPLOAD_SECONDS = 300
 
-# Not by `mimetypes`, which on Windows asks the registry, where .js is often plain text.
-_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".json": "application/json",
-    ".png": "image/png",
-    ".wasm": "application/wasm",
-}
 _HOW = 'Send a photo\'s file as the whole body, or JSON such as {"photos": [BASE64, ...]}.'
 
 
@@ -93,7 +85,7 @@ def application(
     def page(name: str = INDEX) -> FileResponse:
         if name not in files or not (folder / name).is_file():
             raise HTTPException(HTTPStatus.NOT_FOUND, "No such file. /openapi.json describes the endpoint.")
-        media_type = _TYPES.get(Path(name).suffix, "application/octet-stream")
+        media_type = MEDIA_TYPES.get(Path(name).suffix, "application/octet-stream")
         return FileResponse(folder / name, media_type=media_type)
 
     return app

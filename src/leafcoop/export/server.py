@@ -3,17 +3,12 @@
 import ipaddress
 import math
 import shutil
-import socket
 import ssl
 import tempfile
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import uvicorn
-from fastapi import FastAPI
 
 from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT, Place
 from leafcoop.errors import LeafcoopError, Problem
@@ -23,8 +18,7 @@ from leafcoop.export.page.engine import EngineUnavailable
 from leafcoop.export.page.files import page_files
 from leafcoop.export.routes import Limits, application
 from leafcoop.export.runtime import load_exported
-
-_CONNECTIONS = 128
+from leafcoop.http_server import listening, running
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ def serve(
     advice = None if advice is None else Path(advice)
     tls, problems = _can_use_tls(cert, key), list[Problem]()
     with ExitStack() as stack:
-        listener = stack.enter_context(_listener(host, port))  # first, since an export takes a while
+        listener = stack.enter_context(listening(host, port))  # first, since an export takes a while
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leafcoop-")))
         try:
             folder, files = _page(Path(model), advice, farm, scratch, problems)
@@ -71,7 +65,7 @@ def serve(
         known = {name.lower() for name in (*names, host, address, "localhost")} if local else None
         limits = Limits(max_megabytes, max_megapixels)
         app = application(load_exported(folder / FILE), folder, files, limits, known)
-        stack.enter_context(_running(app, listener, cert, key))
+        stack.enter_context(running(app, listener, cert, key))
         shown = f"[{host}]" if ":" in host else host
         yield Server(f"{'https' if tls else 'http'}://{shown}:{port}/", tuple(problems))
 
@@ -107,17 +101,6 @@ def _page(
     return scratch, page_files(scratch)
 
 
-def _listener(host: str, port: int) -> socket.socket:
-    if not host.strip():  # which a socket takes for every address
-        raise LeafcoopError("--host is empty. Give 127.0.0.1, or 0.0.0.0 to let other devices in.")
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError, TypeError) as error:
-        raise LeafcoopError(
-            f"Cannot listen on {host}, port {port}: {error}. Change --host or --port."
-        ) from None
-
-
 def _can_use_tls(cert: Place | None, key: Place | None) -> bool:
     if cert is None and key is None:
         return False
@@ -132,30 +115,3 @@ def _can_use_tls(cert: Place | None, key: Place | None) -> bool:
             "own key, without a password."
         ) from None
     return True
-
-
-@contextmanager
-def _running(app: FastAPI, listener: socket.socket, cert: Place | None, key: Place | None) -> Iterator[None]:
-    """The socket already listens, so requests wait for the thread and none is refused."""
-    config = uvicorn.Config(
-        app,
-        loop="asyncio:SelectorEventLoop",  # Windows' default closes the port if a caller hangs up early
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        limit_concurrency=_CONNECTIONS,
-        timeout_graceful_shutdown=5,
-        ssl_certfile=cert,
-        ssl_keyfile=key,
-    )
-    config.load()
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join()

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from leafcoop.data.labels import Labels, name_key
+from leafcoop.data.labels import Labels
+from leafcoop.data.labels.names import checked_class_name
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.spending import SignedSpending
@@ -38,9 +39,10 @@ def _checked_name(name: str) -> str:
 
 
 def _checked_class(name: str) -> str:
-    if not (name.isprintable() and name_key(name) not in ("", "ignore") and len(name) <= 100):
-        raise ValueError("a class's name is 1 to 100 printable characters, and is not 'ignore'")
-    return name
+    try:
+        return checked_class_name(name)
+    except LeafcoopError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
 
 
 Address = Annotated[str, AfterValidator(_checked_address)]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from leafcoop.errors import Problem, printable
+from leafcoop.errors import LeafcoopError, Problem, plain, printable
 
 _VARIATION_SELECTORS = re.compile("[\ufe00-\ufe0f]")
 
@@ -108,3 +108,11 @@ def _merge_advice(farms_by_name: dict[str, set[str]]) -> Problem:
 def _toml_string(text: str) -> str:
     # JSON's escapes are TOML's, except that TOML also forbids a bare DEL.
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def checked_class_name(name: str) -> str:
+    """Of a class that someone has typed."""
+    name = " ".join(name.split())
+    if name_key(name) in ("", "ignore") or len(name) > 100 or plain(name) != name:
+        raise LeafcoopError("A class's name is 1 to 100 printable characters, and is not 'ignore'.")
+    return name

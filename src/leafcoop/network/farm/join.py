@@ -21,6 +21,7 @@ from leafcoop.network.transport.protocol import FOLDER
 
 LOCK = "join.lock"
 NEWS = "news.json"
+JOINED = "joined.json"
 _RETRY_SECONDS = 5
 _ASK_AGAIN_SECONDS = 300
 """For an encoder that the hub does not have yet."""
@@ -29,6 +30,16 @@ _ASK_AGAIN_SECONDS = 300
 class News(Document):
     time: datetime
     text: str
+
+
+class Joined(Document):
+    """What the latest `farm join` was given, so that the app can give it again."""
+
+    invitation: Path
+    photos: Path
+    labels: Path | None
+    file_column: str | None
+    label_column: str | None
 
 
 def join_farm(
@@ -64,6 +75,14 @@ def join_farm(
         News(time=datetime.now(UTC), text=text).write(folder.path / NEWS)
 
     with exclusive_lock(folder.path / LOCK, f"`leafcoop farm join` is already running with --home {home}."):
+        with suppress(ValueError):  # a path that is not text, which JSON cannot hold
+            Joined(
+                invitation=Path(invitation).absolute(),
+                photos=Path(photos).absolute(),
+                labels=None if labels is None else Path(labels).absolute(),
+                file_column=file_column,
+                label_column=label_column,
+            ).write(folder.path / JOINED)
         for note in ready.notes:
             tell(f"Note: {note}")
         for line in ready.choices:

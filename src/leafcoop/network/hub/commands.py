@@ -20,6 +20,7 @@ from leafcoop.config import (
     make_config,
     takes_settings,
 )
+from leafcoop.data.labels.editing import describe_class
 from leafcoop.domain_gap import run as gaps
 from leafcoop.domain_gap.findings import Gap
 from leafcoop.encoders.spec import find_encoder
@@ -34,7 +35,7 @@ from leafcoop.network.departure import Departure
 from leafcoop.network.documents import Frozen, exclusive_lock, is_locked
 from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.hub import gap, training
-from leafcoop.network.hub.classes import add_class
+from leafcoop.network.hub.classes import add_class, decline_class
 from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.departures import check_publishing, departure_of, return_of
 from leafcoop.network.hub.folder import HubFolder, Standing
@@ -143,6 +144,14 @@ class Hub:
             "without noise shows the hub and every farm that farm's own sums of this class."
         )
         return (Problem("sole_class", message),) if len(asking) == 1 else ()
+
+    def describe_class(self, name: str, description: str) -> None:
+        """Replace a class's description, for the next run. Each line is one phrasing."""
+        describe_class(self._folder.path / "labels.toml", name, description)
+
+    def decline_class(self, name: str) -> None:
+        """Take a proposed class off the status, without adding it."""
+        decline_class(self._folder, name)
 
     def publish(self, model: Place, *, deadline: float = DEFAULT_DEADLINE, tell: Tell = _silent) -> Published:
         """Give the farms a model, by its folder or its run. An earlier one makes it a rollback."""

@@ -40,6 +40,7 @@ class KeptModel(Frozen):
     published: bool
     was_published: bool
     saved_as: str | None = None
+    review: Review | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class KeptModels:
                     published=run == publication.model,
                     was_published=run in publication.history,
                     saved_as=names.get(run),
+                    review=self.review(run),
                 )
             )
         return sorted(found, key=lambda each: (each.date.timestamp() if each.date else 0, each.run))

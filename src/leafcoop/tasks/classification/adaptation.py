@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 MOST_SUGGESTIONS = 500
 _MOST_CONSIDERED = 3000
 _NO_CLASS = IMAGE_FOLDERS | {"unlabelled", "unlabeled", "unsorted", "dcim", "camera", "cameraroll"}
-_NOW_USED = ("loose_photo", "unlisted_photo", "outside_splits")
+_NOW_USED = ("loose_photo", "unlisted_photo", "undecided_photo", "outside_splits")
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,14 @@ def adapt(
         raise LeafcoopError(f"--suggest {suggest}: give from 0 to {MOST_SUGGESTIONS} photos.")
     # No description is read for a class that an earlier `adapt` added, so it goes with that farm's photos.
     kept = len(settings.prior.vectors) if settings.prior else len(card.classes)
-    card, shared = card.model_copy(update={"classes": card.classes[:kept]}), _resized(shared, kept)
+    card, shared = card.model_copy(update={"classes": card.classes[:kept]}), resized(shared, kept)
     labels = card.labels.merged(labels)
     site = read_site(folder, unlabelled, labels, columns)
     announce_farms([site.farm] if site.farm.photos else [], labels)
     if site.unlabelled:
         inform(f"{site.farm.name}: {len(site.unlabelled):,} photos without a label.")
     farm = without_ignored(site.farm, labels)
-    start = model.head() if card.personal_to is None else _shared_head(shared, settings)
+    start = model.head() if card.personal_to is None else shared_head(shared, settings)
     found = training_labels([farm])[farm.name]
     labels = labels.covering(found)
     held = labels.resolved(found)
@@ -111,7 +111,7 @@ def adapt(
         raise LeafcoopError("\n".join([f"No photo in {farm.name} can be used.", *causes]))
     used = np.union1d(np.arange(kept), own.labels)  # a new class may have had no readable photo
     own, classes = replace(own, labels=np.searchsorted(used, own.labels)), tuple(classes[at] for at in used)
-    shared, private = _resized(shared, len(classes)), bool(card.privacy.epsilon)
+    shared, private = resized(shared, len(classes)), bool(card.privacy.epsilon)
     problems += likely_same({"the model": card.classes, farm.name: held})
     problems += naming("new_class", "Learnt from this farm's photos alone", classes[kept:])
     if settings.prior:
@@ -146,13 +146,13 @@ def adapt(
     )
 
 
-def _resized(shared: Statistics, classes: int) -> Statistics:
+def resized(shared: Statistics, classes: int) -> Statistics:
     more = (0, max(classes - shared.counts.shape[1], 0))
     counts, sums = np.pad(shared.counts, [(0, 0), more]), np.pad(shared.sums, [(0, 0), more, (0, 0)])
     return replace(shared, counts=counts[:, :classes], sums=sums[:, :classes])
 
 
-def _shared_head(shared: Statistics, settings: Settings) -> Head:
+def shared_head(shared: Statistics, settings: Settings) -> Head:
     if settings.prior and not shared.counts.any():
         return without_photos(settings.prior)[0]
     return settings.applied(shared.gaussians().head(settings.shrinkage))

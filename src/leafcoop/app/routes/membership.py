@@ -1,0 +1,153 @@
+"""The page Membership: a farm's joining, its policy, and what has left it."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Response
+
+from leafcoop.app.jobs import Job
+from leafcoop.app.responses import as_json, stored_file
+from leafcoop.app.workspace import Workspace
+from leafcoop.atomic import write_atomically
+from leafcoop.errors import LeafcoopError, printable
+from leafcoop.model.storage import REPORT
+from leafcoop.network.enrolment import Invitation
+from leafcoop.network.farm import choices
+from leafcoop.network.farm.commands import farm_status, preview_farm
+from leafcoop.network.farm.home import POLICY, Sent, is_home, sent_messages
+from leafcoop.network.farm.join import join_farm
+from leafcoop.network.farm.policy import Policy, read_policy
+from leafcoop.network.farm.requests import leave_hub, propose_class, set_policy
+
+_INVITATION = ".invitation"
+"""In the home, since every later `join_farm` takes it too."""
+_ASKED = {
+    *("on_change", "if_gone", "budget", "share_scores", "share_doubts"),
+    *("allow_photos", "allow_test_site", "allow_trends", "area"),
+}
+_MAX_INVITATION = 2_000_000
+
+Answers = Annotated[dict[str, Any], Body(embed=True)]
+
+
+def _runs(messages: list[Sent]) -> list[dict[str, object]]:
+    """What left the farm in each run, the latest first."""
+    by_run = defaultdict(list)
+    for each in messages:
+        by_run[each.run].append(each)
+    return [
+        {
+            "run": run,
+            "time": sent[-1].time,
+            "bytes": sum(each.size for each in sent),
+            "sums": len(uploads := [each for each in sent if each.arrays is not None]),
+            "masked": all(each.masked for each in uploads),
+            "noised": all(each.noised for each in uploads),
+            "photos": [
+                each.what for each in sent if each.what.endswith(" photos") and each.what[0].isdigit()
+            ],
+        }
+        for run, sent in reversed(by_run.items())
+    ]
+
+
+def _set(home: Path, answers: dict[str, Any]) -> None:
+    if unknown := answers.keys() - _ASKED:
+        raise LeafcoopError(f"The app does not set {min(unknown)}. Use `leafcoop farm set`.")
+    set_policy(home, **answers)
+
+
+def routes(space: Workspace) -> APIRouter:
+    router, offered = APIRouter(prefix="/membership"), space.scratch / "invitation"
+
+    def take_part(job: Job) -> None:
+        home, joined = space.home, space.joined
+        given = joined.model_dump(include={"file_column", "label_column"}) if joined else {}
+        invitation = home / _INVITATION if (home / _INVITATION).exists() or not joined else joined.invitation
+        photos = joined.photos if joined and joined.photos.is_file() else space.photos().path
+        join_farm(
+            invitation, photos, home=home, labels=space.existing_labels, tell=job.tell, stop=job.stop, **given
+        )
+
+    def connect() -> None:
+        space.remember(is_connected=True)
+        space.jobs.start("join", take_part, can_stop=True)
+
+    @router.get("")
+    def overview() -> Response:
+        home, status = space.home, farm_status(space.home) if is_home(space.home) else None
+        policy = read_policy(home / POLICY) if (home / POLICY).exists() else Policy()
+        terms = policy.terms(noised=False)
+        is_set = status or policy.if_gone or policy.on_change
+        return as_json(
+            home=printable(home),
+            status=status
+            and status.model_dump(mode="json", exclude={"policy", "model", "personal", "doubts"}),
+            doubts=[each.message for each in status.doubts] if status else [],
+            answers=policy.model_dump(include=_ASKED)
+            | {"on_change": terms.on_change, "if_gone": terms.if_gone if is_set else "accept"},
+            words={
+                "why": choices.WHY,
+                "on_change": choices.ON_CHANGE,
+                "if_gone": choices.IF_GONE,
+                "leaving": choices.ON_LEAVING,
+            },
+            runs=_runs(list(sent_messages(home))) if status else [],
+            has_report=(home / REPORT).exists(),
+            can_connect=(home / _INVITATION).exists() or space.joined is not None,
+            job=space.jobs.shown("join"),
+        )
+
+    @router.post("/invitation")
+    def look_at(text: Annotated[str, Body(embed=True, max_length=_MAX_INVITATION)]) -> Response:
+        """Nothing is sent yet."""
+        write_atomically(offered, text.encode(errors="replace"), secret=True)
+        try:
+            Invitation.read(offered, "")
+        except LeafcoopError as error:
+            cause = str(error).replace(str(offered), "That file")
+            raise LeafcoopError(f"{cause}Choose the invitation that the hub sent.") from None
+        found = preview_farm(offered, space.photos().path, home=space.home, labels=space.existing_labels)
+        notes = [each.message for each in found.problems if each.kind != "larger_run"]
+        size = sum(each.size for each in (*found.without_noise, *found.review))
+        return as_json(farm=found.farm, hub=found.hub, photos=found.photos, bytes=size, notes=notes)
+
+    @router.post("/join")
+    def join(answers: Answers) -> None:
+        if not offered.exists():
+            raise LeafcoopError("Choose the invitation first.")
+        space.jobs.stop("join")
+        _set(space.home, answers)
+        write_atomically(space.home / _INVITATION, offered.read_bytes(), secret=True)
+        connect()
+
+    @router.post("/policy")
+    def change_policy(answers: Answers) -> None:
+        _set(space.home, answers)
+
+    @router.post("/connection")
+    def set_connection(on: Annotated[bool, Body(embed=True)]) -> None:
+        if on:
+            connect()
+        else:
+            space.remember(is_connected=False)
+            space.jobs.stop("join")
+
+    @router.post("/propose")
+    def propose(name: Annotated[str, Body(embed=True)]) -> None:
+        propose_class(space.home, name)
+
+    @router.post("/leave")
+    def leave(accept: Annotated[bool, Body(embed=True)]) -> Response:
+        departure = leave_hub(space.home, accept=accept)
+        set_connection(on=False)
+        return as_json(notes=departure.summary())
+
+    @router.get("/report")
+    def report() -> Response:
+        return stored_file(space.home / REPORT)
+
+    if space.remembered.is_connected and is_home(space.home):
+        connect()
+    return router

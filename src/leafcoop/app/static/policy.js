@@ -1,0 +1,41 @@
+// A farm's policy, as questions.
+
+import { checkbox, field, h, input, question } from "./dom.js";
+
+const CONSENTS = {
+  share_scores: "Add this farm's scores to the co-operative's report.",
+  share_doubts: "Tell the hub this farm's name, if its labels disagree with the other farms'.",
+  allow_test_site: "Let the hub measure how this farm's photos differ from the others'. It then gets the average of each class here.",
+  allow_photos: "Hand over the photos themselves, if a run asks for them. Usual runs do not.",
+  allow_trends: "Add this farm's weekly counts of each disease to the outbreak watch.",
+};
+const BUDGETS = [
+  ["", "No. Take part with noise or without it. Runs without it give the best model."],
+  ["10", "Yes, with a limit that allows a few runs (ε = 10 in all)."],
+  ["4", "Yes, with a strict limit that allows about one run (ε = 4 in all)."],
+];
+
+export function questions({ answers, words }) {
+  const budget = String(answers.budget ?? "");
+  const budgets = BUDGETS.some(([value]) => value === budget) ? BUDGETS : [...BUDGETS, [budget, `Yes, with the limit ε = ${budget} in all.`]];
+  return [
+    question("Must every run add noise, so that nobody can tell whether a given photo was used?", "budget", budgets, budget),
+    h("p", words.why),
+    question("What should this farm do, if its own sums would show?", "on_change", Object.entries(words.on_change), answers.on_change),
+    question("And if it ever vanishes?", "if_gone", Object.entries(words.if_gone), answers.if_gone),
+    h("fieldset", h("legend", "What else does it agree to?"), Object.entries(CONSENTS).map(([key, text]) => checkbox(key, text, answers[key]))),
+    field("The area that its counts belong to, such as a district", input("area", { value: answers.area ?? "" })),
+  ];
+}
+
+// Only what was changed, so that a default is not written down as a choice.
+export function changed(given, before) {
+  const now = {
+    ...Object.fromEntries(Object.keys(CONSENTS).map((key) => [key, key in given])),
+    budget: given.budget ? Number(given.budget) : null,
+    area: given.area.trim() || null,
+    on_change: given.on_change,
+    if_gone: given.if_gone,
+  };
+  return Object.fromEntries(Object.entries(now).filter(([key, value]) => value !== (before[key] ?? null)));
+}
