@@ -241,7 +241,7 @@ def test_names_stay_text_and_the_page_is_self_contained_without_gps(audit, tmp_p
     assert {label for _, label, _ in listed(path)} == {"=1+1", '<b>"a", b'}
 
 
-def test_an_edited_list_is_never_replaced_and_a_stale_one_is_removed(audit, tmp_path):
+def test_edits_to_a_list_outlast_the_next_audits_and_a_stale_one_is_removed(audit, tmp_path):
     north, south = farm(tmp_path / "north", each=1), farm(tmp_path / "south", each=1, first=9)
     old = audit(north, south).lists
     path = Path(audit(north).lists["north"])
@@ -249,9 +249,13 @@ def test_an_edited_list_is_never_replaced_and_a_stale_one_is_removed(audit, tmp_
     with pytest.raises(leafcoop.LeafcoopError, match="which it is to read"):
         audit(path)
     path.write_bytes(edited := path.read_bytes().replace(b'"rust"', b'"smut"'))
-    with pytest.raises(leafcoop.LeafcoopError, match=r"north\.csv .* --out"):
-        audit(north)
-    assert path.read_bytes() == edited
+    rows = listed(path)
+    assert "are in the new list" in audit(north).problems[0].message
+    assert (path.parent / "earlier/north-1.csv").read_bytes() == edited
+    assert "edited_list" not in {each.kind for each in audit(north).problems} and listed(path) == rows
+    path.write_bytes(b"my own notes")
+    assert "could not be carried over" in audit(north).problems[0].message
+    assert (path.parent / "earlier/north-2.csv").read_bytes() == b"my own notes"
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ class Jobs:
 
     def shown(self, name: str) -> dict[str, object] | None:
         job = self._jobs.get(name)
-        return job and {"state": job.state, "error": job.error, "lines": [*job.lines.copy()]}
+        return {"state": job.state, "error": job.error, "lines": [*job.lines.copy()]} if job else None
 
     def stop(self, *names: str) -> None:
         """These, or all that can be stopped. Their child processes end in order."""

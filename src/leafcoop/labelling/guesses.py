@@ -1,7 +1,7 @@
 """Guesses at a folder's unlabelled photos, which follow the labels that it gets."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
@@ -16,6 +16,7 @@ from leafcoop.model.diagnosis import Predictions
 from leafcoop.model.scores import Interval, wilson
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.adaptation import select_for_labelling
+from leafcoop.tasks.classification.choice import Adapted
 from leafcoop.tasks.classification.guessing import first_head, fitting, shared_classes
 from leafcoop.tasks.classification.learning_curve import FEWEST, TOO_FEW, MoreLabels, more_labels
 from leafcoop.tasks.classification.model import classifier_of
@@ -83,9 +84,9 @@ class Guesser:
         self.labels = (model.card.labels if model else Labels()).merged(labels or Labels())
         self._found = features_of(photos, model.card.encoder if model else encoder or find_encoder())
         self._names = [photos.names[at] for at in self._found.readable.tolist()]
-        self._measure = None
-        has_guesses = self._model and self._names
-        shares = first_head(self._model).predict(self._found.features).probabilities if has_guesses else None
+        self._measure: tuple[Examples, Predictions | None, Callable[[Examples], Adapted]] | None = None
+        head = first_head(self._model) if self._model and self._names else None
+        shares = head.predict(self._found.features).probabilities if head else None
         self._fit = self._ranked({}, self._shared, shares, [])
         self._is_first = True
 

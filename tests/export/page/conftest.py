@@ -1,8 +1,6 @@
-import os
-import shutil
-
 import made_exports
 import pytest
+from made_browser import chromium, unavailable
 from made_phones import Host, Phone
 
 from leafcoop.config import cache_folder
@@ -16,29 +14,9 @@ not sure,,Ring 555 0100.
 """
 
 
-def _unavailable(reason):
-    (pytest.fail if os.environ.get("LEAFCOOP_BROWSER") else pytest.skip)(reason)
-
-
 @pytest.fixture(scope="package")
 def browser():
-    names = [
-        os.environ.get("LEAFCOOP_BROWSER") or "chromium",
-        "chromium",
-        "chromium-browser",
-        "google-chrome",
-    ]
-    program = next(filter(None, map(shutil.which, names)), None)
-    if program is None:
-        _unavailable("no Chromium: install it, or set LEAFCOOP_BROWSER to its path")
-    from playwright.sync_api import sync_playwright
-
-    # No name resolves but one for this computer, which the browser does not take for a secure origin.
-    rules = "--host-resolver-rules=MAP plain.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=[rules, "--disable-gpu", "--no-proxy-server"]
-        )
+    yield from chromium()
 
 
 @pytest.fixture(scope="package")
@@ -49,7 +27,7 @@ def real_engine(browser):
         try:
             return engine.engine_files()
         except engine.EngineUnavailable as error:
-            _unavailable(str(error))
+            unavailable(str(error))
 
 
 @pytest.fixture(scope="package")

@@ -96,7 +96,7 @@ def routes(space: Workspace) -> APIRouter:
         make_config(**settings)
 
         def run(job: Job) -> None:
-            given = settings | ({"encoder": space.encoder} if space.encoder else {})
+            given = settings | {"encoder": space.encoder}
             result = hub.train(
                 out=space.scratch / "latest", hold=True, restart=chosen.restart, tell=job.tell, **given
             )

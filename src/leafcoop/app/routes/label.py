@@ -72,8 +72,7 @@ class _Labelling:
         if start and (start / storage.CARD).exists():
             job.tell(str(api.load(start).adapt(folder, out=space.own_model, labels=labels).advice))
         else:
-            settings = {"encoder": space.encoder} if space.encoder else {}
-            api.train([folder], out=space.own_model, labels=labels, **settings)
+            api.train([folder], out=space.own_model, labels=labels, encoder=space.encoder)
         job.tell(f"The model is saved in {space.own_model}")
 
 
