@@ -65,7 +65,7 @@ def actions(data: Path, scratch: Path) -> dict[str, object]:
 
 
 def speed(data: Path, scratch: Path) -> dict[str, object]:
-    """The default encoder has 768 features whatever the size of its input, so a small one embeds them sooner."""
+    """The default encoder has as many features at any size of input, and a small one is quicker."""
     from playwright.sync_api import sync_playwright
 
     folder, model = scratch / "photos", scratch / "model"

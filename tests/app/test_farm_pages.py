@@ -122,7 +122,7 @@ def test_corrections_by_touch_and_key_are_undone_after_a_reload_and_two_tabs_los
     expect(other.locator(".tile.done")).to_be_visible()
     page.keyboard.press("Control+z")
     expect(page.get_by_text("changed again since")).to_be_visible()
-    assert read_decisions(folder)[file].label == "healthy"
+    assert read_decisions(folder)[file].label == "Healthy"
 
 
 def test_a_killed_app_says_so_and_has_lost_nothing(app, tab, model, tmp_path):
@@ -166,5 +166,7 @@ def test_findings_are_paged_and_decisions_survive_the_next_audit(app, tab, encod
     expect(page.get_by_role("button", name="Very small (12)")).to_be_visible()
     expect(page.get_by_role("button", name="Two labels")).to_have_count(0)
     found = leafcoop.audit(folder, encoder=encoder)
-    assert str(wrong) not in [each.path for each in found.suspects] and len(found.left_out["tiny"]) == 12
+    assert str(wrong) not in [each.path for each in found.suspects] and [
+        len(each.paths) for each in found.problems if each.kind == "tiny"
+    ] == [12]
     assert (folder / FILE_NAME).exists() and wrong.exists()

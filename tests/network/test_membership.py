@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from datetime import UTC, datetime
 
 import made
@@ -12,6 +13,7 @@ from made_cooperative import CLASSES, Cooperative
 
 import leafcoop
 from leafcoop import LeafcoopError
+from leafcoop.data.labels.files import labels_in
 from leafcoop.network.departure import sign_consent
 from leafcoop.network.enrolment import Return, fingerprint
 from leafcoop.network.farm.enrolling import set_up
@@ -359,3 +361,18 @@ def test_a_run_that_lacks_only_its_review_is_not_resumed_once_a_farm_has_left(co
     assert (
         members(coop.train("next")) == "east north south" and coop.hub.status().models[-1].saved_as == "next"
     )
+
+
+def test_a_mistyped_class_is_warned_of_and_dropped_with_its_crop_and_description(coop, command):
+    path = coop.folder / "hub/labels.toml"
+    path.write_text(before := f'{path.read_text()}\n# ours\n[crops]\nwheat = "rust, mildew, smut, healthy"\n')
+    (warning,) = coop.hub.add_class("mildeww", description="white leaf", crop="Wheat")
+    coop.hub.describe_class("MILDEWW", "grey leaf\npale leaf")
+    assert "'mildew'" in warning.message and coop.store.labels().descriptions == {
+        "mildeww": ("grey leaf", "pale leaf")
+    }
+    leafcoop.propose_class(coop.homes["north"].path, "blast")
+    for name, code in [("Mildeww", 0), ("blast", 0), ("blast", 2)]:
+        assert command("hub", "drop-class", coop.folder / "hub", name)[0] == code
+    assert coop.store.labels() == labels_in(tomllib.loads(before), path) and "# ours" in path.read_text()
+    assert not coop.hub.status().proposals

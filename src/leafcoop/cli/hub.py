@@ -81,6 +81,13 @@ def add_class(
 
 
 @app.command()
+def drop_class(folder: Folder, name: Annotated[str, Argument(help="The class's name.")]) -> None:
+    """Take a class off the hub's list, or decline a proposed one."""
+    leafcoop.Hub(folder).drop_class(name)
+    say(f"{name} is dropped. The next run does not learn it.")
+
+
+@app.command()
 def publish(
     folder: Folder,
     model: Annotated[Path, Argument(help="A model's folder, or a run that `hub status` lists.")],

@@ -67,8 +67,12 @@ def routes(space: Workspace) -> APIRouter:
         with space.lock:
             editing.describe_class(space.labels_path, given.name, given.description)
 
-    @router.post("/decline")
-    def decline(name: Annotated[str, Body(embed=True)]) -> None:
-        Hub(space.folder).decline_class(name)
+    @router.post("/drop")
+    def drop(name: Annotated[str, Body(embed=True)]) -> None:
+        with space.lock:
+            if space.is_hub:
+                Hub(space.folder).drop_class(name)
+            else:
+                editing.remove_class(space.labels_path, name)
 
     return router

@@ -1,3 +1,4 @@
+import { confirmed } from "./dialogs.js";
 import { button, field, fill, form, h, input, mainButton, name, say, submit, warnings } from "./dom.js";
 import { get, post } from "./server.js";
 
@@ -15,6 +16,10 @@ export async function classes(main, context, notes = []) {
     adding.elements.name.value = proposed;
     adding.elements.description.focus();
   };
+  const remove = async (listed) => {
+    if (await confirmed(["Take ", name(listed), " off the list? No photo or label is changed."], "Remove it"))
+      await post("classes/drop", { name: listed }).then(again);
+  };
   fill(
     main,
     h("h1", "Classes"),
@@ -23,7 +28,7 @@ export async function classes(main, context, notes = []) {
       h(
         "div.card",
         h("p", name(farms.join(", ")), " proposed the class ", h("b", name(proposed)), "."),
-        h("div.row", mainButton("Describe and add it", () => take(proposed)), button("Decline", () => post("classes/decline", { name: proposed }).then(again))),
+        h("div.row", mainButton("Describe and add it", () => take(proposed)), button("Decline", () => post("classes/drop", { name: proposed }).then(again))),
       ),
     ),
     h("p", "Describe each in English, by the plant, the part and the disease. The list is kept in ", name(found.file), "."),
@@ -38,6 +43,7 @@ export async function classes(main, context, notes = []) {
             h("textarea", { name: "description", rows: each.description.split("\n").length, value: each.description, dir: "auto" }),
           ),
           h("button", "Save"),
+          button("Remove", () => remove(each.name)),
         ),
       ),
     ),

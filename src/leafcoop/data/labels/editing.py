@@ -56,6 +56,22 @@ def describe_class(path: Path, name: str, description: str) -> None:
             table[known] = texts if texts[1:] else texts[0]
 
 
+def remove_class(path: Path, name: str) -> None:
+    """With its spellings, its descriptions and its place in a crop."""
+    labels = read_labels(path)
+    if (known := labels.resolve(name)) is None:
+        raise LeafcoopError(f"The list has no class {name}.")
+    with _editing(path) as document:
+        for section, table in document.items():
+            if name_key(section) in ("crops", "crop"):
+                crops = {name_key(crop): names for crop, names in labels.crops.items()}
+                for crop in [crop for crop in table if known in crops.get(name_key(crop), ())]:
+                    table[crop] = [each for each in crops[name_key(crop)] if each != known]
+            elif isinstance(table, dict):
+                for key in [key for key in table if labels.resolve(key) == known]:
+                    del table[key]
+
+
 @contextmanager
 def _editing(path: Path) -> Iterator[tomlkit.TOMLDocument]:
     yield (document := tomlkit.parse(toml_text(path, MAX_LABELS_BYTES) if path.exists() else ""))

@@ -26,8 +26,14 @@ def add_class(
     editing.add_class(hub.path / "labels.toml", name, spellings, description, crop, mask)
 
 
-def decline_class(hub: HubFolder, name: str) -> None:
-    """A farm may propose it again."""
+def drop_class(hub: HubFolder, name: str) -> None:
+    """From the list, or else from the proposals. A farm may propose it again."""
+    if (labels := hub.labels()).resolve(name):
+        if len(labels.names) < 3:
+            raise LeafcoopError("A hub needs at least two classes. Add another first.")
+        editing.remove_class(hub.path / "labels.toml", name)
+    elif name_key(name) not in map(name_key, hub.proposals()):
+        raise LeafcoopError(f"{name} is neither on the list nor proposed.")
     with hub.editing_farms() as farms:
         for farm, record in farms.items():
             kept = tuple(each for each in record.proposals if name_key(each) != name_key(name))

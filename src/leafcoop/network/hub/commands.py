@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ from leafcoop.network.departure import Departure
 from leafcoop.network.documents import Frozen, exclusive_lock, is_locked
 from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.hub import gap, training
-from leafcoop.network.hub.classes import add_class, decline_class
+from leafcoop.network.hub.classes import add_class, drop_class
 from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.departures import check_publishing, departure_of, return_of
 from leafcoop.network.hub.folder import HubFolder, Standing
@@ -134,7 +135,10 @@ class Hub:
     ) -> tuple[Problem, ...]:
         """Add a class to the list. `serve` tells the farms, and the next run learns it."""
         set_up_publishing(hub := self._folder)
-        before = hub.proposals()
+        before, near = (
+            hub.proposals(),
+            get_close_matches(name.casefold(), map(str.casefold, hub.labels().names), 1, 0.9),
+        )
         add_class(
             hub, name, [spellings] if isinstance(spellings, str) else spellings, description, crop, mask
         )
@@ -143,15 +147,17 @@ class Hub:
             f"Only {''.join(asking)} has proposed it. Unless another farm has photos of it too, a run "
             "without noise shows the hub and every farm that farm's own sums of this class."
         )
-        return (Problem("sole_class", message),) if len(asking) == 1 else ()
+        slip = "The list also has {!r}. If that is the same, undo this by `leafcoop hub drop-class`."
+        problems = [Problem("likely_same", slip.format(each)) for each in near]
+        return (*problems, *([Problem("sole_class", message)] if len(asking) == 1 else ()))
 
     def describe_class(self, name: str, description: str) -> None:
         """Replace a class's description, for the next run. Each line is one phrasing."""
         describe_class(self._folder.path / "labels.toml", name, description)
 
-    def decline_class(self, name: str) -> None:
-        """Take a proposed class off the status, without adding it."""
-        decline_class(self._folder, name)
+    def drop_class(self, name: str) -> None:
+        """Take a class off the list from the next run on, or decline a proposed one."""
+        drop_class(self._folder, name)
 
     def publish(self, model: Place, *, deadline: float = DEFAULT_DEADLINE, tell: Tell = _silent) -> Published:
         """Give the farms a model, by its folder or its run. An earlier one makes it a rollback."""
