@@ -63,6 +63,8 @@ from .privacy.statement import Statement as Statement
 from .progress import show_progress as show_progress
 from .report.findings import Findings as Findings
 from .report.review import Review as Review
+from .scouting.findings import Trends as Trends
+from .scouting.run import trends as trends
 from .shade.run import Shading as Shading
 from .shade.run import estimate_shade as estimate_shade
 from .shade.run import render_shade as render_shade

@@ -7,11 +7,12 @@ from typer import Argument, Typer
 
 import leafcoop
 from leafcoop.cli import flags, printing
+from leafcoop.cli import trends as scouting
 from leafcoop.cli.console import stop_signal
 from leafcoop.cli.flags import option, with_settings
 from leafcoop.cli.photos import Alpha, Out, show
 from leafcoop.cli.printing import say, table
-from leafcoop.config import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS
+from leafcoop.config import DEFAULT_DEADLINE, DEFAULT_ENCODER, DEFAULT_INVITATION_DAYS, DEFAULT_WEEKS
 
 app = Typer(help="Run the hub that farms connect to.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -160,6 +161,38 @@ def gap(
         tell=printing.log,
     )
     show(found, out, json)
+
+
+@app.command()
+def trends(
+    folder: Folder,
+    out: scouting.Out = None,
+    weeks: Annotated[int, option("N", "How many weeks to count.")] = DEFAULT_WEEKS,
+    until: Annotated[str | None, option("WEEK", "The last, as 2026-W31.  [default: this week]")] = None,
+    only: Only = None,
+    labelled: scouting.Labelled = None,
+    labels: flags.Labels = None,
+    epsilon: Annotated[float | None, flags.setting("epsilon")] = None,
+    delta: Annotated[float | None, flags.setting("delta")] = None,
+    colluders: Annotated[int | None, flags.setting("colluders")] = None,
+    deadline: Deadline = DEFAULT_DEADLINE,
+    json: flags.Json = False,
+) -> None:
+    """Say which diseases are rising, by area and week, from the farms' sums."""
+    found = leafcoop.Hub(folder).trends(
+        out=out,
+        weeks=weeks,
+        until=until,
+        only=only or (),
+        labelled=labelled,
+        labels=labels,
+        epsilon=epsilon,
+        delta=delta,
+        colluders=colluders or 0,
+        deadline=deadline,
+        tell=printing.log,
+    )
+    scouting.show(found, out, json)
 
 
 @app.command()

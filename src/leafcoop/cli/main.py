@@ -5,7 +5,7 @@ import sys
 import typer
 
 from leafcoop import installation
-from leafcoop.cli import browser, console, encoder, farm, flags, hub, model, photos, printing, study, train
+from leafcoop.cli import browser, console, encoder, farm, flags, hub, model, photos, printing, study, train, trends
 from leafcoop.errors import LeafcoopError
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 for command in (
     *(train.demo, train.start, train.train, model.evaluate, model.compare, model.diagnose, model.adapt),
-    *(photos.audit, photos.gap, photos.shade, train.privacy, model.export, model.serve),
+    *(photos.audit, photos.gap, trends.trends, photos.shade, train.privacy, model.export, model.serve),
     browser.app,
 ):
     app.command(cls=flags.GroupedHelp if command is train.train else None)(command)

@@ -88,7 +88,11 @@ def read_farm(path: str | Path, columns: ColumnNames = USUAL_COLUMNS) -> Farm:
 
 
 def read_farms(paths: Iterable[str | Path], columns: ColumnNames = USUAL_COLUMNS) -> list[Farm]:
-    """Read several farms. Those whose names clash get their parents' too: `a/train` and `b/train`."""
+    return [replace(read_farm(path, columns), name=name) for name, path in named_folders(paths).items()]
+
+
+def named_folders(paths: Iterable[str | Path]) -> dict[str, Path]:
+    """Folders or lists by name. Those whose names clash get their parents' too: `a/train` and `b/train`."""
     given = distinct_farms(map(_existing, paths))
     choices = [_names(path) for path in given]
     while True:
@@ -98,9 +102,7 @@ def read_farms(paths: Iterable[str | Path], columns: ColumnNames = USUAL_COLUMNS
             break
         for names in clashing:
             del names[0]
-    return [
-        replace(read_farm(path, columns), name=names[0]) for path, names in zip(given, choices, strict=True)
-    ]
+    return {names[0]: path for path, names in zip(given, choices, strict=True)}
 
 
 def distinct_farms(paths: Iterable[Path]) -> list[Path]:

@@ -48,13 +48,14 @@ _RESULTS = {
     ): r".*\.(js|wasm|css)|index\.html|(files|manifest|settings)\.json|icon-(192|512)\.png",
     (r"audit\.html",): r"audit\.(html|json)",
     (r"gap\.html",): r"gap\.(html|json)",
+    (r"trends\.html",): r"trends\.(html|csv|json)",
     _STUDY: r"results\.json|tables\.md",
     (
         r"farm\.json",
         r"ledger\.sqlite",
     ): r"(farm|news|joined|peers|review|bulletin)\.json|ledger\.sqlite.*|policy\.toml|sent\.jsonl"
     r"|report\.html|left|.*\.(lock|log)",
-    (r"hub\.json", r"farms\.json"): r"(hub|farms|members|published|(previous-|gap-)?run)\.json"
+    (r"hub\.json", r"farms\.json"): r"(hub|farms|members|published|(previous-|gap-|trends-)?run)\.json"
     r"|labels\.toml|.*\.(pem|lock|log)",
     (_OWN_SCORES,): rf"{_OWN_SCORES}|[0-9a-f]+-report\.html",
     (r"\d+\.safetensors",): r"\d+\.safetensors",

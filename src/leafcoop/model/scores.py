@@ -171,6 +171,11 @@ def confusion_counts(examples: Examples, predictions: Predictions) -> dict[str, 
     }
 
 
+def confusion_matrix(counts: Arrays) -> Array:
+    """From `confusion_counts`, the photographs as [true class, diagnosis], without a masked sum's rounding."""
+    return np.asarray(np.maximum(counts["photographs"][:, :-1], 0).round(3), np.float32)
+
+
 class Evaluation(Scores, frozen=True):
     unknown_labels: tuple[str, ...]
     """Classes that the model was not trained on. Their photos are not scored."""

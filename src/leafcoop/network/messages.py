@@ -19,11 +19,12 @@ from leafcoop.privacy.cohorts import Groups, Membership, Terms
 from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
 from leafcoop.privacy.statement import model_statement, with_changes
+from leafcoop.scouting.pools import Survey
 
 VERSION = 2
 """Raise it whenever the messages or any method's rounds change.
 
-2 adds `leave_one_out`, crops, the prior, changes of membership, the review and publishing.
+2 adds `leave_one_out`, crops, the prior, changes of membership, the review, publishing and trends.
 A message names the lowest version that can read it, so different releases work together where they can.
 """
 OTHER_VERSION = "A message has protocol version"
@@ -38,7 +39,7 @@ REMINDER_SECONDS = 600
 class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
     """A run, as data. A farm works out the rounds with its own installed code."""
 
-    later = ("former_keys", "membership", "consents")
+    later = ("former_keys", "membership", "consents", "survey")
     run: RunId
     plan: Plan
     privacy: PrivacyConfig = Field(validation_alias="terms", serialization_alias="terms")
@@ -51,6 +52,8 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
     """Added once the farms have stated their terms."""
     consents: dict[FarmName, bytes] = {}
     """The signatures of farms that have left, and let the others go on."""
+    survey: Survey | None = None
+    """Of a trends run."""
 
     @property
     def version(self) -> int:
@@ -58,6 +61,7 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
             self.plan.leave_one_out
             or self.plan.review
             or self.former_keys
+            or self.survey
             or self.labels.has_crops_or_descriptions
             or self.encoder.reads_text
         )

@@ -25,13 +25,15 @@ from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
 
 FORMAT = 2
-"""2 adds `memberships`. A ledger takes it on with its first release in a run that has one."""
+"""2 adds `memberships` and `pools`. A ledger takes it on with its first release in a run that has either."""
 REPEAT_ALLOWANCE = 0.5
 """The part of a run's cost that may be spent again, on releases that had to be repeated."""
 WEAK_EPSILON = 10
 """Once a farm without a budget has spent this, noise no longer excuses a change of cohort."""
 MEANS_OF = "class means of "
 """Begins the name of a `gap` run's first round, so that ledgers and logs say whose means were released."""
+SCOUTING_ROUND = "scouting counts"
+"""The round of a `trends` run."""
 
 _SCHEMA = """
 BEGIN;
@@ -155,12 +157,10 @@ class Ledger:
             row = entry.id, time, entry.run, entry.round, entry.unit, cost, exposed, invited
             connection.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
             if self.membership:
-                connection.execute(_MEMBERSHIPS)
-                connection.execute(f"PRAGMA user_version = {FORMAT}")
+                take_on_latest_format(connection)
                 stated = entry.run, self.membership.model_dump_json(exclude_defaults=True)
                 connection.execute("INSERT OR IGNORE INTO memberships VALUES (?, ?)", stated)
-            connection.execute("DELETE FROM last_upload")
-            connection.execute("INSERT INTO last_upload VALUES (?, ?)", (entry.id, upload))
+            self._keep_upload(connection, entry, upload)
             return upload
 
     def check_cohort(self, entry: Entry, summed: Collection[str]) -> None:
@@ -172,6 +172,10 @@ class Ledger:
         with self._transaction() as connection:
             self._check_cohort(connection, entry, _to_json(summed))
             connection.execute("UPDATE releases SET summed = ? WHERE id = ?", (_to_json(summed), entry.id))
+
+    def _keep_upload(self, connection: sqlite3.Connection, entry: Entry, upload: bytes) -> None:
+        connection.execute("DELETE FROM last_upload")
+        connection.execute("INSERT INTO last_upload VALUES (?, ?)", (entry.id, upload))
 
     def _stored_or_allowed(self, connection: sqlite3.Connection, entry: Entry) -> bytes | None:
         if connection.execute("SELECT 1 FROM releases WHERE id = ?", (entry.id,)).fetchone():
@@ -245,8 +249,7 @@ class Ledger:
     def _is_weak(self, connection: sqlite3.Connection, cost: float) -> bool:
         if self.limits.budget is not None:
             return False
-        query = "SELECT total(cost) FROM releases"
-        return bool(connection.execute(query).fetchone()[0] + cost > cost_allowed(WEAK_EPSILON, 1e-5))
+        return cost_of_features(connection) + cost > cost_allowed(WEAK_EPSILON, 1e-5)
 
     def _fixed_cohort(self, connection: sqlite3.Connection) -> tuple[str, str] | None:
         """Who was summed, and who invited, when this farm last helped to unmask an exposed release.
@@ -278,6 +281,17 @@ class Ledger:
                 f"The ledger {self.path} cannot be used ({error}), so nothing is released. "
                 "Make room on the disk, or restore the ledger from a backup."
             ) from error
+
+
+def take_on_latest_format(connection: sqlite3.Connection) -> None:
+    connection.execute(_MEMBERSHIPS)
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def cost_of_features(connection: sqlite3.Connection) -> float:
+    """Of all releases but scouting counts, which thin none of the noise in a sum of features."""
+    query = "SELECT total(cost) FROM releases WHERE round != ?"
+    return float(connection.execute(query, (SCOUTING_ROUND,)).fetchone()[0])
 
 
 def _costs(connection: sqlite3.Connection) -> dict[Unit | None, float]:

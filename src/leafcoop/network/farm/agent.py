@@ -25,13 +25,13 @@ from leafcoop.network.farm.home import POLICY, FarmHome, Sent, log_sent
 from leafcoop.network.farm.participation import Participation, Prepared, described
 from leafcoop.network.farm.policy import read_policy
 from leafcoop.network.farm.training import TrainingParticipation
+from leafcoop.network.farm.trends import TrendsParticipation
 from leafcoop.network.messages import (
     MAX_DEADLINE,
     MAX_HEADER,
     MAX_OFFER,
     REMINDER_SECONDS,
     Answer,
-    FarmTerms,
     Offer,
     Question,
     pack,
@@ -41,12 +41,13 @@ from leafcoop.network.messages import (
 from leafcoop.network.photo_transfer import pack_photos
 from leafcoop.network.spending import SignedSpending
 from leafcoop.network.transport import HubDown
-from leafcoop.privacy.cohorts import refined
 from leafcoop.privacy.ledger import Superseded
 from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.scouting.federated import TRENDS
 
 _AFTER_RUN_SECONDS = 5.0
 _BETWEEN_SUMS_SECONDS = 3.0 * REMINDER_SECONDS
+_KINDS: dict[str, type[Participation]] = {GAP: GapParticipation, TRENDS: TrendsParticipation}
 
 
 @dataclass
@@ -166,13 +167,7 @@ class FarmAgent:
             self._tell(
                 "The ledger lacked some of what this farm has spent. The hub's signed record restored it."
             )
-        history, self._gave_terms = ledger.history(), True
-        terms = FarmTerms(
-            terms=ledger.limits.terms(noised=bool(run.offer.privacy.noise)),
-            groups=refined((), history.cohorts),
-            last_summed=tuple(sorted(history.sums[-1].summed if history.sums else ())),
-            summed_with=tuple(sorted(history.terms)),
-        )
+        terms, self._gave_terms = run.participation.terms(ledger), True
         answer = Answer(status="done", spending=signed_spending(self._home, ledger))
         return answer, terms.model_dump_json().encode(), Sent(what="terms", size=0)
 
@@ -205,9 +200,11 @@ class FarmAgent:
     def _accept(self, offer: Offer) -> tuple[Participation, NetworkContext, RoundSchedule]:
         policy, name = read_policy(self._home.path / POLICY), self._home.identity.name
         policy.check_offer(offer, name)
+        if (offer.plan.method == TRENDS) != bool(offer.survey):
+            raise Refused("The hub's offer is malformed: only a trends run has a survey, and it needs one.")
         if offer.plan.classes != len(offer.labels.names):
             raise Refused("The hub's offer is malformed: its plan and its labels differ in their classes.")
-        kind = GapParticipation if offer.plan.method == GAP else TrainingParticipation
+        kind = _KINDS.get(offer.plan.method, TrainingParticipation)
         part = kind(self._home, offer, policy, self._columns)
         try:
             schedule = part.schedule()
@@ -230,7 +227,7 @@ def _timeout_after(stage: str, run: _Run) -> float:
     """While other farms work on a round, the hub says nothing to this one until its deadline."""
     if stage != "unmask" or run.offer.plan.recipe.sample < 1:
         return MAX_DEADLINE
-    gets_no_result = isinstance(run.participation, GapParticipation) or run.schedule.rounds[-1].name == REVIEW
+    gets_no_result = not run.participation.gets_result or run.schedule.rounds[-1].name == REVIEW
     is_last = run.round == len(run.schedule.rounds) - 1
     return _AFTER_RUN_SECONDS if gets_no_result and is_last else _BETWEEN_SUMS_SECONDS
 

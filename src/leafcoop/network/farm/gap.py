@@ -22,12 +22,14 @@ from leafcoop.network.farm.participation import Participation, Prepared, read_ow
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.accounting import exceeds
 from leafcoop.privacy.cohort_history import check_beside_sites
-from leafcoop.privacy.ledger import MEANS_OF, WEAK_EPSILON, Entry, Ledger, history_in
+from leafcoop.privacy.ledger import MEANS_OF, WEAK_EPSILON, Entry, Ledger, cost_of_features, history_in
 from leafcoop.privacy.secure_aggregation import Refused
 
 
 class GapParticipation(Participation):
     """It remembers nothing, so a training run that is unfinished keeps its memory."""
+
+    gets_result = False
 
     def schedule(self, encoder: Encoder | None = None) -> RoundSchedule:
         return gap_schedule(self.offer.plan, self.offer.privacy)
@@ -109,8 +111,7 @@ class GapLedger(Ledger):
         """Noised means include thin classes, so the hub may not thin the noise at will."""
         super()._check_budget(connection, unit, cost)
         if self.is_own and unit and self.limits.budget is None:
-            (spent,) = connection.execute("SELECT total(cost) FROM releases").fetchone()
-            if exceeds(spent + cost, WEAK_EPSILON, self.limits.delta):
+            if exceeds(cost_of_features(connection) + cost, WEAK_EPSILON, self.limits.delta):
                 raise Refused(
                     f"The test site would pass ε = {WEAK_EPSILON} over all its runs, and its policy sets no "
                     "budget that allows it. Lower --epsilon, or leave it out."

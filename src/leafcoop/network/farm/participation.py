@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
+
+from pydantic import BaseModel
 
 from leafcoop.data.dataset import Dataset, NoPhotos, load_for_training, without_ignored
 from leafcoop.data.examples import Examples
@@ -18,7 +21,8 @@ from leafcoop.network.departure import is_consent
 from leafcoop.network.farm.encoders import allowed_encoder
 from leafcoop.network.farm.home import LEDGER, FarmHome
 from leafcoop.network.farm.policy import Policy
-from leafcoop.network.messages import Offer, Question
+from leafcoop.network.messages import FarmTerms, Offer, Question
+from leafcoop.privacy.cohorts import refined
 from leafcoop.privacy.ledger import Ledger
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.tasks import task_for, task_of
@@ -63,6 +67,8 @@ class Participation(ABC):
     offer: Offer
     policy: Policy
     columns: ColumnNames
+    gets_result: ClassVar[bool] = True
+    """Whether the hub sends anything after the last sum."""
 
     @abstractmethod
     def schedule(self, encoder: Encoder | None = None) -> RoundSchedule: ...
@@ -83,6 +89,16 @@ class Participation(ABC):
         released = frozenset(n for n, each in consents.items() if n in keys and is_consent(n, keys[n], each))
         return Ledger(
             self.home.path / LEDGER, self.policy, membership=self.offer.membership, released=released
+        )
+
+    def terms(self, ledger: Ledger) -> BaseModel:
+        """What the hub needs to know in order to choose the run's farms."""
+        history = ledger.history()
+        return FarmTerms(
+            terms=ledger.limits.terms(noised=bool(self.offer.privacy.noise)),
+            groups=refined((), history.cohorts),
+            last_summed=tuple(sorted(history.sums[-1].summed if history.sums else ())),
+            summed_with=tuple(sorted(history.terms)),
         )
 
     def memory(self) -> Memory:

@@ -10,7 +10,7 @@ import tomlkit
 from pydantic import Field, ValidationError, field_validator
 
 from leafcoop.atomic import write_atomically
-from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER, FIELD_ENCODER
+from leafcoop.config import DEEPLAB_ENCODER, DEFAULT_ENCODER, FIELD_ENCODER, MAX_AREA
 from leafcoop.data.labels import name_key
 from leafcoop.data.text_files import read_toml, toml_text
 from leafcoop.domain_gap.federated import GAP
@@ -24,10 +24,11 @@ from leafcoop.network.enrolment import fingerprint
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.scouting.federated import TRENDS
 
 BY_DIGEST = "sha256:"
 _FORMAT = 2
-"""2 adds on_change, if_gone, own_epsilon, share_scores and share_doubts."""
+"""2 adds on_change, if_gone, own_epsilon, share_scores, share_doubts and the four settings of trends."""
 _MAX_BYTES = 1_000_000
 _BUILT_IN = (*(name for name, each in built_in().items() if not each.baseline), GAP)
 
@@ -46,6 +47,25 @@ class Policy(PrivacyLimits):
     )
     share_doubts: bool = Field(
         default=False, description="true names this farm to the hub if its labels disagree with the others'"
+    )
+    allow_trends: bool = Field(
+        default=False, description="true adds this farm's weekly counts to its area's, for `hub trends`"
+    )
+    area: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_AREA,
+        examples=["North valley"],
+        description="a name that this farm shares with its neighbours. The hub learns it",
+    )
+    scouting: str | None = Field(
+        default=None,
+        min_length=1,
+        examples=["photos/scouting"],
+        description="the folder of its dated scouting photos. A relative path starts at this file's folder",
+    )
+    trends_share: float = Field(
+        default=0.5, ge=0, le=1, description="the part of the budget that `hub trends` may spend"
     )
     methods: tuple[str, ...] = Field(
         default=_BUILT_IN, description="add the name of an installed method to allow it"
@@ -71,7 +91,7 @@ class Policy(PrivacyLimits):
     def _parted_by_commas(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name.strip() for text in texts for name in re.split("[,;]", text))
 
-    @field_validator("budget", "own_epsilon", "delta", "min_cohort", "colluders", "max_size", mode="before")
+    @field_validator("budget", "own_epsilon", "delta", "min_cohort", "colluders", "max_size", "trends_share", mode="before")
     @classmethod
     def _a_number(cls, value: object) -> object:
         # pydantic would take `budget = true` for 1.
@@ -86,6 +106,13 @@ class Policy(PrivacyLimits):
             raise ValueError(f"{BY_DIGEST} takes the 64 characters that `leafcoop encoder export` prints")
         return entries
 
+    @field_validator("area", mode="before")
+    @classmethod
+    def _a_name(cls, value: object) -> object:
+        if isinstance(value, str) and re.search(r"\d[.,]\d{3}|\d ?°", value):
+            raise ValueError("give the name of a village or district, and no position")
+        return " ".join(str(value).split()) if type(value) in (str, int) else value
+
     @field_validator("unit", "on_change", "if_gone", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
@@ -94,7 +121,10 @@ class Policy(PrivacyLimits):
     def check_offer(self, offer: Offer, own_name: str) -> None:
         """Before any of the method's code is loaded."""
         spelt, method = {name_key(name): name for name in _BUILT_IN}, offer.plan.method.partition(",")[0]
-        if method not in {spelt.get(name_key(name), name.lower()) for name in self.methods}:
+        if offer.plan.method == TRENDS:
+            if lacking := [name for name in ("allow_trends", "area", "scouting") if not getattr(self, name)]:
+                raise Refused(f"The run asks for scouting counts, and its policy lacks {', '.join(lacking)}.")
+        elif method not in {spelt.get(name_key(name), name.lower()) for name in self.methods}:
             raise Refused(f"This farm's policy does not allow the method {method}.")
         if offer.plan.test_site == own_name and not self.allow_test_site:
             raise Refused("The run asks for this farm's class means, and its policy lacks allow_test_site.")

@@ -1,12 +1,14 @@
 """What a farm does between runs: change its policy, propose a class, or leave."""
 
+import os
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from leafcoop.atomic import remove_file, write_atomically
 from leafcoop.config import Place, checking_flags
-from leafcoop.errors import LeafcoopError
+from leafcoop.data.labels import name_key
+from leafcoop.errors import LeafcoopError, printable
 from leafcoop.network import transport
 from leafcoop.network.departure import Departure, Notice, sign_consent
 from leafcoop.network.documents import make_private_folder
@@ -21,6 +23,11 @@ def set_policy(home: Place, **settings: object) -> Policy:
     """Change these settings in the farm's policy file. None restores a default. It may precede joining."""
     if not is_home(Path(home)):
         make_private_folder(Path(home), {POLICY, LEDGER})
+    for key, folder in settings.items():
+        if name_key(key) == "scouting" and isinstance(folder, str | os.PathLike):
+            settings[key] = str(path := Path(folder).expanduser().absolute())
+            if not path.is_dir():
+                raise LeafcoopError(f"scouting: {printable(path)} is not a folder. Check the path.")
     write_template(path := Path(home, POLICY))
     return change_policy(path, settings)
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from difflib import get_close_matches
@@ -17,11 +17,13 @@ from leafcoop.config import (
     DEFAULT_DEADLINE,
     DEFAULT_ENCODER,
     DEFAULT_INVITATION_DAYS,
+    DEFAULT_WEEKS,
     Place,
     make_config,
     takes_settings,
 )
 from leafcoop.data.labels.editing import describe_class
+from leafcoop.data.lists import ColumnNames
 from leafcoop.domain_gap import run as gaps
 from leafcoop.domain_gap.findings import Gap
 from leafcoop.encoders.spec import find_encoder
@@ -35,7 +37,7 @@ from leafcoop.network import transport
 from leafcoop.network.departure import Departure
 from leafcoop.network.documents import Frozen, exclusive_lock, is_locked
 from leafcoop.network.enrolment import fingerprint
-from leafcoop.network.hub import gap, training
+from leafcoop.network.hub import gap, training, trends
 from leafcoop.network.hub.classes import add_class, drop_class
 from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.departures import check_publishing, departure_of, return_of
@@ -46,6 +48,8 @@ from leafcoop.network.hub.results import set_up_publishing
 from leafcoop.network.hub.run_record import Run, RunRecord
 from leafcoop.network.hub.serving import CONNECTIONS_LOCK, between_runs
 from leafcoop.network.messages import MAX_DEADLINE
+from leafcoop.scouting import run as scouting
+from leafcoop.scouting.findings import Trends
 from leafcoop.tasks import task_for
 
 _TRAIN_LOCK = "train.lock"
@@ -259,6 +263,32 @@ class Hub:
         with self._exclusive_use(deadline), FarmConnections(self._folder, run, deadline, tell) as connections:
             return gaps.save(gap.measure(connections, alpha), out)
 
+    @writes_in_out
+    def trends(
+        self,
+        *,
+        out: Place | None = None,
+        weeks: int = DEFAULT_WEEKS,
+        until: str | None = None,
+        only: Collection[str] = (),
+        labelled: Place | Iterable[Place] | None = None,
+        labels: Place | None = None,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        colluders: int = 0,
+        deadline: float = DEFAULT_DEADLINE,
+        tell: Tell = _silent,
+    ) -> Trends:
+        """Add up the scouting counts of the farms that allow it, by area and week. See docs/trends.md."""
+        config = make_config(epsilon=epsilon, delta=delta, colluders=colluders)
+        hub, asked = self._folder, trends.weeks_asked(weeks, until)
+        with self._exclusive_use(deadline):
+            model = trends.published_classifier(hub)
+            confusions, problems = scouting.known_confusions(model, None, labelled, labels, ColumnNames())
+            run = trends.open_run(hub, model, asked, only, config)
+            with FarmConnections(hub, run, deadline, tell) as connections:
+                return scouting.save(trends.count(connections, model, confusions, problems), out)
+
     def status(self) -> HubStatus:
         hub, online = self._folder, None
         with suppress(transport.HubDown):
@@ -293,7 +323,7 @@ class Hub:
         if not 1 <= deadline <= MAX_DEADLINE:
             raise LeafcoopError(f"--deadline {deadline:g}: give from 1 to {MAX_DEADLINE} seconds.")
         path = self._folder.path
-        running = f"`leafcoop hub train`, `hub gap` or `hub publish` is already running for {path}."
+        running = f"`leafcoop hub train`, `hub gap`, `hub trends` or `hub publish` is already running for {path}."
         with exclusive_lock(path / _TRAIN_LOCK, running):
             set_up_publishing(self._folder)
             yield

@@ -38,7 +38,7 @@ def departure_of(hub: HubFolder, farm: str) -> Departure:
 def _is_learning_from(run: Run, farm: str) -> bool:
     record = run.record
     return (
-        bool(record.pending and not record.closed and not run.offer.plan.test_site)
+        bool(record.pending and not record.closed and not (run.offer.plan.test_site or run.offer.survey))
         and farm in record.learnt_from
     )
 

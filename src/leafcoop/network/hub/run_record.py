@@ -18,6 +18,7 @@ from leafcoop.privacy.cohorts import Groups
 _CURRENT = "run.json"
 _PREVIOUS = "previous-run.json"
 GAP_RECORD = "gap-run.json"
+TRENDS_RECORD = "trends-run.json"
 _CURE = "Start afresh with `leafcoop hub train --restart`."
 
 
@@ -88,7 +89,7 @@ class Run:
     @classmethod
     def all_kept(cls, folder: Path) -> Iterator["Run"]:
         """Those whose records can be read."""
-        for name in (_CURRENT, GAP_RECORD, _PREVIOUS):
+        for name in (_CURRENT, GAP_RECORD, TRENDS_RECORD, _PREVIOUS):
             with suppress(LeafcoopError):
                 if run := cls.latest(folder, name):
                     yield run

@@ -18,7 +18,7 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
         if roster != run.offer.roster:
             records = connections.hub.farm_records()
             former = {name: keys for name in roster if (keys := records[name].former_keys)}
-            _change_offer(connections, roster=roster, former_keys={} if too_old else former)
+            change_offer(connections, roster=roster, former_keys={} if too_old else former)
         if len(roster) < (farms or 0):
             connections.say_waiting(f"waiting for farms to enrol: {len(roster)} of {farms}")
             connections.pause(time.monotonic() - began)
@@ -32,7 +32,7 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
             _offer_first_version(connections, earlier)
         elif enough and fell_back_in_vain:
             connections.tell("No farm that is too old takes part after all, so the run is as first offered.")
-            _change_offer(connections, **wanted)
+            change_offer(connections, **wanted)
         elif enough:
             break
     connections.mark_returned(ready)
@@ -40,7 +40,7 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
     if run.offer.plan.review and len(ready) >= privacy.quorum:
         membership, consents = settle(connections, ready)
         refusing = set(connections.refusing)
-        _change_offer(connections, membership=membership, consents=consents)
+        change_offer(connections, membership=membership, consents=consents)
         left_out = ready - membership.terms.keys()
         connections.refusing |= refusing | left_out
         # From this offer they learn that they are.
@@ -66,7 +66,7 @@ def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -
         connections.tell(f"{old} a review of the model or a change of farms, so the run has neither. {cure}")
     if labels.has_crops_or_descriptions:
         connections.tell(f"{old} [crops] and [descriptions], so the model will have none. {cure}")
-    _change_offer(
+    change_offer(
         connections,
         plan=plan.model_copy(update={"leave_one_out": False, "review": False, "compared_with": None}),
         former_keys={},
@@ -74,7 +74,7 @@ def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -
     )
 
 
-def _change_offer(connections: FarmConnections, **changes: object) -> None:
+def change_offer(connections: FarmConnections, **changes: object) -> None:
     """Before the run begins. Every farm is asked again."""
     offer = connections.run.offer.model_copy(update=changes)
     connections.run.update(offer=offer, format=max(connections.run.record.format, offer.version))

@@ -132,10 +132,13 @@ def adapt(
         model,
         card=card.model_copy(update={"classes": classes, "labels": labels}),
         statistics=shared,
+        confusions=None
+        if model.confusions is None
+        else np.pad(model.confusions[:kept, :kept], (0, len(classes) - kept)),
     )
     asked = select_for_labelling(loose.features, own.features, suggest)
     return Personal(
-        model=widened.personal_to(name or farm.name, adapted.head),
+        model=widened.personal_to(name or farm.name, adapted, own),
         scores=score(confusion_counts(own, adapted.held_out), classes) if adapted.held_out else None,
         labelled=own.photograph_count,
         unlabelled=len(loose.paths),

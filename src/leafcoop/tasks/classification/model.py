@@ -14,13 +14,13 @@ from leafcoop.encoders.embedding import Embedded, embed, embedded_by
 from leafcoop.encoders.vit import has_graph
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.plan import Context
-from leafcoop.federation.round import STATISTICS
+from leafcoop.federation.round import CONFUSION, STATISTICS
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.model.crops import positions
 from leafcoop.model.diagnosis import Predictions
 from leafcoop.model.doubts import Doubt
 from leafcoop.model.prior import Prior
-from leafcoop.model.scores import Advice
+from leafcoop.model.scores import Advice, confusion_counts, confusion_matrix
 from leafcoop.privacy.statement import Statement, personal_statement, with_sketch
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 from leafcoop.tasks.classification import closed_form, swamping
@@ -42,12 +42,18 @@ if TYPE_CHECKING:
 
     from leafcoop.tasks.classification.module import Classifier
 
+_SHARED_CONFUSIONS, _OWN_CONFUSIONS = "confusions.shared", "confusions.own"
+
 
 @dataclass(frozen=True)
 class ClassModel(SavedModel):
     heads: tuple[Head, ...]
     statistics: Statistics | None
     """The shared sums, from which a farm makes its personal model."""
+    confusions: Array | None = None
+    """[true class, diagnosis]: the members' held-out photographs, by the shared head. None under noise."""
+    own_confusions: Array | None = None
+    """[head, true class, diagnosis]: the same for a head that is one farm's, on that farm's photographs."""
 
     evaluate = evaluate
     adapt = adapt
@@ -59,7 +65,9 @@ class ClassModel(SavedModel):
     def from_state(cls, card: Card, state: Arrays, context: Context) -> "ClassModel":
         encoder = tuned_encoder(context, state) if context.uses_sgd else card.encoder
         card = card.model_copy(update={"settings": settings_in(state), "encoder": encoder})
-        model = cls(card, (Head.from_arrays(strip_prefix(HEAD, state)),), statistics_in(state))
+        counts = strip_prefix(CONFUSION, state)
+        head = Head.from_arrays(strip_prefix(HEAD, state))
+        model = cls(card, (head,), statistics_in(state), confusion_matrix(counts) if counts else None)
         return model._stating(card.privacy)
 
     @classmethod
@@ -78,14 +86,21 @@ class ClassModel(SavedModel):
             described = min(len(prior.vectors), len(card.classes))  # `adapt` may have added classes
             check_shapes(prior.arrays(), Prior.shapes(described, heads[0].weights.shape[1]))
             card = card.model_copy(update={"settings": replace(card.settings, prior=prior)})
-        return cls(card, heads, statistics_in(arrays) if strip_prefix(STATISTICS, arrays) else None)
+        square = (len(card.classes),) * 2
+        for name, shape in [(_SHARED_CONFUSIONS, square), (_OWN_CONFUSIONS, (len(heads), *square))]:
+            counts = arrays.get(name, np.zeros(shape))
+            if counts.shape != shape or not ((counts >= 0) & np.isfinite(counts)).all():
+                raise ValueError(f"{name} does not hold counts of the model's classes")
+        statistics = statistics_in(arrays) if strip_prefix(STATISTICS, arrays) else None
+        return cls(card, heads, statistics, arrays.get(_SHARED_CONFUSIONS), arrays.get(_OWN_CONFUSIONS))
 
     def arrays(self) -> dict[str, Array]:
         arrays = add_prefix(STATISTICS, self.statistics.arrays() if self.statistics else {})
         arrays |= prior_arrays(self.card.settings.prior if self.card.settings else None)
         for number, head in enumerate(self.heads):
             arrays |= add_prefix(f"heads.{number}", head.arrays())
-        return arrays
+        confusions = {_SHARED_CONFUSIONS: self.confusions, _OWN_CONFUSIONS: self.own_confusions}
+        return arrays | {name: counts for name, counts in confusions.items() if counts is not None}
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -169,10 +184,16 @@ class ClassModel(SavedModel):
         fitted = personal(examples, shared, settings)
         own, private = Adapted(fitted.head, fitted.held_out), bool(self.card.privacy.epsilon)
         chosen = own_or_shared(own, examples, self.head(), shared, settings, private=private, member=True)
-        return self.personal_to(farm, chosen.head), chosen.advice
+        return self.personal_to(farm, chosen, examples.reweighted()), chosen.advice
 
-    def personal_to(self, farm: str, head: Head) -> "ClassModel":
-        model = replace(self, card=self.card.model_copy(update={"personal_to": farm}), heads=(head,))
+    def personal_to(self, farm: str, adapted: Adapted, labelled: Examples) -> "ClassModel":
+        """A head that has changed without labels gets counts of zero: nothing is known of its mistakes."""
+        classes = len(self.card.classes)
+        own = np.zeros((1, classes, classes), np.float32) if adapted.is_own else None
+        if adapted.held_out:
+            own = confusion_matrix(confusion_counts(labelled, adapted.held_out))[None]
+        card = self.card.model_copy(update={"personal_to": farm})
+        model = replace(self, card=card, heads=(adapted.head,), own_confusions=own)
         return model._stating(personal_statement(self.card.privacy, farm))
 
     def _stating(self, privacy: Statement) -> "ClassModel":

@@ -21,7 +21,7 @@ from leafcoop.federation.simulation import Simulation
 from leafcoop.model.diagnosis import Predictions
 from leafcoop.model.doubts import Doubt
 from leafcoop.model.prior import Prior
-from leafcoop.model.scores import Scores, confusion_shapes
+from leafcoop.model.scores import Scores, confusion_counts, confusion_matrix, confusion_shapes
 from leafcoop.progress import track
 from leafcoop.report.findings import FarmFindings, Findings
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix
@@ -144,7 +144,9 @@ class Classification(Task):
             predictions.append(predicted)
             farms.append(evaluation.scores_of(held.reweighted(), {"alone": predicted}, card.classes))
         card = card.model_copy(update={"farms": tuple(dataset.rows), "settings": None})
-        model, together = ClassModel(card, tuple(heads), None), {"alone": Predictions.joined(predictions)}
+        counts = map(confusion_counts, (each.reweighted() for each in scored), predictions)
+        model = ClassModel(card, tuple(heads), None, own_confusions=np.array([*map(confusion_matrix, counts)]))
+        together = {"alone": Predictions.joined(predictions)}
         overall = evaluation.scores_of(joined(scored), together, card.classes)
         return model, simulation.findings_alone(model, farms, leave_one_out=not in_rounds, **overall)
 

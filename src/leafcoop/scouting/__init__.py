@@ -1,0 +1,1 @@
+"""`trends`: each disease's share of scouted photos, by place and week."""
