@@ -69,14 +69,17 @@ def sites(data: Path, seed: int) -> Iterator[tuple[str, Site]]:
     yield "all farms, no record of mistakes", site_of(replace(model, confusions=None), held.everyone)
     for name in ("farm2", "farm3"):
         yield name, site_of(model, held.farms[name])
-    personal, _ = model.personal(training.farms["farm3"].reweighted(), "farm3")
-    yield "farm3, personal model", site_of(personal, held.farms["farm3"])
+        personal, _ = model.personal(training.farms[name].reweighted(), name)
+        yield f"{name}, personal model", site_of(personal, held.farms[name])
     model = trained(~np.isin(everyone.photographs, dataset.farms["farm2"].photographs))
     own = training.farms["farm2"]
     own = own[random.permutation(np.unique(own.photographs, return_index=True)[1])]
     rank = np.array([np.sum(own.labels[:row] == label) for row, label in enumerate(own.labels)])
     yield "farm2 left out", site_of(model, held.farms["farm2"])
-    yield "farm2 left out, labelled", site_of(model, held.farms["farm2"], own[rank < _LABELLED_A_CLASS].reweighted())
+    yield (
+        "farm2 left out, labelled",
+        site_of(model, held.farms["farm2"], own[rank < _LABELLED_A_CLASS].reweighted()),
+    )
 
 
 def scouted(site: Site, shares: Array, size: int, random: np.random.Generator) -> tuple[Trends, Array, Array]:
@@ -119,7 +122,9 @@ def measure(site: Site, series: int, seed: int) -> dict[str, float]:
         figures["width"].append((high - low)[:, present].mean())
         figures["flat series with a rise"].append(bool(found.rises))
         kinds = {each.kind for each in found.warnings}
-        figures["flat series with a rise, or one of unsure photos"].append(bool(found.rises) or "unsure_rising" in kinds)
+        figures["flat series with a rise, or one of unsure photos"].append(
+            bool(found.rises) or "unsure_rising" in kinds
+        )
         figures["said to be unlike"].append("unlike_site" in kinds)
         if number % 2 == 0:
             rising = random.choice(diseases)

@@ -58,7 +58,10 @@ def show(found: "leafcoop.Trends", out: Path | None, json: bool) -> None:
             [
                 ["photos (unsure)", *(f"{rows[0].photos:,} ({rows[0].unsure:,})" for rows in weeks)],
                 *(
-                    [rows[0].label, *(f"{row.share:.0%} ({100 * row.low:.0f}-{100 * row.high:.0f})" for row in rows)]
+                    [
+                        rows[0].label,
+                        *(f"{row.share:.0%} ({100 * row.low:.0f}-{100 * row.high:.0f})" for row in rows),
+                    ]
                     for rows in zip(*weeks, strict=True)
                     if any(row.answers for row in rows)
                 ),

@@ -172,7 +172,7 @@ def confusion_counts(examples: Examples, predictions: Predictions) -> dict[str, 
 
 
 def confusion_matrix(counts: Arrays) -> Array:
-    """From `confusion_counts`, the photographs as [true class, diagnosis], without a masked sum's rounding."""
+    """The photographs of `confusion_counts` as [true class, diagnosis], less a masked sum's rounding."""
     return np.asarray(np.maximum(counts["photographs"][:, :-1], 0).round(3), np.float32)
 
 

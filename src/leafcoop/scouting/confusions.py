@@ -17,11 +17,13 @@ from leafcoop.tasks.classification.model import ClassModel
 
 Basis = Literal["members", "own", "labelled", "none"]
 
-_MEMBERS_WORTH = 60
+_MEMBERS_WORTH = 15
 """Farms differ, so however many photographs of a class the members have, they count as fewer than this."""
-_ELSEWHERE_WORTH = 4
+_ELSEWHERE_WORTH = 5
 """The same, for confusions that were measured with another head, or on photos unlike the place's."""
-_IMAGINED_RIGHT, _IMAGINED_WRONG = 0.5, 0.5
+_SUPERSEDED_WORTH = 1
+"""The same, for the members' photographs of a class that was also measured at the place."""
+_IMAGINED_RIGHT, _IMAGINED_WRONG = 0.5, 0.2
 """Photographs of each class, so that a few right answers do not prove that it is never mistaken."""
 
 
@@ -45,11 +47,12 @@ class Confusions:
             return None
         is_typical, classes = self.basis == "members" and not unlike, len(self.here)
         here = _worth(self.here, _ELSEWHERE_WORTH) if unlike and self.basis == "own" else self.here
-        members = _worth(self.members, _MEMBERS_WORTH if is_typical else _ELSEWHERE_WORTH)
+        most = _MEMBERS_WORTH if is_typical else _ELSEWHERE_WORTH
+        members = _worth(self.members, np.where(here.any(axis=1, keepdims=True), _SUPERSEDED_WORTH, most))
         return np.asarray(here + members + _IMAGINED_RIGHT * np.eye(classes) + _IMAGINED_WRONG / classes)
 
 
-def _worth(counts: Array, most: float) -> Array:
+def _worth(counts: Array, most: float | Array) -> Array:
     """The same rates from n photographs, with the variance of `most` photographs added."""
     return np.asarray(counts * most / (counts.sum(axis=1, keepdims=True) + most))
 

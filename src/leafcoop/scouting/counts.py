@@ -81,7 +81,9 @@ def read_scouting(folder: Path, encoder: Encoder, head: Head, *, private: bool =
     paths = np.array([found[at] for at in embedded.readable], object)
     dates = [date_of(path) for path in track(paths, "Reading dates", len(paths))]
     is_searched = len(paths) and not private
-    photographs = embedded.search(list(paths)).photographs if is_searched else group_copies(embedded.fingerprints)
+    photographs = (
+        embedded.search(list(paths)).photographs if is_searched else group_copies(embedded.fingerprints)
+    )
     dated = {row: each for row, each in enumerate(dates) if each}
     if private:
         rows = list(dated)
@@ -94,7 +96,9 @@ def read_scouting(folder: Path, encoder: Encoder, head: Head, *, private: bool =
     undated = ~np.isin(photographs, photographs[rows])
     problems = [
         *embedded.problems,
-        *counted("undated", "Not counted, as neither the photo nor its name has a date", list(paths[undated])),
+        *counted(
+            "undated", "Not counted, as neither the photo nor its name has a date", list(paths[undated])
+        ),
         *counted(
             "future_date",
             "Dated in the future, so the camera's clock may be wrong",

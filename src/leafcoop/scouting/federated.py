@@ -46,7 +46,12 @@ def trends_schedule(plan: Plan, privacy: PrivacyConfig, survey: Survey, farm: st
 
 
 def _upload(
-    survey: Survey, farm: str | None, shapes: Shapes, scales: dict[str, float], own: Examples, received: Arrays
+    survey: Survey,
+    farm: str | None,
+    shapes: Shapes,
+    scales: dict[str, float],
+    own: Examples,
+    received: Arrays,
 ) -> Arrays:
     counts = counts_of(own, survey.weeks, shapes[ANSWERS][-1])
     is_own = np.array([(farm in pool.farms) & np.isin(survey.weeks, pool.weeks) for pool in survey.pools])

@@ -169,7 +169,8 @@ def _place_figures(
 ) -> tuple[list[Row], list[Rise]]:
     answers, parameters = place.counts[ANSWERS], confusions.parameters(unlike=place.is_unlike)
     shares, names = estimate_shares(answers, parameters, place.noise), [*map(week_name, place.weeks)]
-    steps = find_rises(place.weeks, answers, watched, parameters, place.noise)
+    # Vaguer confusions would hide every rise at a new site, where a warning serves better.
+    steps = find_rises(place.weeks, answers, watched, confusions.parameters(), place.noise)
     rising = {(step.after[-1], step.column) for step, *_ in steps}
     photos, unsure, whole = place.photos, place.unsure, without_negatives(answers, place.photos[:, None])
     rows = [
@@ -240,7 +241,9 @@ def _warnings(places: Sequence[PlaceCounts], classes: Sequence[str], confusions:
         return [Problem("uncorrected", message), *found]
     answered = sum(place.counts[ANSWERS].sum(axis=0) for place in places) >= 0.5
     thin = [classes[at] for at in np.flatnonzero(answered & (confusions.measured < _FEW_MEASURED - 0.5))]
-    what = f"The model was checked on fewer than {_FEW_MEASURED} photographs of these, so their shares are rough"
+    what = (
+        f"The model was checked on fewer than {_FEW_MEASURED} photographs of these, so their shares are rough"
+    )
     return found + naming("few_measured", what, thin)
 
 

@@ -43,7 +43,9 @@ def render(trends: Trends) -> str:
         series[row.place].setdefault(row.label, []).append(row)
     # With many classes, most are never answered at a place.
     series = {
-        place: {name: rows for name, rows in sorted(own.items(), key=_by_concern) if any(r.answers for r in rows)}
+        place: {
+            name: rows for name, rows in sorted(own.items(), key=_by_concern) if any(r.answers for r in rows)
+        }
         for place, own in series.items()
     }
     recent = [rise for rise in trends.rises if _is_recent(rise, series[rise.place][rise.label][-1])]

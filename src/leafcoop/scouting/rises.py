@@ -1,8 +1,8 @@
 """Whether a share has risen by more than chance.
 
-While the shares stay the same, so do the chances of the model's answers, whatever its confusions. So the answers
-are tested, by Fisher's exact test, and `FALSE_ALARMS` is shared among all of a place's tests (Bonferroni). A
-disease also draws answers to those that look like it, so its corrected share must have risen too.
+While the shares stay the same, so do the chances of the model's answers, whatever its confusions. So the
+answers are tested, by Fisher's exact test, and `FALSE_ALARMS` is shared among all of a place's tests
+(Bonferroni). A disease also draws answers to those that look like it, so the corrected share must rise too.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

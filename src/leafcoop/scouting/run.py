@@ -46,8 +46,12 @@ def trends(
         raise LeafcoopError(f"{printable(files[0])} is a file. Give a folder of photos for each place.")
     stored = classifier_of(storage.load(Path(model)))
     stored = stored if encoder is None else stored.with_card(encoder=stored.card.encoder.kept_at(encoder))
-    confusions, warnings = known_confusions(stored, farm, labelled, labels, ColumnNames(file_column, label_column))
-    found = {name: read_scouting(path, stored.card.encoder, stored.head(farm)) for name, path in named.items()}
+    confusions, warnings = known_confusions(
+        stored, farm, labelled, labels, ColumnNames(file_column, label_column)
+    )
+    found = {
+        name: read_scouting(path, stored.card.encoder, stored.head(farm)) for name, path in named.items()
+    }
     problems = [problem for each in found.values() for problem in each.problems]
     if not any(len(each.dated) for each in found.values()):
         cure = "Use the phone's own files, or put the day in each name, as in 2026-07-30-leaf.jpg."
@@ -58,7 +62,9 @@ def trends(
         counts = counts_of(each.dated, weeks, len(stored.classes))
         places.append(PlaceCounts(name, weeks, counts, each.undated, each.copies))
     warnings += _in_several_places(found)
-    findings = describe(places, stored.classes, stored.card.labels, confusions, warnings=warnings, problems=problems)
+    findings = describe(
+        places, stored.classes, stored.card.labels, confusions, warnings=warnings, problems=problems
+    )
     return save(findings, out)
 
 
@@ -72,7 +78,9 @@ def known_confusions(
     """From the `labelled` photos if there are any, and else from the model."""
     if not labelled:
         if labels or columns != USUAL_COLUMNS:
-            raise LeafcoopError("--labels, --file-column and --label-column are for the photos of --labelled.")
+            raise LeafcoopError(
+                "--labels, --file-column and --label-column are for the photos of --labelled."
+            )
         return confusions_of(model, farm), []
     folders = read_farms(as_paths(labelled), columns)
     measured, problems = measure_confusions(model, farm, folders, read_labels(labels))
@@ -97,7 +105,10 @@ def save(findings: Trends, out: Place | None) -> Trends:
 def _table(findings: Trends) -> bytes:
     headings = [field.serialization_alias or name for name, field in Row.model_fields.items()]
     rows = (
-        [*(inert(cell) if isinstance(cell, str) else cell for _, cell in row), monday_of(week_named(row.week))]
+        [
+            *(inert(cell) if isinstance(cell, str) else cell for _, cell in row),
+            monday_of(week_named(row.week)),
+        ]
         for row in findings.rows
     )
     return as_csv([[*headings, "week_begins"], *rows])

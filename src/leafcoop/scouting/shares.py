@@ -1,8 +1,8 @@
 """Classes' shares from counts of a model's answers, corrected for its confusions.
 
-If the shares are p, and a photo of class i is answered j with chance C[i, j], the answers are multinomial with
-the chances p @ C. The likeliest p is found by expectation maximisation. For its uncertainty, that is repeated
-on draws of C from its Dirichlet posterior, and of the counts by the Bayesian bootstrap.
+If the shares are p, and a photo of class i is answered j with chance C[i, j], the answers are multinomial
+with the chances p @ C. The likeliest p is found by expectation maximisation. For its uncertainty, that is
+repeated on draws of C from its Dirichlet posterior, and of the counts by the Bayesian bootstrap.
 """
 
 from dataclasses import dataclass

@@ -111,7 +111,8 @@ class GapLedger(Ledger):
         """Noised means include thin classes, so the hub may not thin the noise at will."""
         super()._check_budget(connection, unit, cost)
         if self.is_own and unit and self.limits.budget is None:
-            if exceeds(cost_of_features(connection) + cost, WEAK_EPSILON, self.limits.delta):
+            spent = cost_of_features(connection)
+            if exceeds(spent + cost, WEAK_EPSILON, self.limits.delta):
                 raise Refused(
                     f"The test site would pass ε = {WEAK_EPSILON} over all its runs, and its policy sets no "
                     "budget that allows it. Lower --epsilon, or leave it out."

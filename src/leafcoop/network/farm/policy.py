@@ -91,7 +91,9 @@ class Policy(PrivacyLimits):
     def _parted_by_commas(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name.strip() for text in texts for name in re.split("[,;]", text))
 
-    @field_validator("budget", "own_epsilon", "delta", "min_cohort", "colluders", "max_size", "trends_share", mode="before")
+    @field_validator(
+        "budget", "own_epsilon", "delta", "min_cohort", "colluders", "max_size", "trends_share", mode="before"
+    )
     @classmethod
     def _a_number(cls, value: object) -> object:
         # pydantic would take `budget = true` for 1.

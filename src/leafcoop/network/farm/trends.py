@@ -116,7 +116,9 @@ class TrendsLedger(Ledger):
                     f"others, and it needs {self.fewest} farms in an area."
                 )
             if week > this_week() + 1:
-                raise Refused(f"The run asks for {week_name(week)}, which by this farm's clock is yet to come.")
+                raise Refused(
+                    f"The run asks for {week_name(week)}, which by this farm's clock is yet to come."
+                )
         with self._transaction() as connection:
             self._check_pools(connection)
 

@@ -323,7 +323,9 @@ class Hub:
         if not 1 <= deadline <= MAX_DEADLINE:
             raise LeafcoopError(f"--deadline {deadline:g}: give from 1 to {MAX_DEADLINE} seconds.")
         path = self._folder.path
-        running = f"`leafcoop hub train`, `hub gap`, `hub trends` or `hub publish` is already running for {path}."
+        running = (
+            f"`leafcoop hub train`, `hub gap`, `hub trends` or `hub publish` is already running for {path}."
+        )
         with exclusive_lock(path / _TRAIN_LOCK, running):
             set_up_publishing(self._folder)
             yield

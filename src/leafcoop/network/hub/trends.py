@@ -56,7 +56,9 @@ def weeks_asked(weeks: int, until: str | None) -> range:
     return range(last - weeks + 1, last + 1)
 
 
-def open_run(hub: HubFolder, model: ClassModel, weeks: range, only: Collection[str], config: TrainConfig) -> Run:
+def open_run(
+    hub: HubFolder, model: ClassModel, weeks: range, only: Collection[str], config: TrainConfig
+) -> Run:
     """Nothing is written until the run's first `update`."""
     enrolled, records = hub.roster(), hub.farm_records()
     spelt = {name_key(name): name for name in enrolled}
@@ -125,7 +127,7 @@ def _settle(connections: FarmConnections) -> tuple[dict[str, AreaTerms], Survey]
         cause = (
             "Its counts of these weeks were added to those of a farm that is now missing."
             if terms[name].earlier
-            else f"It needs {terms[name].fewest} farms in an area, and too few can be added to it in these weeks."
+            else f"It needs {terms[name].fewest} farms in an area, and too few are free in these weeks."
         )
         connections.mark_dropped(name, "refused", cause)
     if not pooled:
@@ -163,7 +165,9 @@ def _places(
         noise = {each: deviation * held.sum(axis=0).max() ** 0.5 / scale for each, scale in SCALES.items()}
         least = max(_ABOVE_NOISE * noise[ANSWERS] * counts[ANSWERS].shape[1] ** 0.5, 0.5)
         shown = np.flatnonzero(counts[ANSWERS].sum(axis=1) >= least)
-        farms = [{farm for row in np.array(own)[held[:, at]] for farm in survey.pools[row].farms} for at in shown]
+        farms = [
+            {farm for row in np.array(own)[held[:, at]] for farm in survey.pools[row].farms} for at in shown
+        ]
         weeks, counts = [survey.weeks[at] for at in shown], {each: counts[each][shown] for each in counts}
         everyone = tuple(sorted({farm for row in own for farm in survey.pools[row].farms}))
         places.append(PlaceCounts(name, weeks, counts, None, None, everyone, noise[ANSWERS], noise[UNSURE]))
@@ -185,7 +189,9 @@ def _missing_weeks(survey: Survey, farms: Collection[str]) -> list[Problem]:
 def _merged(survey: Survey, terms: Mapping[str, AreaTerms]) -> list[Problem]:
     mixed = (p.farms for p in survey.pools if len({name_key(terms[name].area) for name in p.farms}) > 1)
     names = sorted({_name_of(farms, terms) for farms in mixed})
-    return naming("areas_merged", "Counted as one, since an area had too few farms to hide each of them", names)
+    return naming(
+        "areas_merged", "Counted as one, since an area had too few farms to hide each of them", names
+    )
 
 
 def _noise(deviation: float, model: ClassModel) -> Iterator[Problem]:
@@ -193,8 +199,8 @@ def _noise(deviation: float, model: ClassModel) -> Iterator[Problem]:
         least = _ABOVE_NOISE * each * len(model.classes) ** 0.5
         yield Problem(
             "noise",
-            f"For privacy, each count is off by about {each:.1f} photos, and the ranges allow for that. A week "
-            f"with fewer than about {least:.0f} photos in an area is not shown.",
+            f"For privacy, each count is off by about {each:.1f} photos, and the ranges allow for that. A "
+            f"week with fewer than about {least:.0f} photos in an area is not shown.",
         )
 
 
@@ -203,15 +209,15 @@ def _statement(offer: Offer, cost: float) -> Statement:
     stated = privacy_statement(offer.privacy, len(offer.roster), cost)
     fewest = min(len(pool.farms) for pool in offer.survey.pools)
     shared = (
-        f"The hub got each farm's name for its area, and weekly counts over {fewest} farms or more. No photo, "
-        "day or position left a farm. Where only one farm of an area took photos in a week, or added some "
-        "between two runs, those counts are that farm's."
+        f"The hub got each farm's name for its area, and weekly counts over {fewest} farms or more. No "
+        "photo, day or position left a farm. Where only one farm of an area took photos in a week, or added "
+        "some between two runs, those counts are that farm's."
     )
     if offer.privacy.noise:
         noise = (
             f"The counts have ({stated.epsilon:g}, {stated.delta:g})-differential privacy for any one photo "
-            "file, and for one photograph with its plain copies at one farm. That covers this run alone; runs "
-            "on the same photos add up."
+            "file, and for one photograph with its plain copies at one farm. That covers this run alone; "
+            "runs on the same photos add up."
         )
     else:
         noise = "No noise was added, so there is no formal guarantee."

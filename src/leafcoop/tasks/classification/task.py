@@ -145,7 +145,9 @@ class Classification(Task):
             farms.append(evaluation.scores_of(held.reweighted(), {"alone": predicted}, card.classes))
         card = card.model_copy(update={"farms": tuple(dataset.rows), "settings": None})
         counts = map(confusion_counts, (each.reweighted() for each in scored), predictions)
-        model = ClassModel(card, tuple(heads), None, own_confusions=np.array([*map(confusion_matrix, counts)]))
+        model = ClassModel(
+            card, tuple(heads), None, own_confusions=np.array([*map(confusion_matrix, counts)])
+        )
         together = {"alone": Predictions.joined(predictions)}
         overall = evaluation.scores_of(joined(scored), together, card.classes)
         return model, simulation.findings_alone(model, farms, leave_one_out=not in_rounds, **overall)
