@@ -142,7 +142,7 @@ def measure(site: Site, series: int, seed: int) -> dict[str, float]:
 if __name__ == "__main__":
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("--splits", type=int, default=3, help="how many ways to hold photographs out")
-    parser.add_argument("--series", type=int, default=120, help="flat series for each split and site")
+    parser.add_argument("--series", type=int, default=90, help="flat series for each split and site")
     given, results = parser.parse_args(), defaultdict(list)
     for split in range(given.splits):
         for title, each in sites(given.data, split):

@@ -81,7 +81,7 @@ def measure_confusions(
     folders = [without_ignored(each, labels) for each in folders]
     classes = [name if known else None for name, known in zip(model.card.classes, head.known, strict=True)]
     found = {photo.label for each in folders for photo in each.photos}
-    unknown = sorted(name for name in found if labels.resolve(name) not in filter(None, classes))
+    unknown = sorted(name for name in found if labels.resolve(name) not in {*classes} - {None})
     if found and len(unknown) == len(found):
         raise LeafcoopError(
             f"--labelled: the model knows none of these classes: {', '.join(unknown)}. It knows "

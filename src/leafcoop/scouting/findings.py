@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,7 @@ NOT_FIELDS = (
 _UNLIKE_SHARE, _UNLIKE_PHOTOS = 0.1, 4
 """About 1% of the member farms' photos are unfamiliar."""
 _FEW_MEASURED = 10
+_FALSE_WARNINGS = 0.01
 _LABEL_SOME = "Label about 20 photos of each class from there, and give them by --labelled."
 
 
@@ -186,7 +188,7 @@ def _place_figures(
             unsure=round(unsure[week]),
             rising=(week, at) in rising,
         )
-        for week, at in np.ndindex(answers.shape)
+        for week, at in product(range(len(names)), range(len(classes)))
     ]
     rises = []
     for step, before, after in steps:
@@ -213,7 +215,7 @@ def _rose(place: PlaceCounts, step: Step, before: float, after: float) -> str:
         " to ".join(dict.fromkeys(week_name(place.weeks[row]) for row in (rows[0], rows[-1])))
         for rows in (step.before, step.after)
     )
-    return f"rose from {before:.0%} of photos in {earlier}, to {after:.0%} in {later}"
+    return f"rose from {before:.0%} of photos ({earlier}) to {after:.0%} ({later})"
 
 
 def _basis_in_words(confusions: Confusions) -> str:
@@ -240,7 +242,9 @@ def _warnings(places: Sequence[PlaceCounts], classes: Sequence[str], confusions:
         )
         return [Problem("uncorrected", message), *found]
     answered = sum(place.counts[ANSWERS].sum(axis=0) for place in places) >= 0.5
-    thin = [classes[at] for at in np.flatnonzero(answered & (confusions.measured < _FEW_MEASURED - 0.5))]
+    thin = [
+        classes[at] for at in np.flatnonzero(answered & (confusions.measured < _FEW_MEASURED - 0.5)).tolist()
+    ]
     what = (
         f"The model was checked on fewer than {_FEW_MEASURED} photographs of these, so their shares are rough"
     )
@@ -256,7 +260,9 @@ def _place_warnings(place: PlaceCounts, basis: Basis) -> Iterator[Problem]:
             f"other mistakes on such photos, so the shares there may be far off. {_LABEL_SOME}",
         )
     unsure, noise = place.unsure, place.unsure_noise * 2**0.5
-    steps = significant_steps(place.weeks, unsure[:, None], place.photos, np.ones(1, bool), noise)
+    steps = significant_steps(
+        place.weeks, unsure[:, None], place.photos, np.ones(1, bool), noise, _FALSE_WARNINGS
+    )
     for step in first_of_each(steps):
         both = (unsure[[*rows]].sum() / place.photos[[*rows]].sum() for rows in (step.before, step.after))
         yield Problem(

@@ -56,6 +56,7 @@ def render(trends: Trends) -> str:
         recent=recent,
         earlier=[rise for rise in trends.rises if rise not in recent],
         weeks=sorted({row.week for row in trends.rows}),
+        too_soon=all(len(rows) < 2 for own in series.values() for rows in own.values()),
         chart=_chart,
         levels=[(_y(share), f"{share:.0%}") for share in (0, 0.5, 1)],
         monday=_monday,

@@ -1,7 +1,7 @@
 """Whether a share has risen by more than chance.
 
 While the shares stay the same, so do the chances of the model's answers, whatever its confusions. So the
-answers are tested, by Fisher's exact test, and `FALSE_ALARMS` is shared among all of a place's tests
+answers are tested, by Fisher's exact test, and a 5% chance of error is shared among a place's tests
 (Bonferroni). A disease also draws answers to those that look like it, so the corrected share must rise too.
 """
 
@@ -13,10 +13,10 @@ import numpy as np
 from leafcoop.scouting.shares import draw_shares
 from leafcoop.sums import Array
 
-FALSE_ALARMS = 0.05
-SPANS = (1, 3)
+_FALSE_ALARMS = 0.05
+_SPANS = (1, 3)
 """The latest week shows a sudden rise, and the latest three a slow one."""
-BASELINE_WEEKS = 8
+_BASELINE_WEEKS = 8
 _SURE_OF_SHARE = 0.95
 
 
@@ -34,7 +34,7 @@ def find_rises(
 ) -> list[tuple[Step, float, float]]:
     """With the corrected shares before and after. `watched` is [class]; the rest are as for the shares."""
     risen = {}
-    for step in significant_steps(weeks, answers, answers.sum(axis=1), watched, noise):
+    for step in significant_steps(weeks, answers, answers.sum(axis=1), watched, noise, _FALSE_ALARMS):
         both = np.array([answers[list(rows)].sum(axis=0) for rows in (step.before, step.after)])
         spread = noise * np.sqrt(max(len(step.before), len(step.after)))
         before, after = draw_shares(both, confusions, spread)[..., step.column].T
@@ -44,11 +44,11 @@ def find_rises(
 
 
 def significant_steps(
-    weeks: Sequence[int], counts: Array, photos: Array, watched: Array, noise: float = 0
+    weeks: Sequence[int], counts: Array, photos: Array, watched: Array, noise: float, false_alarms: float
 ) -> Iterator[Step]:
     """The earliest first. `counts` is [week, column], out of `photos` [week]."""
     pairs = _comparisons(np.asarray(weeks))
-    limit = FALSE_ALARMS / max(len(pairs) * np.count_nonzero(watched), 1)
+    limit = false_alarms / max(len(pairs) * int(watched.sum()), 1)
     for before, after in pairs:
         chances = _chance_of_rise(counts, photos, list(before), list(after), noise)
         yield from (Step(int(at), before, after) for at in np.flatnonzero(watched & (chances < limit)))
@@ -66,8 +66,8 @@ def first_of_each(steps: Iterable[Step]) -> Iterator[Step]:
 def _comparisons(weeks: Array) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
     pairs = []
     for last in weeks:
-        for start in (last - span + 1 for span in SPANS):
-            before = np.flatnonzero((weeks < start) & (weeks >= start - BASELINE_WEEKS))
+        for start in (last - span + 1 for span in _SPANS):
+            before = np.flatnonzero((weeks < start) & (weeks >= start - _BASELINE_WEEKS))
             after = np.flatnonzero((weeks >= start) & (weeks <= last))
             pairs += [(tuple(before.tolist()), tuple(after.tolist()))] if len(before) else []
     return list(dict.fromkeys(pairs))
