@@ -257,7 +257,8 @@ def _place_warnings(place: PlaceCounts, basis: Basis) -> Iterator[Problem]:
         yield Problem(
             "unlike_site",
             f"{place.name}: {share:.0%} of the photos are unlike those that the model learnt from. It makes "
-            f"other mistakes on such photos, so the shares there may be far off. {_LABEL_SOME}",
+            f"other mistakes on such photos, so the shares there may be far off, and a rise may be of "
+            f"another disease. {_LABEL_SOME}",
         )
     unsure, noise = place.unsure, place.unsure_noise * 2**0.5
     steps = significant_steps(
