@@ -1,6 +1,5 @@
-"""The audit's page. It shows the first few of each finding, so its size does not grow with the collection."""
+"""The audit's page. It has every doubtful label, and the first few of each other finding."""
 
-import base64
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,11 +9,15 @@ from leafcoop.auditing.checks import LEAST_PHOTOGRAPHS
 from leafcoop.auditing.inventory import LEAST_SIDE, Inventory
 from leafcoop.auditing.results import Audit
 from leafcoop.auditing.thumbnails import reopen
-from leafcoop.data.pictures import encode
 from leafcoop.errors import Problem
 from leafcoop.report.page import environment
+from leafcoop.report.pictures import data_url
 
-_SIDE = 176
+_SIDE = 256
+_JUDGED_SIDE = 560
+_MOST_JUDGED = 300
+"""Doubtful labels with a picture, at about 50 kB each. Any others are listed by name."""
+_MOST_CONFLICTS = 60
 _MOST_GROUPS = 16
 _MOST_IN_GROUP = 3
 _MOST_PHOTOS = 24
@@ -44,14 +47,12 @@ def render(audit: Audit, inventory: Inventory, labels: str | None) -> str:
         return inventory.labels[row], inventory.photos[row].split, inventory.farms[row]
 
     @cache
-    def figure(row: int) -> _Figure:
+    def figure(row: int, side: int) -> _Figure:
         photo = inventory.photos[row]
-        picture, _ = reopen(photo.path, _SIDE)  # pixels only: decoding drops GPS and all other metadata
-        picture.thumbnail((_SIDE, _SIDE))
-        source = "data:image/jpeg;base64," + base64.b64encode(encode(picture, "JPEG", quality=70)).decode()
+        source = data_url(reopen(photo.path, side)[0], side)
         return _Figure(inventory.paths[row], photo.path.name, *place(row), source)
 
-    def sample_copies(paths: list[str]) -> list[_Figure]:
+    def sample_copies(paths: list[str], side: int = _SIDE) -> list[_Figure]:
         """A few copies of a photograph, first those that differ in label, split or farm."""
         rows = [row for path in dict.fromkeys(paths) for row in rows_of[path]]
         chosen = rows[:1]
@@ -61,10 +62,10 @@ def render(audit: Audit, inventory: Inventory, labels: str | None) -> str:
 
         while len(chosen) < min(_MOST_IN_GROUP, len(rows)):
             chosen.append(max((row for row in rows if row not in chosen), key=novelty))
-        return list(map(figure, chosen))
+        return [figure(row, side) for row in chosen]
 
-    def photo(path: str) -> _Figure:
-        return figure(rows_of[path][0])
+    def photo(path: str, side: int = _SIDE) -> _Figure:
+        return figure(rows_of[path][0], side)
 
     def one_of_each(paths: list[str]) -> list[str]:
         return list({inventory.photographs[rows_of[path][0]]: path for path in paths}.values())
@@ -89,6 +90,9 @@ def render(audit: Audit, inventory: Inventory, labels: str | None) -> str:
         photo=photo,
         one_of_each=one_of_each,
         poor=sum(bool(inventory.flaws[rows[0]]) for rows in inventory.groups),
+        JUDGED_SIDE=_JUDGED_SIDE,
+        MOST_JUDGED=_MOST_JUDGED,
+        MOST_CONFLICTS=_MOST_CONFLICTS,
         MOST_GROUPS=_MOST_GROUPS,
         MOST_PHOTOS=_MOST_PHOTOS,
         MOST_ROWS=_MOST_ROWS,

@@ -103,9 +103,16 @@ def gap(
 
 
 def show(found: "Gap", out: Path | None, json: bool) -> None:
+    from leafcoop.domain_gap import advice  # here, to keep --help quick
+
     if printing.as_json(found, json, found.problems):
         return
-    say(f"From {', '.join(found.training)} to {found.test}, at α = {found.alpha:.3g}.\n")
+    say(f"From {', '.join(found.training)} to {found.test}.")
+    printing.steps("Read this first", advice.cautions(found))
+    printing.steps("What to do", advice.steps(found))
+    if forecasts := advice.forecasts(found):
+        say("\n- ".join(["\nWhat may go wrong, guessed from how alike the photos look:", *forecasts]))
+    say(f"\nThe figures, at α = {found.alpha:.3g}:")
     agreed = found.classifier
     header = ["class", "outlook", "distance", "similarity", "nearest other", "its similarity"]
     rows = [
@@ -132,7 +139,6 @@ def show(found: "Gap", out: Path | None, json: bool) -> None:
         say("\nDistance between farms, over the classes that both hold:")
         rows = [[name, *map(_figure, row)] for name, row in zip(farms.names, farms.distance, strict=True)]
         table(["training \\ test", *farms.names], rows)
-    say("\n".join(["", *found.advice]))
     if found.privacy:
         say("\n".join(["", *found.privacy.guarantee, *found.privacy.trust]))
     say(f"\nPage: {out / 'gap.html'}" if out else "\nFor a page with heat maps, add --out DIR.")

@@ -16,7 +16,8 @@ from leafcoop.progress import untold
 from leafcoop.tasks import Lines, task_named
 
 if TYPE_CHECKING:  # these are slow to import, and `diagnose` on an exported model needs none
-    from leafcoop import Adaptation, Diagnosis, Findings, Problem, Training
+    from leafcoop import Adaptation, Diagnosis, Problem, Training
+    from leafcoop.report.wording import Step
 
 
 _MOST_OTHERS = 4
@@ -54,10 +55,11 @@ def problems(found: Iterable[Problem]) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Never cut or wrapped, so that paths can be copied and lines searched."""
+    """Never cut or wrapped, so that paths can be copied and lines searched. Empty columns are left out."""
     lines = [[plain(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
+    columns = [each for each in zip(*lines, strict=True) if not each[1:] or set(each[1:]) - {"", "-"}]
+    widths = [max(map(cell_len, column)) for column in columns]
+    for line in zip(*columns, strict=True):
         cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         typer.echo("  ".join(cells).rstrip())
 
@@ -71,40 +73,38 @@ def lines(parts: Lines) -> None:
 
 
 def training(result: Training) -> None:
+    from leafcoop.report.cautions import cautions
+    from leafcoop.report.steps import next_steps
+
     found = result.findings
-    if found.photos is None:
-        say(f"Trained on {len(found.classes)} classes. {_estimate(found)}")
-    else:
-        files = f"{found.photos:,} files, {found.photographs:,} photographs"
-        say(f"Trained on {files}, {len(found.classes)} classes.")
+    counts = "" if found.photos is None else f"{found.photos:,} files, {found.photographs:,} photographs, "
+    say(f"Trained on {counts}{found.classes_in_words}.")
+    steps("Read this first", cautions(found))
+    if found.photos is not None:
+        say("")
         lines(task_named(found.task).summary(found))
-        if found.photos_handed_over:
-            say(f"\nThe farms handed over {found.photos_handed_over:,} photos.")
-        if found.blind:
-            say("\nCopies across farms were not looked for. If there are any, they inflate these scores.")
-    if found.described_only:
-        say(f"\nKnown by description alone, and so less reliable: {', '.join(found.described_only)}.")
+    if found.photos_handed_over:
+        say(f"\nThe farms handed over {found.photos_handed_over:,} photos.")
     if review := found.review:
-        if alone := review.left_out:
-            say(f"\nAt a farm left out, accuracy is {alone.excluded:.1%}, against {alone.included:.1%}.")
-        for line in filter(None, (review.gains, review.comparison)):
+        for line in filter(None, (review.gains, None if review.verdict else review.comparison)):
             say(f"\n{line}")
-    say("\n".join(["", *found.privacy.guarantee, *found.privacy.trust]))
+    steps("What to do", next_steps(found))
+    say("\n".join(["\nPrivacy, in exact terms:", *found.privacy.guarantee, *found.privacy.trust]))
     say(f"\nThis is {found.provenance}. Report: {result.report}")
 
 
-def _estimate(found: Findings) -> str:
-    if found.estimate is None:
-        return "No estimate of its accuracy was released: score it with `leafcoop evaluate`."
-    low, high = found.estimate.interval
-    return f"Its accuracy, estimated under noise from the training photos, is {low:.0%} to {high:.0%}."
+def steps(heading: str, found: Sequence[Step]) -> None:
+    if found:
+        say(f"\n{heading}:")
+    for step in found:
+        text = step.text or " ".join(problem.message for problem in step.problems)
+        say(f"- {step.title}. {text}" + (f"\n    {step.command}" if step.command else ""))
 
 
 def diagnoses(results: Iterable[Diagnosis]) -> None:
     rows = [each for result in results for each in (*result.photos, result)]
     cells = [_cells(each) for each in rows]
-    header = [name for name in cells[0] if any(row[name] for row in cells)]
-    table(header, ([row[name] for name in header] for row in cells))
+    table([*cells[0]], ([row[name] for name in cells[0]] for row in cells))
 
 
 def _cells(diagnosis: Diagnosis) -> dict[str, str]:

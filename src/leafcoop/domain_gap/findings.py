@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 from pydantic import BaseModel
 
+from leafcoop.domain_gap.advice import ENOUGH_LABELS, in_lines
 from leafcoop.domain_gap.distance import baselines, correlation, held, similarity
 from leafcoop.errors import Problem
 from leafcoop.privacy.statement import Statement
@@ -18,7 +19,6 @@ Outlook = Literal["untrained", "hard", "close", "clear"]  # the most urgent firs
 ALPHAS = tuple(float(f"{alpha:.3g}") for alpha in np.logspace(-1, 3, 33))
 _CLOSE = 0.5
 """A rival with this share of a class's own similarity makes it a close call."""
-_MOST_NAMED = 5
 
 
 class Correlation(BaseModel, frozen=True):
@@ -26,6 +26,10 @@ class Correlation(BaseModel, frozen=True):
     uniform: float
     identity: float
     """R for two guesses at S that look at no photo."""
+
+    @property
+    def is_useful(self) -> bool:
+        return self.r > max(self.uniform, self.identity)
 
 
 class Agreement(Correlation, frozen=True):
@@ -38,6 +42,8 @@ class Agreement(Correlation, frozen=True):
     """Pairs of α and R."""
     independent: bool
     """False in the paper's † case, where R is inflated."""
+    model: str = ""
+    """The classifier's folder, and its run if it records one."""
 
 
 class ClassGap(BaseModel, frozen=True):
@@ -55,6 +61,8 @@ class ClassGap(BaseModel, frozen=True):
     test_photographs: int
     typical: tuple[str, ...] = ()
     """The test photos nearest to the class's mean."""
+    to_collect: int = 0
+    """How many more labelled photographs the site should have for `adapt`."""
 
 
 class FarmGaps(BaseModel, frozen=True):
@@ -89,6 +97,13 @@ class Gap(BaseModel, frozen=True):
     farms: FarmGaps | None = None
     privacy: Statement | None = None
     problems: tuple[Problem, ...] = ()
+
+    def diagnoses_of(self, name: str) -> dict[str, float]:
+        """The shares in which the classifier diagnosed a test class. Empty without a classifier."""
+        if self.classifier is None:
+            return {}
+        row = zip(self.classes, self.classifier.confusion[self.classes.index(name)], strict=True)
+        return {diagnosis: share for diagnosis, share in row if share is not None}
 
 
 def as_matrix(array: Array) -> Matrix:
@@ -148,11 +163,12 @@ def describe(
                 training_photographs=round(counts[0][at]) if trained[at] else 0,
                 test_photographs=round(counts[1][at]),
                 typical=typical.get(at, ()),
+                to_collect=max(0, ENOUGH_LABELS - round(counts[1][at])),
             )
         )
     by_class.sort(key=_urgency)
     both = trained & tested
-    return Gap.model_validate(
+    gap = Gap.model_validate(
         {
             "classes": classes,
             "distance": as_matrix(distances),
@@ -163,10 +179,11 @@ def describe(
             "training_classes": [name for name, yes in zip(classes, trained, strict=True) if yes],
             "test_classes": [name for name, yes in zip(classes, tested, strict=True) if yes],
             "by_class": by_class,
-            "advice": _advice(by_class, str(others["test"])),
+            "advice": (),
             **others,
         }
     )
+    return gap.model_copy(update={"advice": in_lines(gap)})
 
 
 def _number(value: float) -> float | None:
@@ -177,26 +194,3 @@ def _urgency(each: ClassGap) -> tuple[int, float]:
     """Within an outlook, by the test photographs that S gives to other classes."""
     rank = get_args(Outlook).index(each.outlook)
     return rank, -each.test_photographs * (1 - (each.similarity or 0))
-
-
-def _advice(by_class: Sequence[ClassGap], site: str) -> list[str]:
-    wording = {
-        "untrained": "{0} is not among the training classes, so it cannot be diagnosed. Expect {1} instead.",
-        "hard": "{0} will be hard: it looks more like the training photos of {1} than like its own.",
-        "close": "{0} is a close call, and may be taken for {1}.",
-    }
-    troubled = [each for each in by_class if each.outlook != "clear"]
-    if not troubled:
-        return [
-            f"Each class at {site} looks clearly most like its own training photos. Confirm it with "
-            "`leafcoop evaluate` before relying on a model there."
-        ]
-    first = troubled[:_MOST_NAMED]
-    advice = [wording[each.outlook].format(each.name, each.taken_for) for each in first]
-    if rest := len(troubled) - len(first):
-        advice.append(f"The table of classes has {rest} more in doubt.")
-    advice.append(
-        f"Collect photos at {site}, or in conditions like its own, in this order: "
-        f"{'; '.join(each.name for each in first)}. Add them to training, and keep others back to test on."
-    )
-    return advice

@@ -2,8 +2,10 @@
 
 import math
 
+from leafcoop.domain_gap import advice
 from leafcoop.domain_gap.findings import Agreement, Gap, Matrix
 from leafcoop.report.page import environment
+from leafcoop.report.protection import protection_of
 
 _LEFT, _WIDTH, _BOTTOM, _HEIGHT = 40, 400, 210, 200
 
@@ -12,6 +14,10 @@ def render(gap: Gap) -> str:
     page = environment("leafcoop.domain_gap").get_template("gap.html")
     return page.render(
         gap=gap,
+        cautions=advice.cautions(gap),
+        steps=advice.steps(gap),
+        forecasts=advice.forecasts(gap),
+        protection=protection_of(gap.privacy) if gap.privacy else None,
         # Transposed, so that every map has a row for each test class, as P has.
         similarity=tuple(zip(*gap.similarity, strict=True)),
         distance=tuple(zip(*gap.distance, strict=True)),

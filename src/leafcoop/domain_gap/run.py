@@ -83,6 +83,8 @@ def gap(
     agreed = None
     if model:
         agreed, remarks = _agreement(model, encoder_model, features, classes, theirs, distances, chosen)
+        named = ", ".join(map(str, filter(None, (classifier, model.card.provenance))))
+        agreed = agreed.model_copy(update={"model": printable(named)})
         problems += remarks
     findings = describe(
         classes,

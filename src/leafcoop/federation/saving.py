@@ -39,7 +39,7 @@ def save_with_report(model: SavedModel, findings: Findings, folder: Path, *, bou
     if findings.kept_round:
         inform(findings.kept_round)
     announce(list(findings.warnings))
-    write_atomically(folder / REPORT, render(findings).encode())
+    write_atomically(folder / REPORT, render(findings, folder.resolve().name).encode())
     return folder / REPORT
 
 

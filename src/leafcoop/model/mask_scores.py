@@ -16,6 +16,11 @@ _MEGAPIXEL = 1e6
 """Pixels are counted in millions: a secure sum's range is too small for a farm's count of single ones."""
 _STRIP_PIXELS = 1 << 20
 
+NO_SEVERITY = (
+    "There is no severity. It takes masks with a class named for the healthy leaf, such as leaf, and one for "
+    "the damage."
+)
+
 _LEAF = {"leaf", "leaves", "foliage", "hoja", "folha", "feuille", "blatt"}
 _HEALTHY = _LEAF | {"plant", "plants", "crop", "crops", "canopy", "vegetation", "green", "normal", "tissue"}
 _NOT_LEAF = {
@@ -40,6 +45,25 @@ class MaskScores(BaseModel, frozen=True):
     """Mean absolute, as a share, over the photos whose masks show a leaf."""
     confusion: dict[str, dict[str, int]]
     """Pixels by true class, then by predicted class. Empty cells are left out."""
+    mean_severity: float | None = None
+    """Of the scored masks, where each counts by its leaf area."""
+
+    @property
+    def marked(self) -> list[str]:
+        """The classes that occur, without the background: those of stress first, and the worst first."""
+        classes = [*self.iou]
+        stress, background = leaf_and_stress(classes)[1], background_of(classes)
+        order = sorted(range(len(classes)), key=lambda at: (at not in stress, self.iou[classes[at]]))
+        return [classes[at] for at in order if at != background]
+
+    @property
+    def severity_in_words(self) -> str | None:
+        if self.severity_error is None:
+            return None
+        said = f"Severity is off by {100 * self.severity_error:.1f} percentage points on average"
+        if self.mean_severity is None:
+            return f"{said}."
+        return f"{said}, where the mean severity is {self.mean_severity:.1%} of the leaf."
 
 
 def pixel_confusion_shapes(classes: int) -> Shapes:
@@ -104,6 +128,7 @@ def mask_scores(counts: Arrays, classes: Sequence[str]) -> MaskScores:
         agriculture_vision_miou=_mean([*layered.values()]) if counts["layered_photos"][0] > 0.5 else None,
         pixel_accuracy=float(confusion.trace() / confusion.sum()) if confusion.any() else 0.0,
         severity_error=error if all(leaf_and_stress(classes)) else None,
+        mean_severity=severity(confusion.sum(1), classes),
         confusion={
             name: {classes[at]: int(row[at]) for at in np.flatnonzero(row).tolist()}
             for name, row in zip(classes, pixels, strict=True)
@@ -168,18 +193,18 @@ class MaskEvaluation(MaskScores, frozen=True):
 
 
 def iou_table(farms: Mapping[str, MaskScores | None], overall: MaskScores) -> Lines:
+    classes = [*dict.fromkeys([*overall.marked, *overall.iou])]
     rows = [
         [
             name,
             f"{each.photos:,}",
-            f"{each.miou:.3f}",
-            *(f"{each.iou[c]:.3f}" if c in each.iou else "-" for c in overall.iou),
+            *(f"{each.iou[c]:.1%}" if c in each.iou else "-" for c in classes),
+            f"{each.miou:.1%}",
         ]
         for name, each in (*farms.items(), ("all", overall))
         if each
     ]
-    yield [["farm", "scored", "mIoU", *overall.iou], *rows]
+    yield [["farm", "scored", *classes, "mIoU"], *rows]
     if overall.agriculture_vision_miou is not None:
-        yield f"\nmIoU by Agriculture-Vision's rule: {overall.agriculture_vision_miou:.3f}."
-    if overall.severity_error is not None:
-        yield f"\nSeverity is off by {100 * overall.severity_error:.2f} percentage points on average."
+        yield f"\nmIoU by Agriculture-Vision's rule: {overall.agriculture_vision_miou:.1%}."
+    yield f"\n{overall.severity_in_words or NO_SEVERITY}"

@@ -30,7 +30,7 @@ def kappa(confusion: Mapping[str, Mapping[str, int]]) -> float | None:
 
 
 def near_chance(findings: Findings, cure: str) -> list[Problem]:
-    by_photo, classes = findings.shared or findings.alone, len(findings.classes)
+    by_photo, classes = findings.saved, len(findings.classes)
     if findings.privacy.epsilon:
         estimate = findings.estimate
         if not estimate or estimate.interval[1] > (1 + _LEAST_KAPPA * (classes - 1)) / classes:
@@ -40,7 +40,7 @@ def near_chance(findings: Findings, cure: str) -> list[Problem]:
         if (agreement := kappa(scores.confusion)) is None or agreement >= _LEAST_KAPPA:
             return []
         score = scores.miou if isinstance(scores, MaskScores) else scores.accuracy
-        sign = f"its {findings.measure} on held-out photographs is {score:.0%}"
+        sign = f"its {findings.measure} on new photographs is {score:.0%}"
     elif findings.curve and findings.curve[-1].loss > _LOSS_OVER_GUESSING * math.log(max(classes, 2)):
         sign = f"its training loss ended at {findings.curve[-1].loss:.3g}"
     else:

@@ -1,6 +1,6 @@
 """What a training run found: the content of its report, and of `train --json`."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from leafcoop.errors import Problem
 from leafcoop.model.card import Rounds
@@ -9,7 +9,9 @@ from leafcoop.model.mask_scores import MaskScores
 from leafcoop.model.provenance import Provenance
 from leafcoop.model.scores import Advice, Interval, Scores
 from leafcoop.privacy.statement import Statement
+from leafcoop.report.pictures import MaskSample
 from leafcoop.report.review import Review
+from leafcoop.report.wording import counted
 from leafcoop.tasks import TaskName
 
 UNFIT = NEAR_CHANCE, COLLAPSED, SWAMPED = "near_chance", "collapsed", "swamped_by_noise"
@@ -92,6 +94,38 @@ class Findings(BaseModel, frozen=True):
     """Of the farms whose photos are on this computer."""
     review: Review | None = None
     """Of a hub's run: what the farms found when they looked over the model."""
+    samples: tuple[MaskSample, ...] = Field(default=(), exclude=True, repr=False)
+    """Of photos on this computer, in a run without noise. They are for the page, and never in the JSON."""
+
+    @property
+    def saved(self) -> Scores | None:
+        """The scores of the model that the run saved."""
+        return self.shared or self.alone
+
+    @property
+    def has_every_farm(self) -> bool:
+        """A report may hold overall scores and the figures of only some of the farms behind them."""
+        return sum(farm.photos for farm in self.farms.values()) == self.photos
+
+    @property
+    def classes_in_words(self) -> str:
+        """Under noise the classes are those of the labels file, and nobody knows which had photos."""
+        count = len(self.classes) - len(self.described_only)
+        if self.privacy.epsilon:
+            return counted(len(self.classes), "listed class", "listed classes")
+        if self.has_every_farm:
+            count = len({name for farm in self.farms.values() for name in farm.classes})
+        elif self.masks and not self.in_rounds:
+            count = len(self.masks.confusion)
+        elif self.masks:
+            return counted(count, "listed class", "listed classes")
+        return counted(count, "class", "classes")
+
+    @property
+    def worst_left_out(self) -> tuple[str, Scores] | None:
+        """The farm that fares worst without its photographs, and its scores then."""
+        found = [(name, farm.left_out) for name, farm in self.farms.items() if farm.left_out]
+        return min(found, key=lambda each: each[1].accuracy, default=None)
 
     @property
     def unfit(self) -> bool:
@@ -107,7 +141,7 @@ class Findings(BaseModel, frozen=True):
 
     @property
     def measure(self) -> str:
-        return "mean IoU" if self.masks else "accuracy"
+        return "overlap with the masks" if self.masks else "accuracy"
 
     @property
     def kept_round(self) -> str | None:

@@ -3,20 +3,33 @@
 Figures are worked out here and worded in `templates/`, where a section renders only if its data is there.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from datetime import date
+from functools import cache, lru_cache
 from typing import Literal
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from leafcoop.data.examples import FOLDS
+from leafcoop.data.labels import likely_same
 from leafcoop.errors import printable
 from leafcoop.methods import built_in
+from leafcoop.model.mask_scores import NO_SEVERITY
 from leafcoop.model.scores import Scores
-from leafcoop.report.findings import FarmFindings, Findings, Point
+from leafcoop.report.cautions import cautions
+from leafcoop.report.charts import charts_of
+from leafcoop.report.findings import FarmFindings, Findings
+from leafcoop.report.protection import MODERATE, STRONG, protection_of
 from leafcoop.report.review import LeftOut
+from leafcoop.report.steps import next_steps
+from leafcoop.report.wording import counted, percent
 from leafcoop.tasks import task_named
+
+_COMMAND = re.compile(r"`((?:leafcoop|adapt|audit|evaluate|farm|hub|start|train)\b[^`\n]*)`")
+_SECTION = re.compile(r'<section id="([\w-]+)"[^>]*>\s*<h2>(.*?)(?:<small>.*?)?</h2>', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,8 @@ class _Confusion:
     share: float
 
 
-def render(findings: Findings) -> str:
+def render(findings: Findings, name: str = "") -> str:
+    """`name` is that of the model's folder, where it is known."""
     task, method, farms = task_named(findings.task), built_in().get(findings.method), findings.farms
     page = environment().get_template("private.html" if findings.photos is None else task.report_template)
     models = _models(findings)
@@ -42,15 +56,22 @@ def render(findings: Findings) -> str:
         findings=findings,
         adaptable=task.per_photo,
         trained_alone=method and method.baseline and not method.hands_over_photos,
-        charts=_charts(findings.curve),
+        model_name=name,
+        cautions=cautions(findings),
+        steps=next_steps(findings),
+        protection=protection_of(findings.privacy),
+        charts=charts_of(findings),
+        gained=_gained(findings),
         farms=farms,
-        # A report may hold overall scores and the figures of only some of the farms behind them.
-        every_farm=sum(farm.photos for farm in farms.values()) == findings.photos,
+        every_farm=findings.has_every_farm,
         models=models,
         featured=featured,
         scores=models[featured] if featured else None,
-        changes=[change for farm in farms.values() if (change := _change(farm.alone, farm.personal))],
+        changes=[change for farm in farms.values() if (change := _change(farm.alone, farm.shared))],
         left_out=left_out_of(list(farms.values())) or (findings.review and findings.review.left_out),
+        NO_SEVERITY=NO_SEVERITY,
+        STRONG=STRONG,
+        MODERATE=MODERATE,
     )
 
 
@@ -65,9 +86,11 @@ def environment(package: str = "leafcoop.report") -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=_percent, number="{:,}".format, counted=_counted, size=_size)
+    environment.filters.update(percent=percent, number="{:,}".format, counted=counted, size=_size)
+    environment.filters.update(prose=_prose, contents=_contents, day=_day)
     environment.filters["total"] = lambda counts: sum(counts.values())
     environment.globals.update(
+        today=date.today,
         models_of=_models,
         change_between=_change,
         confusions=_confusions,
@@ -80,6 +103,38 @@ def environment(package: str = "leafcoop.report") -> Environment:
         MOST_PROBLEMS=100,
     )
     return environment
+
+
+def _prose(message: str) -> Markup:
+    """A message that was written for a terminal, with the commands that it quotes set as code."""
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(printable(message)))))
+
+
+def _contents(sections: str) -> list[tuple[str, Markup]]:
+    """The id and heading of each section of rendered HTML, in which users' text is already escaped."""
+    return [(name, Markup(re.sub("<.*?>", "", title).strip())) for name, title in _SECTION.findall(sections)]
+
+
+def _day(day: date) -> str:
+    return f"{day.day} {day:%B %Y}"
+
+
+def _gained(findings: Findings) -> dict[str, list[str]]:
+    """By farm. Another farm's spelling of one of its own classes is no gain."""
+    has_clash = any(problem.kind == "similar_labels" for problem in findings.problems)
+    return {
+        name: [
+            new
+            for new in farm.classes_gained
+            if not (has_clash and any(_alike(new, c) for c in farm.classes))
+        ]
+        for name, farm in findings.farms.items()
+    }
+
+
+@lru_cache(maxsize=1 << 16)
+def _alike(one: str, other: str) -> bool:
+    return bool(likely_same({"one": {one}, "other": {other}}))
 
 
 def _models(holder: Findings | FarmFindings) -> Mapping[str, Scores]:
@@ -128,59 +183,13 @@ def _heat_level(share: float) -> int:
     return 1 + sum(share >= edge for edge in (0.05, 0.15, 0.4, 0.7))
 
 
-def _percent(share: float) -> str:
-    """Rounding never turns nearly all into 100%, nor a few into 0%."""
-    value = 100 * share
-    if 1e-9 < share < 1 - 1e-9:
-        value = min(max(value, 0.1), 99.9)
-    return f"{value:.1f}%"
-
-
-def _counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 def _size(count: int) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
             return f"{count / scale:,.1f} {unit}"
-    return _counted(count, "byte")
+    return counted(count, "byte")
 
 
 def _encodable(value: object) -> object:
     """A folder's name can hold bytes that are not UTF-8."""
     return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
-
-
-@dataclass(frozen=True)
-class _Chart:
-    title: str
-    points: str
-    start: str
-    end: str
-    low: str
-    high: str
-    first: str
-    last: str
-
-
-def _charts(curve: Sequence[Point]) -> list[_Chart]:
-    losses = [(point.round, point.loss) for point in curve]
-    accuracies = [(point.round, point.accuracy) for point in curve if point.accuracy is not None]
-    both = [
-        ("Training loss", losses, ".3f"),
-        ("Validation accuracy by photograph, as each round began", accuracies, ".1%"),
-    ]
-    return [_chart(*each) for each in both if each[1]]
-
-
-def _chart(title: str, series: list[tuple[str, float]], style: str) -> _Chart:
-    values = [value for _, value in series]
-    low, high = min(values), max(values)
-    places = [
-        (50 + 340 * at / max(len(values) - 1, 1), 150 - 140 * (value - low) / (high - low or 1))
-        for at, value in enumerate(values)
-    ]
-    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in [places[0], *places])
-    labels = (format(value, style) for value in (low, high, values[0], values[-1]))
-    return _Chart(title, points, series[0][0], series[-1][0], *labels)

@@ -157,17 +157,17 @@ class Classification(Task):
 
     def summary(self, findings: Findings) -> Lines:
         def row(name: str, of: Findings | FarmFindings) -> list[str]:
-            return [name, f"{of.photos:,}", *map(percent, (of.alone, of.shared, of.personal))]
+            scored = of.shared or of.alone
+            count = f"{scored.photos if scored else 0:,}" if findings.in_rounds else ""
+            return [name, f"{of.photos:,}", count, *map(percent, (of.alone, of.shared, of.personal))]
 
         def percent(scores: Scores | None) -> str:
             return "-" if scores is None else f"{scores.accuracy:.1%}"
 
-        yield "Accuracy on held-out photographs of the member farms; expect less at a new farm.\n"
+        yield "Files diagnosed correctly, by models that had not seen them:\n"
         farms = [[*row(name, farm), percent(farm.left_out)] for name, farm in findings.farms.items()]
-        header = ["farm", "files", "alone", "shared", "personal", "left out"]
+        header = ["farm", "files", "scored", "alone", "shared", "personal", "left out"]
         yield [header, *farms, [*row("all", findings), ""]]
-        for advice, names in findings.farms_by_advice.items():
-            yield f"\n{', '.join(names)}: {advice}"
 
 
 def _prior(plan: Plan, labels: Labels, encoder: Encoder | None) -> Prior | None:

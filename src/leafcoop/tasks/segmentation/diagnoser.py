@@ -79,15 +79,9 @@ class MaskDiagnoser(Diagnoser):
         return Seen(hinted(diagnosis.model_copy(update={"tiled": predicted.tiled}), picture), mask=mask)
 
     def draw(self, path: Path, picture: Image.Image, seen: Seen, request: Request) -> dict[str, Image.Image]:
-        """The overlay is the picture, tinted in each class's colour but the background's."""
         assert seen.mask is not None
-        small = shrunk_to(picture, LARGEST_OVERLAY)
-        mask = seen.mask.resize(small.size, Image.Resampling.NEAREST)
-        cover = np.where(np.asarray(mask) == background_of(self.classes), np.uint8(0), np.uint8(115))
-        return {
-            "mask": seen.mask,
-            "overlay": Image.composite(mask.convert("RGB"), small, Image.fromarray(cover)),
-        }
+        overlay = tinted(shrunk_to(picture, LARGEST_OVERLAY), seen.mask, self.classes)
+        return {"mask": seen.mask, "overlay": overlay}
 
     @staticmethod
     def columns(diagnosis: Diagnosis) -> dict[str, object]:
@@ -102,6 +96,16 @@ class MaskDiagnoser(Diagnoser):
 
 
 DIAGNOSER = MaskDiagnoser
+
+
+def tinted(picture: Image.Image, mask: Image.Image, classes: Sequence[str]) -> Image.Image:
+    """In the colour that `mask`'s palette gives each class, but for the background and ignored pixels."""
+    mask = mask.resize(picture.size, Image.Resampling.NEAREST)
+    labels = np.asarray(mask)
+    cover = np.where(
+        (labels == background_of(classes)) | (labels >= len(classes)), np.uint8(0), np.uint8(115)
+    )
+    return Image.composite(mask.convert("RGB"), picture, Image.fromarray(cover))
 
 
 def of_mask(path: str, classes: Sequence[str], areas: Array, certainty: Array, unfamiliar: bool) -> Diagnosis:

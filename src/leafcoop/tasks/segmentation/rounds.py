@@ -107,14 +107,19 @@ def _bases(plan: Plan, state: Arrays) -> Arrays:
 
 def held_out_scores(outcome: Outcome, own: Examples, in_sums: bool) -> Array:
     """Only the validation fold's, as each photo takes a pass of the network."""
-    context, scores = outcome.schedule.context, np.full(len(own), np.nan)
+    scores = np.full(len(own), np.nan)
     if not outcome.schedule.privacy.noise:
-        state, rows = outcome.state, own.folds == VALIDATION_FOLD
-        predict = _by_learner(context, state) if context.uses_sgd else _by_folds(context.encoder, state)
+        predict, rows = held_out_predictor(outcome), own.folds == VALIDATION_FOLD
         scores[rows] = [
             photo_score(each[f"{CONFUSION}.confusion"]) for each in _each_photo(own[rows], predict)
         ]
     return scores
+
+
+def held_out_predictor(outcome: Outcome) -> _Predict:
+    """For the photos of the validation fold, in a run without noise."""
+    context, state = outcome.schedule.context, outcome.state
+    return _by_learner(context, state) if context.uses_sgd else _by_folds(context.encoder, state)
 
 
 def _by_folds(encoder: Encoder | None, received: Arrays) -> _Predict:

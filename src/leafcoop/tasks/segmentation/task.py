@@ -22,11 +22,13 @@ from leafcoop.federation.simulation import Simulation
 from leafcoop.model.mask_scores import MaskScores, iou_table, mask_scores, pixel_confusion_shapes
 from leafcoop.progress import announce, track
 from leafcoop.report.findings import Findings
+from leafcoop.report.pictures import MaskSample
 from leafcoop.sums import Array, Arrays, Shapes, strip_prefix, total
 from leafcoop.tasks import Lines, Task
 from leafcoop.tasks.segmentation import rounds
 from leafcoop.tasks.segmentation.inference import count_patch_features
 from leafcoop.tasks.segmentation.model import MaskModel
+from leafcoop.tasks.segmentation.samples import MOST_SAMPLES, samples_of
 from leafcoop.tasks.segmentation.statement import MaskStatement
 from leafcoop.tasks.segmentation.tiling import DECODER_FEATURES, side_for
 
@@ -106,27 +108,36 @@ class Segmentation(Task):
             own = _scores(strip_prefix(CONFUSION, outcome.farms[name].memory), classes)
             gained = tuple(c for c in (overall.confusion if overall else ()) if c not in found.classes)
             farms[name] = found.model_copy(update={"masks": own, "classes_gained": gained})
-        return findings.model_copy(update={"masks": overall, "farms": farms})
+        at_hand = {name: farm.examples for name, farm in outcome.farms.items()}
+        samples = tuple(samples_of(outcome, at_hand, MOST_SAMPLES * outcome.compare))
+        return findings.model_copy(update={"masks": overall, "farms": farms, "samples": samples})
 
     def train_alone(self, simulation: Simulation) -> tuple[MaskModel, Findings]:
         classes, segmenters, counts = simulation.card.classes, [], []
+        samples: list[MaskSample] = []
         for name, own in simulation.dataset.farms.items():
             outcome, _ = simulation.federate({name: own.reweighted()})
             segmenters.append(rounds.segmenter_in(outcome.state, outcome.schedule.context))
             counts.append(strip_prefix(CONFUSION, outcome.state))
+            if simulation.compare and len(samples) < MOST_SAMPLES:
+                samples += samples_of(
+                    outcome, {name: own}, max(1, MOST_SAMPLES // len(simulation.dataset.rows))
+                )
         card = outcome.model.card.model_copy(update={"farms": tuple(simulation.dataset.rows)})
         model, overall = (
             MaskModel(card, tuple(segmenters)),
             total(counts, pixel_confusion_shapes(len(classes))),
         )
         farms = [{"masks": _scores(each, classes)} for each in counts]
-        return model, simulation.findings_alone(model, farms, masks=_scores(overall, classes))
+        return model, simulation.findings_alone(
+            model, farms, masks=_scores(overall, classes), samples=samples
+        )
 
     def summary(self, findings: Findings) -> Lines:
-        yield "IoU on held-out photographs of the member farms; expect less at a new farm.\n"
         if findings.masks is None:
             yield "No photo was held out. Score the model with `leafcoop evaluate`."
         else:
+            yield "Overlap (IoU) of the model's masks with the farms', on photos that it had not seen:\n"
             yield from iou_table({name: farm.masks for name, farm in findings.farms.items()}, findings.masks)
 
 
