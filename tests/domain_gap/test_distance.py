@@ -131,5 +131,5 @@ def test_advice_puts_untrained_classes_first_and_then_those_with_most_photos_at_
         ("near", "close", "plain"),
         ("plain", "clear", "rare"),
     ]
-    assert "new; common; rare; near." in found.advice[-1]
+    assert [line.split()[0] for line in found.advice[:4]] == ["new", "common", "rare", "near"]
     assert found.mean_distance == (1 + 2 + 2 + 2.5) / 4

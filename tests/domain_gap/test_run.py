@@ -44,7 +44,7 @@ def test_a_class_that_looks_like_another_is_named_with_the_photos_to_collect(gap
     first = found.by_class[0]
     assert (first.name, first.outlook, first.taken_for) == ("rust", "hard", "mildew")
     assert [each.outlook for each in found.by_class[1:]] == ["clear", "clear"]
-    assert "rust will be hard" in found.advice[0]
+    assert "rust will probably be hard" in found.advice[0]
     assert len(first.typical) == 3
     assert all(path.startswith(str(places / "field/rust")) for path in first.typical)
     assert (found.problems, found.farms, found.classifier) == ((), None, None)

@@ -1,3 +1,5 @@
+import re
+
 import made
 import made_masks
 import made_outlines
@@ -30,7 +32,8 @@ def test_masks_give_the_one_computer_model_and_each_farm_its_own_scores(coop):
     assert (result.findings.masks.photos, result.findings.farms) == (18, {})
     own = (coop.homes["north"].path / "report.html").read_text(encoding="utf-8")
     assert f"{local.findings.farms['north'].masks.miou:.1%}" in own
-    assert "south" not in own
+    assert "<img" in own and "<img" not in result.report.read_text(encoding="utf-8")
+    assert "south" not in re.sub('src=".*?"', "", own)
 
 
 def test_farms_join_with_the_exports_of_their_own_tools(tiny_encoder, tmp_path, monkeypatch):

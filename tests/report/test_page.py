@@ -1,78 +1,11 @@
-import html
 import re
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from made_findings import changed, elements, markup, scored, text, two_farms
 
 from leafcoop.errors import Problem
-from leafcoop.model.scores import score
-from leafcoop.privacy.config import PrivacyConfig
-from leafcoop.privacy.statement import privacy_statement
-from leafcoop.report.findings import FarmFindings, Findings
 from leafcoop.report.page import render
-
-CLASSES = ("blast", "healthy", "tungro")
-
-
-def scored(confusion, classes=CLASSES, undiagnosed=0):
-    """Every photograph has two files."""
-    files = np.pad(np.array(confusion, float), [(0, 0), (0, 1)])
-    files[0, -1] = undiagnosed
-    counts = {
-        "files": files,
-        "photographs": files / 2,
-        "squared_copies": files * 2,
-        "confidence": np.array([np.trace(files) - 0.03 * files.sum()]),
-        "right": np.array([np.trace(files)]),
-        "unsure": np.array([0.125 * files.sum()]),
-    }
-    return score(counts, classes)
-
-
-def two_farms(classes=CLASSES):
-    north = FarmFindings(
-        photos=200,
-        photographs=100,
-        photographs_also_elsewhere=7,
-        classes=classes[:2],
-        classes_gained=classes[2:],
-        bytes_sent=1_500_000,
-        alone=scored([[90, 10, 0], [10, 90, 0], [0, 0, 0]], classes),
-        shared=scored([[80, 10, 10], [10, 90, 0], [0, 0, 0]], classes),
-        personal=scored([[92, 8, 0], [8, 92, 0], [0, 0, 0]], classes),
-        left_out=scored([[50, 30, 20], [30, 70, 0], [0, 0, 0]], classes),
-    )
-    south = FarmFindings(
-        photos=300,
-        photographs=150,
-        photographs_also_elsewhere=7,
-        classes=classes,
-        classes_gained=(),
-        bytes_sent=2_000_000,
-        alone=scored([[60, 40, 0], [40, 60, 0], [40, 0, 60]], classes),
-        shared=scored([[80, 20, 0], [10, 90, 0], [40, 0, 60]], classes),
-        personal=scored([[90, 10, 0], [10, 90, 0], [10, 0, 90]], classes),
-        left_out=scored([[40, 60, 0], [60, 40, 0], [0, 0, 0]], classes),
-    )
-    return Findings(
-        method="oneshot",
-        encoder="tiny",
-        privacy=privacy_statement(PrivacyConfig(masked=False, quorum=2, one_computer=True), 2),
-        classes=classes,
-        photos=500,
-        photographs=243,
-        photos_handed_over=0,
-        alone=scored([[150, 50, 0], [50, 150, 0], [40, 0, 60]], classes),
-        shared=scored([[160, 30, 10], [20, 180, 0], [40, 0, 60]], classes),
-        personal=scored([[182, 18, 0], [18, 182, 0], [10, 0, 90]], classes),
-        farms={"north": north, "south": south},
-        problems=(),
-    )
-
-
-def changed(model, **fields):
-    return model.model_copy(update=fields)
 
 
 @pytest.fixture(scope="module")
@@ -80,27 +13,12 @@ def findings():
     return two_farms()
 
 
-def markup(findings, section):
-    return re.search(rf'<section id="{section}".*?</section>', render(findings), re.S)[0]
-
-
-def text(findings, section):
-    inline = re.sub(r"</?(b|code)>", "", markup(findings, section))
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", inline)).split())
-
-
-def elements(page):
-    found, parser = [], HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: found.append((tag, dict(attributes)))
-    parser.feed(page)
-    return found
-
-
 def test_the_three_models_are_compared_with_intervals(findings):
     gain = text(findings, "gain")
     assert "alone 72.0% (66–78) shared 80.0% (74–85) personal 90.8% (86–94)" in gain
-    assert "personal models score 18.8 points above alone, and" in gain
-    assert "8.0 points above alone (the intervals overlap" in gain
+    assert "The saved model is the shared one. Over all member farms it scores 8.0 points above" in gain
+    assert "above alone (which may be chance)" in gain
+    assert "from the saved one, score 18.8 points above alone." in gain
     assert "1 of 2 farms gains" in gain
     assert "higher while knowing fewer" in gain
     assert 'style="width:90.8%"' in markup(findings, "gain")
@@ -108,12 +26,13 @@ def test_the_three_models_are_compared_with_intervals(findings):
 
 def test_a_loss_is_called_a_loss(findings):
     worse = changed(findings, alone=findings.personal, personal=findings.alone)
-    assert "personal models score 18.8 points below alone" in text(worse, "gain")
+    assert "score 18.8 points below alone" in text(worse, "gain")
 
 
 def test_each_farm_has_its_scores_and_the_classes_it_gains(findings):
     summary, north, south = re.split("north|south", text(findings, "farms"))
-    assert "clearly above alone at 1 farm and clearly below at 0. The intervals overlap at 1." in summary
+    assert "clearly above alone at 1 farm and clearly below at 0. At 1 the difference may be" in summary
+    assert "The saved, shared model is 16.7 points above alone. Personal" in south
     assert re.findall(r"(\w+) ([\d.]+)%", north) == [
         ("alone", "90.0"),
         ("shared", "85.0"),
@@ -128,8 +47,8 @@ def test_left_out_is_compared_with_membership_on_the_same_files(findings):
     members = text(findings, "members")
     assert "member farms only" in members
     # South's tungro is in neither figure: (170 + 170) / 400 against (120 + 80) / 400.
-    assert "85.0% shared model, with the farm included" in members
-    assert "50.0% shared model, with the farm left out" in members
+    assert "85.0% right with the farm included, and 50.0% with the farm left out" in members
+    assert "40.0% at the worst farm left out, south 60.0% at the best" in members
 
 
 def test_the_details_show_the_tally(findings):
@@ -232,7 +151,7 @@ def test_names_stay_text_and_the_page_loads_nothing(farms):
     assert '"><script src="x">{{ 1 }}</script>' in text(odd, "farms")
     found = elements(page)
     assert not {tag for tag, _ in found} & {"script", "link", "img", "iframe"}
-    assert not any({"src", "href"} & set(attributes) for _, attributes in found)
+    assert not any("src" in each or each.get("href", "#")[0] != "#" for _, each in found)
     assert not re.search(r"url\(|@import", page)
     (policy,) = (each["content"] for _, each in found if each.get("http-equiv") == "Content-Security-Policy")
     assert policy.startswith("default-src 'none';")

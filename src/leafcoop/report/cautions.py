@@ -117,7 +117,7 @@ def _of_copies(findings: Findings) -> Iterator[Step]:
             "they seem, so their scores do not confirm each other.",
             section="copies",
         )
-    scores = findings.saved
+    scores = findings.subject.saved
     if scores and abs(scores.accuracy - scores.photograph_accuracy) >= _COPIES_SHIFT:
         yield Step(
             "Go by photographs, not files",
@@ -135,8 +135,8 @@ def _of_copies(findings: Findings) -> Iterator[Step]:
 
 
 def _of_scoring(findings: Findings) -> Iterator[Step]:
-    scores = findings.saved
-    scored = scores.photographs if scores else findings.masks.photos if findings.masks else None
+    scores, masks = findings.subject.saved, findings.subject.masks
+    scored = scores.photographs if scores else masks.photos if masks else None
     if scored is not None and scored < _FEW_SCORED:
         text = f"Only {counted(scored, 'photograph')} could be scored, so other photos may score differently."
         yield Step("Take the scores as rough", text, section="method")

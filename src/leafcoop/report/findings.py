@@ -36,6 +36,11 @@ class FarmFindings(BaseModel, frozen=True):
     """Of a segmenter, in place of the other scores."""
     advice: Advice | None = None
 
+    @property
+    def saved(self) -> Scores | None:
+        """The scores of the model that the run saved."""
+        return self.shared or self.alone
+
 
 class Point(BaseModel, frozen=True):
     """One update of a round-based method."""
@@ -101,6 +106,11 @@ class Findings(BaseModel, frozen=True):
     def saved(self) -> Scores | None:
         """The scores of the model that the run saved."""
         return self.shared or self.alone
+
+    @property
+    def subject(self) -> "Findings | FarmFindings":
+        """Whose scores the reader wants first: in a farm's own report, that farm's."""
+        return self.farms.get(self.own_report_of or "") or self
 
     @property
     def has_every_farm(self) -> bool:

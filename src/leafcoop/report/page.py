@@ -120,16 +120,14 @@ def _day(day: date) -> str:
 
 
 def _gained(findings: Findings) -> dict[str, list[str]]:
-    """By farm. Another farm's spelling of one of its own classes is no gain."""
+    """By farm. Another spelling of a class that it has, or gains, is no gain."""
     has_clash = any(problem.kind == "similar_labels" for problem in findings.problems)
-    return {
-        name: [
-            new
-            for new in farm.classes_gained
-            if not (has_clash and any(_alike(new, c) for c in farm.classes))
-        ]
-        for name, farm in findings.farms.items()
-    }
+    gained: dict[str, list[str]] = {name: [] for name in findings.farms}
+    for name, farm in findings.farms.items():
+        for new in farm.classes_gained:
+            if not (has_clash and any(_alike(new, known) for known in (*farm.classes, *gained[name]))):
+                gained[name].append(new)
+    return gained
 
 
 @lru_cache(maxsize=1 << 16)

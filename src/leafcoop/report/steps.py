@@ -13,6 +13,7 @@ from leafcoop.tasks import task_named
 _WEAK_RECALL = 0.7
 _WEAK_OVERLAP = 0.5
 _MOST_FARMS = 6
+_AT_MEMBERS = "at the farms that it learnt from"
 _BY_VERDICT = {
     "better": "Publish this model",
     "worse": "Keep the published model",
@@ -46,11 +47,10 @@ def _publishing(findings: Findings) -> Iterator[Step]:
 
 
 def _verdict(findings: Findings) -> Iterator[Step]:
-    own = findings.farms.get(findings.own_report_of or "")
-    where = "at this farm" if own else "at the farms that it learnt from"
-    if masks := (own and own.masks) or findings.masks:
-        yield _of_masks(masks, "at this farm" if own and own.masks else "at the farms that it learnt from")
-    elif scores := own.shared if own else findings.saved:
+    own, where = findings.own_report_of, "at this farm" if findings.own_report_of else _AT_MEMBERS
+    if masks := findings.subject.masks:
+        yield _of_masks(findings, masks, where)
+    elif scores := findings.subject.saved:
         yield _of_scores(findings, scores, where)
     elif estimate := findings.estimate:
         low, high = map(in_100, estimate.interval)
@@ -58,7 +58,7 @@ def _verdict(findings: Findings) -> Iterator[Step]:
         yield Step(
             "Have someone confirm a diagnosis before acting on it",
             f"The saved model names the right class for about {in_100(estimate.accuracy)} in 100 "
-            f"photographs at the farms that it learnt from, probably between {low} and {high}.{errs} "
+            f"photographs {_AT_MEMBERS}, probably between {low} and {high}.{errs} "
             f"A random guess among {counted(len(findings.classes), 'class', 'classes')} would get "
             f"{in_100(1 / len(findings.classes))}.",
             section="" if own else "estimate",
@@ -74,7 +74,7 @@ def _of_scores(findings: Findings, scores: Scores, where: str) -> Step:
         f"The saved model names the right class for about {in_100(scores.photograph_accuracy)} in 100 "
         f"new photographs {where}, probably between {low} and {high}."
     )
-    by_farm = {name: own for name, farm in findings.farms.items() if (own := farm.shared or farm.alone)}
+    by_farm = {name: own for name, farm in findings.farms.items() if (own := farm.saved)}
     if len(by_farm) > 1:
         worst = min(by_farm, key=lambda name: by_farm[name].photograph_accuracy)
         if (least := in_100(by_farm[worst].photograph_accuracy)) < in_100(scores.photograph_accuracy):
@@ -83,7 +83,7 @@ def _of_scores(findings: Findings, scores: Scores, where: str) -> Step:
     return Step("Have someone confirm a diagnosis before acting on it", text, section=section)
 
 
-def _of_masks(masks: MaskScores, where: str) -> Step:
+def _of_masks(findings: Findings, masks: MaskScores, where: str) -> Step:
     title, said = "Look at the model's outlines before relying on its areas", []
     if masks.marked:
         name = masks.marked[0]
@@ -91,6 +91,10 @@ def _of_masks(masks: MaskScores, where: str) -> Step:
             f"On new photos {where}, the saved model and the farm's masks agree on "
             f"{percent(masks.iou[name])} of the area that either marks as {name}."
         )
+        by_farm = {n: f.masks.iou[name] for n, f in findings.farms.items() if f.masks and name in f.masks.iou}
+        if len(by_farm) > 1:
+            worst = min(by_farm, key=by_farm.__getitem__)
+            said.append(f"It does worst at {worst}, with {percent(by_farm[worst])}.")
         if masks.iou[name] < _WEAK_OVERLAP:
             title = f"Outline more photos of {name}, and train again"
     if masks.severity_in_words:
@@ -127,8 +131,7 @@ def _gain(name: str, farm: FarmFindings) -> str | None:
 
 
 def _collecting(findings: Findings) -> Iterator[Step]:
-    own = findings.farms.get(findings.own_report_of or "")
-    scores = own.shared if own else findings.saved
+    scores = findings.subject.saved
     recalls = (
         {name: each.recall for name, each in scores.classes.items()}
         if scores and not doubts_labels(findings)
@@ -141,7 +144,7 @@ def _collecting(findings: Findings) -> Iterator[Step]:
             f"{in_100(recalls[weak[0]])} in 100 photos of {weak[0]}. Check the labels too.",
             section="classes",
         )
-    if findings.privacy.epsilon and not own:
+    if findings.privacy.epsilon and not findings.own_report_of:
         yield Step(
             "For a more accurate model, add photos or accept less privacy",
             "Random noise was added to hide the photos, and noise costs accuracy. This run cannot tell how "

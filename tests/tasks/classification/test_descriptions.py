@@ -37,8 +37,8 @@ def test_a_class_without_photos_is_diagnosed_and_marked_everywhere(
     monkeypatch.setattr("leafcoop.export.page.files.engine_files", lambda: {"ort.js": b"", "ort.wasm": b""})
     model, page = tmp_path / "model", tmp_path / "page"
     code, printed, _ = command("train", *farms, *flags, "--out", model)
-    assert code == 0 and "Known by description alone, and so less reliable: smut." in printed
-    assert "north, south, east: Use the shared model." in printed
+    assert code == 0 and "known by description alone. No farm has photos of smut." in printed
+    assert "Use the shared model at north, south and east." in printed
     assert all(
         text in (model / "report.html").read_text("utf-8") for text in ("photos of smut", "Use the shared")
     )

@@ -52,7 +52,7 @@ def test_train_and_audit_say_the_same_and_a_private_model_says_nothing(
         found = [(each["farm"], each["kind"], each["classes"]) for each in json.loads(printed)["doubts"]]
         assert found == [("west", "labels-disagree", ["mildew", "rust"])]
     assert "its mildew looks like their rust" in told
-    assert "Check west's labels" in (tmp_path / "model/report.html").read_text("utf-8")
+    assert "Check west&#39;s labels" in (tmp_path / "model/report.html").read_text("utf-8")
     assert "labels disagree" in (tmp_path / "audit/audit.html").read_text("utf-8")
 
     (labels := tmp_path / "labels.toml").write_text("[labels]\nrust = []\nhealthy = []\nmildew = []")

@@ -24,7 +24,9 @@ def test_masks_are_learnt_scored_and_reported(command, fields, new, tiny_encoder
     found = json.loads(command("train", *fields, "--out", out, "--encoder", tiny_encoder, "--json")[1])
     assert (found["task"], found["privacy"]["masked"], found["masks"]["photos"]) == ("masks", True, 18)
     assert [farm["masks"]["photos"] for farm in found["farms"].values()] == [6, 6, 6]
-    assert "lesion" in (out / "report.html").read_text(encoding="utf-8")
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert "overlap for lesion" in page
+    assert (page.count("<img"), "samples" in found) == (4 * 3, False)
     scores = json.loads(command("evaluate", out, new, "--json")[1])
     assert scores["photos"] == 4
     assert scores["miou"] == pytest.approx((scores["iou"]["leaf"] + scores["iou"]["lesion"]) / 2)
@@ -94,6 +96,7 @@ def test_private_masks_release_no_counts(fields, new, tiny_encoder, seeded_noise
     labels = fields[0] / "labels.toml"
     trained = leafcoop.train(fields, out=tmp_path / "model", labels=labels, encoder=tiny_encoder, epsilon=50)
     assert (trained.findings.photos, trained.findings.masks, trained.findings.farms) == (None, None, {})
+    assert "<img" not in trained.report.read_text(encoding="utf-8")
     assert trained.model.evaluate(new).iou["leaf"] > 0.6
 
 

@@ -157,8 +157,7 @@ class Classification(Task):
 
     def summary(self, findings: Findings) -> Lines:
         def row(name: str, of: Findings | FarmFindings) -> list[str]:
-            scored = of.shared or of.alone
-            count = f"{scored.photos if scored else 0:,}" if findings.in_rounds else ""
+            count = f"{of.saved.photos if of.saved else 0:,}" if findings.in_rounds else ""
             return [name, f"{of.photos:,}", count, *map(percent, (of.alone, of.shared, of.personal))]
 
         def percent(scores: Scores | None) -> str:

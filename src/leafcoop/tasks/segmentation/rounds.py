@@ -117,7 +117,7 @@ def held_out_scores(outcome: Outcome, own: Examples, in_sums: bool) -> Array:
 
 
 def held_out_predictor(outcome: Outcome) -> _Predict:
-    """For the photos of the validation fold, in a run without noise."""
+    """Of a run without noise. After training in rounds, only the validation fold is held out."""
     context, state = outcome.schedule.context, outcome.state
     return _by_learner(context, state) if context.uses_sgd else _by_folds(context.encoder, state)
 

@@ -26,7 +26,7 @@ _SIDE = 512
 
 
 def samples_of(outcome: Outcome, farms: Mapping[str, Examples], most: int) -> Iterator[MaskSample]:
-    """From the most damaged to the least, at even steps. How well the model did plays no part in the choice.
+    """Photos with damage at even steps of it, and the least damaged. The model plays no part in the choice.
 
     Under noise there are none, as the model has seen every photo.
     """
@@ -35,17 +35,20 @@ def samples_of(outcome: Outcome, farms: Mapping[str, Examples], most: int) -> It
     classes, predict = outcome.card.classes, held_out_predictor(outcome)
     marked = [at for at in range(len(classes)) if at != background_of(classes)]
     stress = leaf_and_stress(classes)[1] or marked
+    every_fold = not outcome.schedule.context.uses_sgd
     held = sorted(
         (-own.features[row, stress].sum(), name, row)
         for name, own in farms.items()
-        for row in np.flatnonzero(own.folds == VALIDATION_FOLD).tolist()
+        for row in np.flatnonzero((own.folds == VALIDATION_FOLD) | every_fold).tolist()
     )
-    for at in np.linspace(0, len(held) - 1, min(most, len(held))).round().astype(int):
+    damaged = sum(share < 0 for share, _, _ in held) or len(held)
+    steps = [damaged * (2 * step + 1) // (2 * max(most - 1, 1)) for step in range(max(most - 1, 1))]
+    for at in sorted({*steps, len(held) - 1})[:most] if held else ():
         _, name, row = held[at]
         own, path = farms[name], farms[name].paths[row]
         assert own.masks
         with suppress(LeafcoopError):  # a photo that has gone since it was scored must not cost the model
-            logits, truth = predict(own, path, VALIDATION_FOLD)[0], own.masks.whole(path).labels
+            logits, truth = predict(own, path, own.folds[row])[0], own.masks.whole(path).labels
             yield _sample(outcome, name, path, truth, labels_at(logits, (truth.shape[1], truth.shape[0])))
 
 
