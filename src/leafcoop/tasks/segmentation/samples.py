@@ -34,7 +34,10 @@ def samples_of(outcome: Outcome, farms: Mapping[str, Examples], most: int) -> It
         return
     classes, predict = outcome.card.classes, held_out_predictor(outcome)
     marked = [at for at in range(len(classes)) if at != background_of(classes)]
-    stress = leaf_and_stress(classes)[1] or marked
+    leaf, stress = leaf_and_stress(classes)
+    if not (leaf and stress):  # the rarest class stands for the damage
+        areas = sum((own.features.sum(axis=0) for own in farms.values()), np.zeros(len(classes)))
+        stress = sorted((at for at in marked if areas[at]), key=areas.__getitem__)[:1]
     every_fold = not outcome.schedule.context.uses_sgd
     held = sorted(
         (-own.features[row, stress].sum(), name, row)
