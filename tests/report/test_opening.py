@@ -87,7 +87,7 @@ def printed(findings, capsys):
 def test_every_report_is_named_and_dated_opens_without_jargon_and_links_only_to_its_own_parts(kinds):
     for kind, findings in kinds.items():
         page = render(findings, "spring")
-        assert re.search("<b>spring</b>, of 3 May 2026.*run-7", page), kind
+        assert re.search("<b>spring</b>, trained on 3 May 2026.*run-7", page), kind
         found = [attributes for _, attributes in elements(page)]
         assert re.search('<section id="(.*?)"', page)[1] == "next", kind
         assert not re.search("ε|IoU|held-out|interval|differential|recall", text(findings, "next")), kind
@@ -113,6 +113,11 @@ def test_a_farm_is_told_of_its_own_scores_and_a_hub_whether_to_publish(kinds):
     assert "85 in 100 new photographs at this farm" in own and "folder “personal”" in own
     assert hub.index("photos were not compared") < hub.index("Publish this model. The candidate is better")
     assert "50 in 100 right there on average. The worst farm may be far below" in hub
+
+
+def test_under_noise_a_farms_own_head_is_not_passed_off_as_the_saved_model(kinds):
+    estimated = changed(kinds["own under noise"], estimate=kinds["private"].estimate)
+    assert "saved model names the right class for about 60 in 100" in text(estimated, "next")
 
 
 def test_an_unfit_model_is_not_recommended():

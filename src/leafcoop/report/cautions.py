@@ -117,7 +117,7 @@ def _of_copies(findings: Findings) -> Iterator[Step]:
             "they seem, so their scores do not confirm each other.",
             section="copies",
         )
-    scores = findings.subject.saved
+    scores = findings.subject_scores
     if scores and abs(scores.accuracy - scores.photograph_accuracy) >= _COPIES_SHIFT:
         yield Step(
             "Go by photographs, not files",

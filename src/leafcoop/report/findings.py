@@ -113,6 +113,11 @@ class Findings(BaseModel, frozen=True):
         return self.farms.get(self.own_report_of or "") or self
 
     @property
+    def subject_scores(self) -> Scores | None:
+        """By the saved model. Under noise it saw every photo, and a farm has scores only of its own heads."""
+        return None if self.privacy.epsilon else self.subject.saved
+
+    @property
     def has_every_farm(self) -> bool:
         """A report may hold overall scores and the figures of only some of the farms behind them."""
         return sum(farm.photos for farm in self.farms.values()) == self.photos

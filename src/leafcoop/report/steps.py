@@ -50,7 +50,7 @@ def _verdict(findings: Findings) -> Iterator[Step]:
     own, where = findings.own_report_of, "at this farm" if findings.own_report_of else _AT_MEMBERS
     if masks := findings.subject.masks:
         yield _of_masks(findings, masks, where)
-    elif scores := findings.subject.saved:
+    elif scores := findings.subject_scores:
         yield _of_scores(findings, scores, where)
     elif estimate := findings.estimate:
         low, high = map(in_100, estimate.interval)
@@ -131,7 +131,7 @@ def _gain(name: str, farm: FarmFindings) -> str | None:
 
 
 def _collecting(findings: Findings) -> Iterator[Step]:
-    scores = findings.subject.saved
+    scores = findings.subject_scores
     recalls = (
         {name: each.recall for name, each in scores.classes.items()}
         if scores and not doubts_labels(findings)
@@ -142,7 +142,7 @@ def _collecting(findings: Findings) -> Iterator[Step]:
             f"Collect more photos of {listed(weak, 5)}",
             f"The model misses {'these' if weak[1:] else 'it'} most. It recognises "
             f"{in_100(recalls[weak[0]])} in 100 photos of {weak[0]}. Check the labels too.",
-            section="classes",
+            section="" if findings.own_report_of else "classes",
         )
     if findings.privacy.epsilon and not findings.own_report_of:
         yield Step(
