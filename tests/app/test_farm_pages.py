@@ -6,6 +6,7 @@ import zlib
 
 import made
 import pytest
+from made_scouting import week
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -170,3 +171,20 @@ def test_findings_are_paged_and_decisions_survive_the_next_audit(app, tab, encod
         len(each.paths) for each in found.problems if each.kind == "tiny"
     ] == [12]
     assert (folder / FILE_NAME).exists() and wrong.exists()
+
+
+def test_a_rise_is_shown_by_place_and_its_table_saved(app, tab, model, tmp_path):
+    week(week(tmp_path / "photos" / ODD, 30, rust=1, healthy=14), 31, rust=13, healthy=2)
+    page = tab(app(tmp_path / "photos", model=model) + "#outbreaks")
+    page.get_by_label("The folder of scouting photos").fill(str(tmp_path / "nowhere"))
+    press(page, "Count")
+    expect(page.get_by_text("There is no folder")).to_be_visible()
+    page.get_by_label("The folder of scouting photos").fill(f'"{tmp_path / "photos"}"')
+    page.get_by_label("Each folder inside it is a place").check()
+    press(page, "Count")
+    page.wait_for_selector("iframe")
+    page.reload()
+    expect(page.frame_locator("iframe").get_by_role("heading", name=ODD).first).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Save the table").click()
+    assert "2026-W31" in download.value.path().read_text("utf-8-sig")

@@ -1,6 +1,8 @@
 """A hub and three farms, each in its own app, from empty folders. The connections are real."""
 
 import socket
+import zlib
+from datetime import date
 
 import made
 from app.test_farm_pages import MARKUP, expect, press
@@ -11,6 +13,14 @@ import leafcoop
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def this_week(folder):
+    folder.mkdir(parents=True)
+    for at in range(3):
+        name = f"IMG-{date.today():%Y%m%d}-{folder.name}{at}.png"
+        made.picture(made.COLOURS["rust"], zlib.crc32(name.encode())).save(folder / name)
+    return folder
 
 
 def go(page, name):
@@ -45,6 +55,11 @@ def test_a_cooperative_is_set_up_trained_published_and_rolled_back(app, tab, far
             expect(farm.get_by_text("Choose the invitation that the hub sent")).to_be_visible()
             farm.locator("input[type=file]").set_input_files(invitation)
         farm.get_by_label("Add this farm's scores").check()
+        farm.get_by_label("Add this farm's weekly counts").check()
+        farm.get_by_label("its area").fill(MARKUP)
+        farm.get_by_label("the folder of its scouting photos").fill(
+            str(this_week(tmp_path / "scouting" / photos.name))
+        )
         press(farm, "Join")
         expect(farm.get_by_role("heading", name="Membership")).to_be_visible()
     expect(hub.locator(".badge.good", has_text="Connected")).to_have_count(3)
@@ -61,6 +76,10 @@ def test_a_cooperative_is_set_up_trained_published_and_rolled_back(app, tab, far
     first = run_at(home)
     expect(farm.get_by_text("No photo has left it")).to_be_visible()
     expect(farm.get_by_text("4 sums, hidden among the other farms', without noise")).to_be_visible()
+
+    go(hub, "Outbreaks")
+    press(hub, "Count")
+    expect(hub.frame_locator("iframe").get_by_role("heading", name=MARKUP).first).to_be_visible()
 
     made.farm(farms[2], {"smut": "smut"}, 8)
     for name in (MARKUP, "smut"):

@@ -5,7 +5,20 @@ import sys
 import typer
 
 from leafcoop import installation
-from leafcoop.cli import browser, console, encoder, farm, flags, hub, model, photos, printing, study, train, trends
+from leafcoop.cli import (
+    browser,
+    console,
+    encoder,
+    farm,
+    flags,
+    hub,
+    model,
+    photos,
+    printing,
+    study,
+    train,
+    trends,
+)
 from leafcoop.errors import LeafcoopError
 
 app = typer.Typer(

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Body, Response
 
 from leafcoop.app.jobs import Job
 from leafcoop.app.responses import as_json, stored_file
-from leafcoop.app.workspace import Workspace
+from leafcoop.app.workspace import Workspace, typed_folder
 from leafcoop.atomic import write_atomically
 from leafcoop.errors import LeafcoopError, printable
 from leafcoop.model.storage import REPORT
@@ -24,7 +24,7 @@ _INVITATION = ".invitation"
 """In the home, since every later `join_farm` takes it too."""
 _ASKED = {
     *("on_change", "if_gone", "budget", "share_scores", "share_doubts"),
-    *("allow_photos", "allow_test_site", "allow_trends", "area"),
+    *("allow_photos", "allow_test_site", "allow_trends", "area", "scouting"),
 }
 _MAX_INVITATION = 2_000_000
 
@@ -55,7 +55,8 @@ def _runs(messages: list[Sent]) -> list[dict[str, object]]:
 def _set(home: Path, answers: dict[str, Any]) -> None:
     if unknown := answers.keys() - _ASKED:
         raise LeafcoopError(f"The app does not set {min(unknown)}. Use `leafcoop farm set`.")
-    set_policy(home, **answers)
+    folder = {"scouting": typed_folder(str(answers["scouting"]))} if answers.get("scouting") else {}
+    set_policy(home, **answers | folder)
 
 
 def routes(space: Workspace) -> APIRouter:
@@ -94,6 +95,7 @@ def routes(space: Workspace) -> APIRouter:
                 "leaving": choices.ON_LEAVING,
             },
             runs=_runs(list(sent_messages(home))) if status else [],
+            photos=printable(space.photo_folder or ""),
             has_report=(home / REPORT).exists(),
             can_connect=(home / _INVITATION).exists() or space.joined is not None,
             job=space.jobs.shown("join"),

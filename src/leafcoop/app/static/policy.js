@@ -15,7 +15,7 @@ const BUDGETS = [
   ["4", "Yes, with a strict limit that allows about one run (ε = 4 in all)."],
 ];
 
-export function questions({ answers, words }) {
+export function questions({ answers, words, photos }) {
   const budget = String(answers.budget ?? "");
   const budgets = BUDGETS.some(([value]) => value === budget) ? BUDGETS : [...BUDGETS, [budget, `Yes, with the limit ε = ${budget} in all.`]];
   return [
@@ -24,16 +24,19 @@ export function questions({ answers, words }) {
     question("What should this farm do, if its own sums would show?", "on_change", Object.entries(words.on_change), answers.on_change),
     question("And if it ever vanishes?", "if_gone", Object.entries(words.if_gone), answers.if_gone),
     h("fieldset", h("legend", "What else does it agree to?"), Object.entries(CONSENTS).map(([key, text]) => checkbox(key, text, answers[key]))),
-    field("The area that its counts belong to, such as a district", input("area", { value: answers.area ?? "" })),
+    field("For the outbreak watch: its area, by a name that its neighbours use too", input("area", { value: answers.area ?? "" })),
+    field("And the folder of its scouting photos", input("scouting", { value: answers.scouting ?? photos })),
   ];
 }
 
 // Only what was changed, so that a default is not written down as a choice.
 export function changed(given, before) {
+  if ("allow_trends" in given && !(given.area.trim() && given.scouting.trim())) throw new Error("The outbreak watch needs an area and a folder.");
   const now = {
     ...Object.fromEntries(Object.keys(CONSENTS).map((key) => [key, key in given])),
     budget: given.budget ? Number(given.budget) : null,
     area: given.area.trim() || null,
+    scouting: ("allow_trends" in given && given.scouting.trim()) || before.scouting,
     on_change: given.on_change,
     if_gone: given.if_gone,
   };
