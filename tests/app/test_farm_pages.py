@@ -147,6 +147,7 @@ def test_a_killed_app_says_so_and_has_lost_nothing(app, tab, model, tmp_path):
 def test_findings_are_paged_and_decisions_survive_the_next_audit(app, tab, encoder, tmp_path):
     folder = made.farm(tmp_path / "photos", ["rust", "healthy"], 16)
     made.picture(made.COLOURS["rust"], 5).save(wrong := folder / f"healthy/{ODD}.png")
+    made.farm(folder, {"DCIM": "rust"}, 6)
     Image.open(folder / "rust/0.png").save(folder / "healthy/copy.png")
     for number in range(13):
         made.picture(made.COLOURS["rust"], 100 + number, (40, 30)).save(folder / f"rust/small{number}.png")
@@ -170,6 +171,7 @@ def test_findings_are_paged_and_decisions_survive_the_next_audit(app, tab, encod
     assert str(wrong) not in [each.path for each in found.suspects] and [
         len(each.paths) for each in found.problems if each.kind == "tiny"
     ] == [12]
+    assert "DCIM" not in found.farms["photos"].classes
     assert (folder / FILE_NAME).exists() and wrong.exists()
 
 

@@ -61,7 +61,8 @@ def test_a_split_and_a_folder_above_have_the_farms_decisions(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "Our photos\n\nFile;Label;Left Out;Checked;Remark\r\n100CANON\\0.png; smut ;;;seen\r\n;;;\r\nloose.png;;YES\r\n",
+        "Our photos\n\nFile;Label;Left Out;Checked;Remark\r\n"
+        "100CANON\\0.png; smut ;;;seen\r\n;;;\r\nloose.png;;YES\r\n",
         "sep=\t\nlabel\tleft out\tfile\nsmut\tno\t./100CANON/0.png\n\tx\tloose.png",
     ],
 )

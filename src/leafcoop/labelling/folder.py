@@ -90,6 +90,12 @@ class PhotoFolder:
             self._decisions, self._stamp, self._labels = now, self._stamp_of_list(), None
         return before
 
+    def save(self) -> Path:
+        """Without a list, even an empty one, other commands take a folder such as `DCIM` for a class."""
+        if self._placeholders and not (self.path / FILE_NAME).exists():
+            self.decide({})
+        return self.path
+
     def folders_named(self, label: str) -> list[str]:
         """To decide that such a folder is no class, give its name a `Decision()`."""
         parts = (name.split("/")[:-1] for name, own in self._laid_out.items() if own == label)

@@ -68,7 +68,7 @@ class _Labelling:
     def make_model(self, job: Job) -> None:
         space = self.space
         start = space.shared_model or (space.scratch / "start" if self.reads_descriptions else None)
-        folder, labels = space.photos().path, space.existing_labels
+        folder, labels = space.photos().save(), space.existing_labels
         if start and (start / storage.CARD).exists():
             job.tell(str(api.load(start).adapt(folder, out=space.own_model, labels=labels).advice))
         else:

@@ -66,7 +66,7 @@ def routes(space: Workspace) -> APIRouter:
         home, joined = space.home, space.joined
         given = joined.model_dump(include={"file_column", "label_column"}) if joined else {}
         invitation = home / _INVITATION if (home / _INVITATION).exists() or not joined else joined.invitation
-        photos = joined.photos if joined and joined.photos.is_file() else space.photos().path
+        photos = joined.photos if joined and joined.photos.is_file() else space.photos().save()
         join_farm(
             invitation, photos, home=home, labels=space.existing_labels, tell=job.tell, stop=job.stop, **given
         )
@@ -110,7 +110,7 @@ def routes(space: Workspace) -> APIRouter:
         except LeafcoopError as error:
             cause = str(error).replace(str(offered), "That file")
             raise LeafcoopError(f"{cause}Choose the invitation that the hub sent.") from None
-        found = preview_farm(offered, space.photos().path, home=space.home, labels=space.existing_labels)
+        found = preview_farm(offered, space.photos().save(), home=space.home, labels=space.existing_labels)
         notes = [each.message for each in found.problems if each.kind != "larger_run"]
         size = sum(each.size for each in (*found.without_noise, *found.review))
         return as_json(farm=found.farm, hub=found.hub, photos=found.photos, bytes=size, notes=notes)

@@ -74,7 +74,7 @@ def routes(space: Workspace) -> APIRouter:
     def check(job: Job) -> None:
         photos = space.photos(afresh=True)
         encoder = DEFAULT_ENCODER if space.quality or not space.encoder else space.encoder
-        found = audit(photos.path, labels=space.existing_labels, encoder=encoder)
+        found = audit(photos.save(), labels=space.existing_labels, encoder=encoder)
         write_atomically(path, to_json(cases_of(found, photos)), secret=True)
 
     @router.post("")

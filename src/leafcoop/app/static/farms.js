@@ -46,8 +46,7 @@ export async function farms(main, { signal }) {
 
   const row = (farm) => [
     [h("b", name(farm.name)), h("br"), h("small", farm.fingerprint)],
-    [h(farm.connected ? "span.badge.good" : "span.badge", farm.connected ? "Connected" : STANDINGS[farm.standing]), farm.left_out && h("p.muted", prose(farm.left_out))],
-    farm.has_model ? "Yes" : "No",
+    [h(farm.connected ? "span.badge.good" : "span.badge", farm.connected ? "Connected" : STANDINGS[farm.standing]), farm.has_model && h("p.muted", "Has the published model"), farm.left_out && h("p.muted", prose(farm.left_out))],
     actions(farm),
   ];
   fill(
@@ -66,7 +65,7 @@ export async function farms(main, { signal }) {
       live,
       serving(found, () => refresh()),
       found.proposals > 0 && h("p.card", h("a", { href: "#classes" }, `${counted(found.proposals, "proposal")} of a class`), " to answer."),
-      found.farms.length ? table(["Farm", "Now", "Has the model", ""], found.farms.map(row)) : h("p", "Invite the farms. A run takes at least three."),
+      found.farms.length ? table(["Farm", "Now", ""], found.farms.map(row)) : h("p", "Invite the farms. A run takes at least three."),
     );
     fill(news, jobLog(found.jobs.serve && { ...found.jobs.serve, error: null }));
   });

@@ -15,7 +15,7 @@ const GROUPS_AT_FIRST = 6;
 const go = (query) => (location.hash = `label?${new URLSearchParams(query)}`);
 
 export async function label(main, { signal, query }) {
-  const [status, body, views] = [h("section"), h("div"), h("span")];
+  const [status, body, views, tools] = [h("div"), h("div"), h("span"), h("section")];
   const isGuessing = !("label" in query);
   let state, groups = GROUPS_AT_FIRST, wasFitting;
   const grid = new Grid({ signal, classes: () => state.classes, changed: () => refresh(), undo: () => undo().then(redraw) });
@@ -100,10 +100,13 @@ export async function label(main, { signal, query }) {
         "p",
         h("b", `${number(files - unlabelled)} of ${counted(files, "photo")} decided.`),
         unreadable > 0 && ` ${number(unreadable)} cannot be opened.`,
-        progress?.accuracy != null && ` Accuracy so far: ${percent(progress.accuracy)}, or ${progress.interval.map(percent).join(" to ")}.`,
+        progress?.accuracy != null && ` Accuracy so far: ${percent(progress.accuracy)} (likely ${progress.interval.map(percent).join(" to ")}).`,
         progress && ` ${ENOUGH[progress.more_labels.verdict]}`,
       ),
       !state.is_ready && jobLog(jobs.prepare, "Looking at the photos. This is slow only the first time."),
+    );
+    fill(
+      tools,
       h(
         "div.row",
         button("Look for new photos", () => reload()),
@@ -114,7 +117,7 @@ export async function label(main, { signal, query }) {
     );
   }
 
-  fill(main, h("div.row", h("h1", "Label"), views), status, body, grid.bar);
+  fill(main, h("div.row", h("h1", "Label"), views), status, body, tools, grid.bar);
   await redraw();
   const refresh = await watch("label", () => ({ groups: false }), signal, (now) => {
     // New guesses are shown when the next group is accepted, and never under the hand, unless there were none.

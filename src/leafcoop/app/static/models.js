@@ -41,7 +41,7 @@ function card(model, isBusy, refresh) {
 
 export async function models(main, { signal }) {
   const { choices } = await get("hub");
-  const [hub, run, kept, start] = [h("div"), h("div"), h("section"), submit("Start a run")];
+  const [hub, run, kept, earlier, start] = [h("div"), h("div"), h("div"), h("div"), submit("Start a run")];
   const restart = checkbox("restart", "Give up the unfinished run. Otherwise, with the same choices, it goes on where it stopped.", false);
   const train = (given) =>
     post("hub/train", { quality: given.quality, epsilon: given.epsilon ? Number(given.epsilon) : null, restart: "restart" in given }).then(refresh);
@@ -49,6 +49,7 @@ export async function models(main, { signal }) {
     main,
     h("h1", "Models"),
     hub,
+    kept,
     h(
       "section.card",
       h("h2", "Train a new one"),
@@ -56,13 +57,15 @@ export async function models(main, { signal }) {
       form(train, question("Which kind?", "quality", QUALITIES, choices.quality), question("Add noise, for privacy?", "epsilon", NOISE, choices.epsilon), restart, start),
       run,
     ),
-    kept,
+    earlier,
   );
   const refresh = await watch("hub", () => ({}), signal, (found) => {
     const { status, jobs, farms } = found;
     const isBusy = status.training || [jobs.train, jobs.publish].some((job) => job?.state === "running");
     const members = farms.filter((each) => each.standing === "enrolled");
     const have = members.filter((each) => each.has_model).length;
+    const cards = found.models.map((each) => card(each, isBusy, () => refresh()));
+    const isCurrent = (each, at) => at === 0 || found.models[at].published;
     start.disabled = isBusy || !status.serving;
     restart.hidden = isBusy || !status.stage || /^(finished|diverged)/.test(status.stage);
     fill(hub, serving(found, () => refresh()), h("p", `${farms.filter((each) => each.connected).length} of ${counted(members.length, "farm")} connected.`));
@@ -71,7 +74,8 @@ export async function models(main, { signal }) {
       kept,
       jobLog(jobs.publish, "Publishing."),
       found.models.some((each) => each.published) && h("p", `${have} of ${counted(members.length, "farm")} have the published model.`),
-      found.models.map((each) => card(each, isBusy, () => refresh())),
+      cards.filter(isCurrent),
     );
+    fill(earlier, cards.filter((each, at) => !isCurrent(each, at)));
   });
 }

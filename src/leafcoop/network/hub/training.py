@@ -162,7 +162,7 @@ def train(
             "The model is unfit for use, so it was not handed out. Farms keep the ones they have."
         )
     else:
-        connections.tell(f"Farms keep the model that they have, until `leafcoop hub publish` is given {out}.")
+        connections.tell("Farms keep the model that they have, until this one is published.")
     run.update(stage="finished" if is_published else "finished, and not handed out", closed=True)
     return model, findings, report
 
