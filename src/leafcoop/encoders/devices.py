@@ -40,6 +40,13 @@ def _native_16_bits(device: str) -> torch.dtype | None:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
+def moved(tensor: torch.Tensor, device: str | torch.device) -> torch.Tensor:
+    """On that device. A plain copy to CUDA would first wait for all the work that is queued there."""
+    if tensor.is_cpu and torch.device(device).type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def keep_freed_memory() -> None:
     """Once it has seen so large a block freed, glibc keeps freed memory for reuse.
 

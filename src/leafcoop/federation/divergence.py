@@ -18,7 +18,8 @@ class Diverged(Refused):
 
 def in_range(arrays: Arrays) -> bool:
     """A bias of minus infinity stands for a class without photos."""
-    return all(
-        ((np.abs(array) <= _LARGEST) | (np.isneginf(array) & name.endswith("bias"))).all()
-        for name, array in arrays.items()
-    )
+    for name, array in arrays.items():
+        values = array[~np.isneginf(array)] if name.endswith("bias") else array
+        if values.size and not (values.min() >= -_LARGEST and values.max() <= _LARGEST):
+            return False
+    return True

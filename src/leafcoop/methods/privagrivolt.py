@@ -74,11 +74,11 @@ class PrivAgriVolt(FedAvg):
     def extra_upload(self, context: Context, update: LocalUpdate) -> Arrays:
         plan, objective = context.plan, update.penalty
         assert isinstance(objective, _Objective)
-        sums = objective.sums
+        sums, counts = objective.sums.cpu().numpy(), objective.counts.cpu().numpy()
         if not plan.recipe.contrast:
             return {}
         if not plan.privacy_unit:
-            return {_SUMS: sums, _COUNTS: objective.counts}
+            return {_SUMS: sums, _COUNTS: counts}
         # Each class's direction alone, sized to take a fixed part of whatever norm the upload is clipped to.
         length = _PRIVATE_LENGTH * float(np.linalg.norm(update.change)) / math.sqrt(plan.classes)
         return {_SUMS: length * sums / (np.linalg.norm(sums, axis=-1, keepdims=True) + _EPSILON)}
@@ -94,7 +94,7 @@ class PrivAgriVolt(FedAvg):
 
 def regions(patches: "Tensor", shade: "Tensor") -> tuple["Tensor", "Tensor"]:
     """Equation 14: each photo's mean features in shade and in light."""
-    rows, columns = (_area_weights(shade.shape[axis], patches.shape[axis]).to(shade) for axis in (-2, -1))
+    rows, columns = (_area_weights(shade, axis, patches.shape[axis]) for axis in (-2, -1))
     small = rows @ shade[:, None] @ columns.T
     shaded, lit = (
         (part * patches).sum(dim=(2, 3)) / (part.sum(dim=(2, 3)) + _EPSILON) for part in (small, 1 - small)
@@ -102,13 +102,14 @@ def regions(patches: "Tensor", shade: "Tensor") -> tuple["Tensor", "Tensor"]:
     return shaded, lit
 
 
-def _area_weights(pixels: int, cells: int) -> "Tensor":
+def _area_weights(shade: "Tensor", axis: int, cells: int) -> "Tensor":
     """Adaptive average pooling as a matrix (cell, pixel). On MPS, PyTorch's own needs sizes that divide."""
     import torch
 
-    pixel, cell = torch.arange(pixels), torch.arange(cells)[:, None]
+    pixels, device = shade.shape[axis], shade.device
+    pixel, cell = torch.arange(pixels, device=device), torch.arange(cells, device=device)[:, None]
     overlaps = ((pixel + 1) * cells > cell * pixels) & (pixel * cells < (cell + 1) * pixels)
-    return overlaps / overlaps.sum(dim=1, keepdim=True)
+    return (overlaps / overlaps.sum(dim=1, keepdim=True)).to(shade.dtype)
 
 
 def consistency(patches: "Tensor", shade: "Tensor") -> "Tensor":
@@ -165,7 +166,7 @@ class _Objective:
         self._prototypes = torch.tensor(given, dtype=torch.float32, device=device)
         if self._background is not None and len(given):
             self._prototypes[self._background] = 0  # noise would give it one
-        self.sums, self.counts = np.zeros(given.shape), np.zeros(len(given))
+        self.sums, self.counts = torch.zeros_like(self._prototypes), self._prototypes.new_zeros(len(given))
 
     def __call__(self, batch: "Batch", output: "Output") -> "Tensor":
         import torch
@@ -181,8 +182,8 @@ class _Objective:
             # Only directions are compared, and unit vectors stay within the range of fixed point.
             directions = torch.nn.functional.normalize(embeddings.detach())
             sums, counts = class_sums(directions, labels, weights, len(self.sums))
-            self.sums += sums.cpu().numpy()
-            self.counts += counts.cpu().numpy()
+            self.sums += sums
+            self.counts += counts
         return loss
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from leafcoop.shade import edges, frames
 from leafcoop.shade.fitting import Fit, Strips, irls_step
-from leafcoop.shade.frames import ACROSS, ALONG, GUESSES, SIDE, Frame, centred, differences
+from leafcoop.shade.frames import ACROSS, ALONG, GUESSES, SIDE, Frame, centred, constant, differences
 from leafcoop.shade.patches import find_patch
 
 _LATER_STEPS = 3
@@ -42,7 +42,7 @@ class ShadeDetector(nn.Module):
         strips, turned = fit.strips, fit.strips.mask()
         confidence = (log_odds(frame, fit, turned) / 2).tanh().relu()
         found = (confidence > 0).float().view(-1, 1, 1, 1)
-        kept = (strips.tint.permute(0, 2, 3, 1) @ pixels.new_tensor(_CHANNELS) - strips.depth).exp()
+        kept = (strips.tint.permute(0, 2, 3, 1) @ constant(pixels, _CHANNELS) - strips.depth).exp()
         patch, patch_confidence = find_patch(small)
         patch_confidence = patch_confidence * (1 - found.flatten())
         patch = patch * (patch_confidence > 0).float().view_as(found)
@@ -70,7 +70,7 @@ def _fit_strips(small: Tensor) -> tuple[Frame, Fit]:
 
 def _rotate_back(mask: Tensor, angle: Tensor, height: int, width: int) -> Tensor:
     """A frame's mask, turned back and at the photo's size."""
-    x, y = (angle.new_tensor(centred(count) * SIDE / count) for count in (width, height))
+    x, y = (constant(angle, centred(count) * SIDE / count) for count in (width, height))
     cos, sin = angle.cos()[:, None, None], angle.sin()[:, None, None]
     across, along = x * cos + y[:, None] * sin, y[:, None] * cos - x * sin
     grid = torch.stack([across * (2 / ACROSS), along * (2 / ACROSS / (1 - 1 / ALONG))], -1)
@@ -109,4 +109,4 @@ def log_odds(frame: Frame, fit: Fit, mask: Tensor) -> Tensor:
         (-30.0, green.abs().clamp(max=0.12)),  # neither sky nor sun is green
     ]
     coefficients, features = zip(*terms, strict=True)
-    return torch.stack(features, 1) @ mask.new_tensor(coefficients) - 8.4
+    return torch.stack(features, 1) @ constant(mask, coefficients) - 8.4

@@ -7,7 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leafcoop.shade.frames import ACROSS, ALONG, SIDE, STRIDE, Frame, centred, differences, smoother, votes
+from leafcoop.shade.frames import (
+    ACROSS,
+    ALONG,
+    SIDE,
+    STRIDE,
+    Frame,
+    centred,
+    constant,
+    differences,
+    smoother,
+    votes,
+)
 from leafcoop.sums import Array
 
 EDGES = 20
@@ -40,24 +51,24 @@ class Edges(NamedTuple):
 
 def propose(frame: Frame) -> Edges:
     like = frame.angle
-    blur = like.new_tensor(smoother(ACROSS, 1.2))
+    blur = constant(like, smoother(ACROSS, 1.2))
     slope, hue_power = frame.slope @ blur, (frame.hues @ blur).square().sum(1, keepdim=True)
     field = (votes(slope, slope.square(), hue_power, _FAINT) * frame.inside).squeeze(1)
     curves = _curves()
     kernel = (1 - np.abs(centred(2 * _REACH + 1) - curves[..., None])).clip(0)
-    sums = functional.conv1d(field, like.new_tensor(kernel), padding=_REACH)
+    sums = functional.conv1d(field, constant(like, kernel), padding=_REACH)
     length = frame.inside.sum(2)
-    cost = like.new_tensor(_BEND_COST * np.sqrt(np.square(curves).mean(1, keepdims=True))) * length
+    cost = constant(like, _BEND_COST * np.sqrt(np.square(curves).mean(1, keepdims=True))) * length
     best, curve = torch.stack([sums - cost, -sums - cost], 1).max(2)
-    best = best / (length + 4).sqrt() + like.new_tensor(centred(2 * ACROSS).reshape(2, -1) * 1e-5)  # no ties
+    best = best / (length + 4).sqrt() + constant(like, centred(2 * ACROSS).reshape(2, -1) * 1e-5)  # no ties
     peaks = torch.where(best >= functional.max_pool1d(best, 7, 1, 3), best, best - 10)
     # Position first and sign second, so that sorted indices are in order across the frame.
     peaks, curve = peaks.transpose(1, 2).flatten(1), curve.transpose(1, 2).flatten(1)
     at = peaks.topk(EDGES).indices.topk(EDGES, largest=False).values
-    middles = like.new_tensor(centred(ACROSS).repeat(2))[at]
-    signs = like.new_tensor(np.tile([1, -1], ACROSS))[at]
+    middles = constant(like, centred(ACROSS).repeat(2))[at]
+    signs = constant(like, np.tile([1, -1], ACROSS))[at]
     strength = peaks.gather(1, at)
-    places = middles[..., None] + like.new_tensor(curves)[curve.gather(1, at)]
+    places = middles[..., None] + constant(like, curves)[curve.gather(1, at)]
     gains = strength - _SHARE_OF_BEST * strength.amax(1, keepdim=True)
     return Edges.chosen(places[..., None], signs.view(-1, EDGES, 1, 1), gains)
 
@@ -80,7 +91,7 @@ def viterbi(gains: Tensor, signs: Tensor) -> Tensor:
     lower = functional.pad(torch.where(signs > 0, gains, -_HUGE), (1, 0))
     upper = functional.pad(torch.where(signs < 0, -gains, _HUGE), (1, 0))
     k, j, i = np.indices((int(lower.shape[-1]),) * 3)
-    cuts = (upper[..., None, None, :] + gains.new_tensor(np.where((j < i) & (i <= k), 0, _HUGE))).amin(-1)
-    bounds = torch.minimum(lower[..., None, :], cuts) - gains.new_tensor(np.where(j <= k, 0, _HUGE)[..., 0])
+    cuts = (upper[..., None, None, :] + constant(gains, np.where((j < i) & (i <= k), 0, _HUGE))).amin(-1)
+    bounds = torch.minimum(lower[..., None, :], cuts) - constant(gains, np.where(j <= k, 0, _HUGE)[..., 0])
     forward, backward = bounds.amax(-1).unbind(1)
     return (forward + backward.flip(1) >= 0).float()

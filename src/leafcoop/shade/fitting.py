@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from leafcoop.shade.edges import Edges
-from leafcoop.shade.frames import ACROSS, ALONG, Frame, blur_matrix, centred, differences, smoother
+from leafcoop.shade.frames import ACROSS, ALONG, Frame, blur_matrix, centred, constant, differences, smoother
 
 _WINDOW = 32
 """An edge is judged by this many cells around it."""
@@ -49,7 +49,7 @@ class Strips(NamedTuple):
 
     def mask(self) -> Tensor:
         """At the borders of the frame's cells."""
-        steps = self.inwards(self.depth.new_tensor(centred(ACROSS + 1))).erf()
+        steps = self.inwards(constant(self.depth, centred(ACROSS + 1))).erf()
         return ((steps * (self.edges.used / 2)).sum(1, keepdim=True) + self.edges.outer).clamp(0.0, 1.0)
 
 
@@ -65,7 +65,7 @@ class Fit(NamedTuple):
 
 def irls_step(frame: Frame, strips: Strips, stiffness: float, choose: bool = True) -> Fit:
     """One Gauss-Newton step. Edges bend over `stiffness` rows or more. `choose` picks them afresh."""
-    edges, constant = strips.edges, frame.angle.new_tensor
+    edges = strips.edges
     kept = (-strips.depth).exp()
     loss = 1 - kept
     shape = differences((1 - loss * strips.mask()).log()) / strips.depth
@@ -73,13 +73,15 @@ def irls_step(frame: Frame, strips: Strips, stiffness: float, choose: bool = Tru
     noise = _TEXTURE_NOISE * frame.texture.square() + _NOISE**2
     noise = _HUE_NOISE * hues.square().sum(1, keepdim=True) + noise
     trust = frame.inside * frame.level / (frame.level + _BLACK)
-    weighted = shape * trust / ((noise + misfit.square()) @ constant(smoother(ACROSS, _NOISE_SIGMA)))
+    weighted = (
+        shape * trust / ((noise + misfit.square()) @ constant(frame.angle, smoother(ACROSS, _NOISE_SIGMA)))
+    )
     excess = (hues * weighted).sum((2, 3), keepdim=True) / ((shape * weighted).sum((2, 3), keepdim=True) + 20)
 
     # From here on, each edge is alone in its window.
     middles = edges.places.round()
     misfit, noise, trust = _windows(middles, misfit, noise, trust)
-    inwards = strips.inwards(middles + constant(centred(_WINDOW + 1))).clamp(-4.0, 4.0)
+    inwards = strips.inwards(middles + constant(frame.angle, centred(_WINDOW + 1))).clamp(-4.0, 4.0)
     share = 0.5 + 0.5 * inwards.erf()
     light = 1 - loss * share
     own = differences(light.log())
@@ -93,7 +95,7 @@ def irls_step(frame: Frame, strips: Strips, stiffness: float, choose: bool = Tru
     by_depth = _EDGE_BIAS * derivative - kept * share / light
     by_softness = derivative * (_EDGE_BIAS * strips.depth - inwards)
     columns = differences(torch.stack([by_shift, by_depth, by_softness], 3))
-    weight = trust / (spread @ constant(smoother(_WINDOW, _NOISE_SIGMA)))
+    weight = trust / (spread @ constant(frame.angle, smoother(_WINDOW, _NOISE_SIGMA)))
     sums = (columns * weight.unsqueeze(3)) @ torch.cat([columns, residual.unsqueeze(3)], 3).transpose(3, 4)
     shift, deeper, softer = _solve(sums, edges.used, stiffness)
 
@@ -107,8 +109,8 @@ def irls_step(frame: Frame, strips: Strips, stiffness: float, choose: bool = Tru
 
 def _windows(middles: Tensor, *planes: Tensor) -> list[Tensor]:
     """The cells around each edge. Past a frame's side they repeat its last, which is outside the picture."""
-    cells = (middles + middles.new_tensor(centred(_WINDOW) + (ACROSS - 1) / 2)).clamp(0.0, ACROSS - 1.0)
-    at = (cells + middles.new_tensor(np.arange(ALONG)[:, None] * ACROSS)).long().flatten(1)
+    cells = (middles + constant(middles, centred(_WINDOW) + (ACROSS - 1) / 2)).clamp(0.0, ACROSS - 1.0)
+    at = (cells + constant(middles, np.arange(ALONG)[:, None] * ACROSS)).long().flatten(1)
     return [plane.flatten(1).gather(1, at).view_as(cells) for plane in planes]
 
 
@@ -118,12 +120,12 @@ def _solve(sums: Tensor, used: Tensor, stiffness: float) -> tuple[Tensor, Tensor
     own = own.squeeze(3)
     # Damped, so that a few rows on a blank background do not steer the whole edge.
     damped = own * (own[..., :1] + 1e-3) ** -0.35
-    curvature, _, gradient = (sums.new_tensor(blur_matrix(ALONG, stiffness)) @ damped).split([1, 2, 1], 3)
+    curvature, _, gradient = (constant(sums, blur_matrix(ALONG, stiffness)) @ damped).split([1, 2, 1], 3)
     shift = (_OVER_RELAXATION * gradient / (curvature + 0.05)).clamp(-2.0, 2.0)
 
     coupling, _, wanted = shared.split([1, 2, 1], 4)
     rest = torch.cat([shared[..., 1:3], wanted - coupling * shift.unsqueeze(3)], 4).flatten(3)
-    totals = (rest * used).sum((1, 2), keepdim=True) + sums.new_tensor([1, 0, 0, 0, 1, 0])
+    totals = (rest * used).sum((1, 2), keepdim=True) + constant(sums, [1, 0, 0, 0, 1, 0])
     a, b, p, _, c, q = totals.split(1, 3)
     scale = _OVER_RELAXATION / (a * c - b * b).clamp(min=1.0)
     return shift, (scale * (c * p - b * q)).clamp(-0.6, 0.6), (scale * (a * q - b * p)).clamp(-0.5, 0.5)

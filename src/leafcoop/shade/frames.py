@@ -42,6 +42,12 @@ class Frame(NamedTuple):
     """The brightest channel, from 0 to 255."""
 
 
+def constant(like: Tensor, values: object) -> Tensor:
+    """As `like.new_tensor`, which on CUDA would first wait for all the work that is queued."""
+    tensor = torch.tensor(values, dtype=like.dtype)
+    return tensor.to(like.device, non_blocking=True) if like.device.type == "cuda" else tensor.to(like.device)
+
+
 def centred(count: int) -> Array:
     return np.arange(count) - (count - 1) / 2
 
@@ -60,7 +66,7 @@ def smoother(count: int, deviation: float) -> Array:
 
 def downsample(pixels: Tensor) -> Tensor:
     """From [B,H,W,3] to [B,3,SIDE,SIDE]. ONNX's own antialiased resizing differs between runtimes."""
-    down, right = (pixels.new_tensor(_resize_matrix(int(count))) for count in pixels.shape[1:3])
+    down, right = (constant(pixels, _resize_matrix(int(count))) for count in pixels.shape[1:3])
     rows: Tensor = (down @ pixels.flatten(2)).unflatten(2, (-1, 3))
     return rows.permute(0, 3, 1, 2) @ right.T
 
@@ -109,7 +115,7 @@ def _sample_rotated(planes: Tensor, angles: Tensor, across: Array, along: Array)
     """Samples [B,planes,angles,along,across], and which of them are in the picture."""
     side = int(planes.shape[-1])
     cos, sin = angles.cos()[..., None, None], angles.sin()[..., None, None]
-    u, v = planes.new_tensor(across * 2 / side), planes.new_tensor(along[:, None] * 2 / side)
+    u, v = constant(planes, across * 2 / side), constant(planes, along[:, None] * 2 / side)
     x, y = u * cos - v * sin, u * sin + v * cos
     grid = torch.stack([x, y], -1).flatten(1, 2).expand(planes.shape[0], -1, -1, -1)
     samples = functional.grid_sample(planes, grid, align_corners=False)
@@ -124,7 +130,7 @@ def _dominant_angles(logs: Tensor) -> Tensor:
     gradient = torch.stack([falling + rising, falling - rising], 2) / 2
     power = gradient.square().sum(2, keepdim=True)
     field = votes(gradient[:, 0], power[:, 0], power[:, 1:].sum(1), _FAINT)
-    every = logs.new_tensor(np.arange(_DIRECTIONS) * pi / _DIRECTIONS)
+    every = constant(logs, np.arange(_DIRECTIONS) * pi / _DIRECTIONS)
     samples, inside = _sample_rotated(field, every[None], centred(72), centred(24) * 3)
     right, down = samples.sum(3).unbind(1)
     lines = right * every.cos()[:, None] + down * every.sin()[:, None]

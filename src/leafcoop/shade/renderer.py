@@ -80,6 +80,18 @@ class Shaded(NamedTuple):
     """What a farm would cast from its site file: no warp, and a pose that is a little off."""
 
 
+class Shade(NamedTuple):
+    """What falls on a photo. `mask`, `code` and `prior` are as in `Shaded`."""
+
+    mask: Array
+    code: Array
+    prior: Array
+    glints: Array
+    """Added to each channel, in levels of 255."""
+    kept: Array
+    """The share of red, green and blue that full shade leaves."""
+
+
 def render(
     pixels: Array,
     random: np.random.Generator,
@@ -88,7 +100,21 @@ def render(
     sun: Sun | None = None,
 ) -> Shaded:
     """Shade a picture of RGB bytes. A `site` fixes the rows and any camera, and so the shaded area."""
-    whole = pixels.shape[0], pixels.shape[1]
+    mask, code, prior, glints, kept = draw((pixels.shape[0], pixels.shape[1]), random, style, site, sun)
+    shaded = np.empty_like(pixels)
+    for channel, share in enumerate(kept.tolist()):
+        shaded[..., channel] = np.minimum(pixels[..., channel] * (1 - (1 - share) * mask) + glints + 0.5, 255)
+    return Shaded(shaded, mask, code, prior)
+
+
+def draw(
+    whole: tuple[int, int],
+    random: np.random.Generator,
+    style: Style = GROUND,
+    site: Site | None = None,
+    sun: Sun | None = None,
+) -> Shade:
+    """The shade for a picture of this height and width."""
     scale = min(_LARGEST_SIDE / max(whole), 1.0)
     shape = max(round(whole[0] * scale), 1), max(round(whole[1] * scale), 1)
     side = sqrt(shape[0] * shape[1])
@@ -106,10 +132,7 @@ def render(
     tint = np.exp([-blue / 2 - green / 3, 2 * green / 3, blue / 2 - green / 3])
     kept = np.minimum((1 - random.uniform(*style.attenuation)) * tint, 1.0)
     mask, prior, glints = (resized(plane, whole) for plane in (mask, prior, glints))
-    shaded = np.empty_like(pixels)
-    for channel, share in enumerate(kept.tolist()):
-        shaded[..., channel] = np.minimum(pixels[..., channel] * (1 - (1 - share) * mask) + glints + 0.5, 255)
-    return Shaded(shaded, mask, film_code(rows, sun), prior)
+    return Shade(mask, film_code(rows, sun), prior, glints, kept)
 
 
 def perturbed(mask: Array, random: np.random.Generator) -> Array:

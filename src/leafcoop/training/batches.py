@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ from torch.nn import functional
 
 from leafcoop.config import Recipe
 from leafcoop.data.examples import Examples
-from leafcoop.shade import renderer
+from leafcoop.encoders.devices import moved
 from leafcoop.shade.geometry import CODE_SIZE, conditions_of
 from leafcoop.shade.removal import ShadeHints
 from leafcoop.sums import Array
+from leafcoop.training.shading import shade_for
 
 _GREY = 128
 _WITHOUT_SITE = 0.5
@@ -22,7 +24,20 @@ _WITHOUT_SITE = 0.5
 
 
 @dataclass(frozen=True)
-class Batch:
+class _Tensors:
+    def to(self, device: str) -> Self:
+        def there(part: object) -> object:
+            if isinstance(part, ShadeHints):
+                return ShadeHints(
+                    moved(part.code, device), *(p if p is None else moved(p, device) for p in part[1:])
+                )
+            return moved(part, device) if isinstance(part, Tensor) else part
+
+        return replace(self, **{name: there(part) for name, part in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Batch(_Tensors):
     inputs: Tensor
     """Features, or pixels: photo, row, column, RGB of 0..255."""
     targets: Tensor
@@ -34,14 +49,9 @@ class Batch:
     places: Tensor | None = None
     """With `patches`, for the pixel head: which pixels the targets are of."""
 
-    def to(self, device: str) -> "Batch":
-        moved = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
-        known = self.known and ShadeHints(*(part if part is None else part.to(device) for part in self.known))  # type: ignore[arg-type]
-        return replace(self, **moved, known=known)
-
 
 @dataclass(frozen=True)
-class Pictures:
+class Pictures(_Tensors):
     """Planes of one size, each with photo, row and column first."""
 
     pixels: Tensor
@@ -73,10 +83,10 @@ class Pictures:
         pictures = self.augmented(random) if training and recipe.augment else self
         if training and recipe.erase:
             pictures = replace(pictures, pixels=erased(pictures.pixels, random))
-        pictures = pictures._shaded(recipe, random) if recipe.render else pictures
+        pictures = pictures._shaded(recipe, random, training) if recipe.render else pictures
         if not (training and (known := pictures.known) and known.prior is not None):
             return pictures
-        withheld = torch.from_numpy(random.random(len(self.pixels)) < _WITHOUT_SITE)
+        withheld = self._beside(random.random(len(self.pixels)) < _WITHOUT_SITE)
         prior = known.prior.masked_fill(withheld[:, None, None], math.nan)
         return replace(pictures, known=ShadeHints(known.code * ~withheld[:, None], prior, known.mask))
 
@@ -88,37 +98,34 @@ class Pictures:
         across, down = random.uniform(-1, 1, (2, photos)) * (1 - side)
         matrices = np.array([[mirror * cos, -sin, across], [mirror * sin, cos, down]], np.float32)
         grid = functional.affine_grid(
-            torch.tensor(matrices.transpose(2, 0, 1)), [photos, 1, height, width], False
+            self._beside(matrices.transpose(2, 0, 1)), [photos, 1, height, width], False
         )
 
-        def moved(planes: Tensor, mode: str) -> Tensor:
+        def warped(planes: Tensor, mode: str) -> Tensor:
             return functional.grid_sample(planes.float(), grid, mode, "reflection", align_corners=False)
 
-        light = torch.tensor(random.uniform(0.8, 1.2, (photos, 1, 1, 1)), dtype=torch.float32)
-        pixels = (moved(self.pixels.permute(0, 3, 1, 2), "bilinear") * light).clamp(0, 255)
+        light = self._beside(random.uniform(0.8, 1.2, (photos, 1, 1, 1)).astype(np.float32))
+        pixels = (warped(self.pixels.permute(0, 3, 1, 2), "bilinear") * light).clamp(0, 255)
         masks, known = self.masks, self.known
-        masks = None if masks is None else moved(masks[:, None], "nearest")[:, 0].byte()
+        masks = None if masks is None else warped(masks[:, None], "nearest")[:, 0].byte()
         if known and known.prior is not None:
-            known = known._replace(prior=moved(known.prior[:, None], "bilinear")[:, 0])
+            known = known._replace(prior=warped(known.prior[:, None], "bilinear")[:, 0])
         return Pictures(pixels.permute(0, 2, 3, 1).contiguous(), masks, known)
 
-    def _shaded(self, recipe: Recipe, random: np.random.Generator) -> "Pictures":
-        assert recipe.render
-        # Its own generator for each photo, so that the kind of mask does not change the shade.
-        clear, randoms = self.pixels.float().round().byte().numpy(), random.spawn(len(self.pixels))
-        shaded = [
-            renderer.render(*each, renderer.STYLES[recipe.render])
-            for each in zip(clear, randoms, strict=True)
-        ]
-        if recipe.shade_masks == "perturbed":
-            pairs = zip(shaded, randoms, strict=True)
-            shaded = [each._replace(mask=renderer.perturbed(each.mask, own)) for each, own in pairs]
-        pixels, mask, code, prior = (
-            torch.from_numpy(np.stack([getattr(each, name) for each in shaded]))
-            for name in ("pixels", "mask", "code", "prior")
-        )
-        given = None if recipe.shade_masks == "hybrid" else mask.float()
-        return Pictures(pixels, self.masks, ShadeHints(code.float(), prior.float(), given))
+    def _shaded(self, recipe: Recipe, random: np.random.Generator, training: bool) -> "Pictures":
+        """As `renderer.render`."""
+        photos, height, width, _ = self.pixels.shape
+        shade = shade_for(photos, (height, width), recipe, random, training)
+        planes, kept, code = (self._beside(shade[name]) for name in ("planes", "kept", "code"))
+        mask, given, prior, glints = (planes / 255).unbind(dim=1)
+        light = 1 - (1 - kept[:, None, None]) * mask[..., None]
+        pixels = (self.pixels * light + 255 * glints[..., None]).round().clamp(max=255)
+        hints = ShadeHints(code, prior, None if recipe.shade_masks == "hybrid" else given)
+        return Pictures(pixels, self.masks, hints)
+
+    def _beside(self, array: Array) -> Tensor:
+        """On the pixels' device."""
+        return moved(torch.from_numpy(array.copy()), self.pixels.device)
 
 
 def _prior(examples: Examples, path: Path, side: int) -> Array:

@@ -110,11 +110,12 @@ class Learner(nn.Module, ABC):
         kinds = [np.full(t.numel(), not t.is_floating_point()) for t in self._vectors["buffers"].values()]
         return np.concatenate([np.zeros(0, bool), *kinds])
 
+    @torch.no_grad()
     def vectors(self) -> dict[str, Array]:
+        """Each leaves the device in one copy."""
+        empty = torch.zeros(0, device=self.device.name)
         return {
-            kind: np.concatenate(
-                [np.zeros(0, np.float32), *(t.detach().float().cpu().numpy().ravel() for t in each.values())]
-            )
+            kind: torch.cat([empty, *(t.float().flatten() for t in each.values())]).cpu().numpy()
             for kind, each in self._vectors.items()
         }
 
@@ -122,7 +123,7 @@ class Learner(nn.Module, ABC):
     def load(self, arrays: Arrays) -> None:
         for kind, tensors in self._vectors.items():
             sizes = [tensor.numel() for tensor in tensors.values()]
-            parts = torch.tensor(arrays[kind]).split(sizes) if sizes else ()
+            parts = torch.tensor(arrays[kind], device=self.device.name).split(sizes) if sizes else ()
             for (name, tensor), part in zip(tensors.items(), parts, strict=True):
                 tensor.copy_((part if tensor.is_floating_point() else part.round()).view(tensor.shape))
                 if name.endswith("running_var"):

@@ -56,17 +56,17 @@ def train(
     weights = [weight for weight in learner.parameters() if weight.requires_grad]
     optimiser = torch.optim.SGD(weights, rate, momentum=recipe.momentum, foreach=True)
     scaler = torch.amp.GradScaler(learner.device.name) if learner.device.reduced == torch.float16 else None
-    total, seen, steps = 0.0, 0.0, 0
+    losses, seen = [], []
     for rows, shares in batches(examples, recipe, random):
         learner.training_mode(len(rows))
         batch = learner.batch(examples, rows, shares, random, training=True)
         output = learner(batch)
         loss = _loss(output, batch) / shares.sum().item()
         _step(optimiser, scaler, loss + penalty(batch, output) if penalty else loss)
-        steps += 1
-        total, seen = total + loss.item() * shares.sum().item(), seen + shares.sum().item()
+        losses.append(loss.detach())  # to read it now would make the next batch wait for a GPU
+        seen.append(shares.sum().item())
         del output, loss  # a scaled step keeps their graph
-    return total / seen if seen else 0.0, steps
+    return float(np.average(torch.stack(losses).tolist(), weights=seen)) if losses else 0.0, len(losses)
 
 
 def _step(optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler | None, loss: Tensor) -> None:
@@ -93,13 +93,14 @@ def evaluate(learner: Learner, examples: Examples) -> tuple[float, float, float]
     learner.eval()
     random = np.random.default_rng(0)
     rows, weights = one_of_each(examples, random)
-    loss, right, step = 0.0, 0.0, 4096 if learner.on_features else 16
+    sums, step = [], 4096 if learner.on_features else 16
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
         batch = learner.batch(examples, rows[part], weights[part], random, training=False)
         output = learner(batch)
-        loss += _loss(output, batch).item()
-        right += (batch.weights * (output.logits.argmax(dim=1) == batch.targets)).sum().item()
+        hits = (batch.weights * (output.logits.argmax(dim=1) == batch.targets)).sum()
+        sums.append(torch.stack([_loss(output, batch), hits]))
+    loss, right = map(sum, torch.stack(sums, dim=1).tolist()) if sums else (0.0, 0.0)
     return loss, right, float(weights.sum())
 
 

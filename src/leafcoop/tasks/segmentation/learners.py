@@ -7,6 +7,7 @@ import torch
 
 from leafcoop.data.examples import Examples
 from leafcoop.data.masks import IGNORED
+from leafcoop.encoders.devices import moved
 from leafcoop.federation.plan import Plan
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
 from leafcoop.tasks.segmentation import closed_form
@@ -74,13 +75,13 @@ class TileLearner(Learner):
         pictures = Pictures.of(examples, rows, side, self.shade_aware)
         assert pictures.masks is not None
         corners = np.array([corner_of_tile(mask, size, random) for mask in pictures.masks.numpy()])
-        pictures = pictures.cut(corners, size).prepared(self.plan.recipe, random, training)
+        pictures = pictures.cut(corners, size).to(self.device.name)
+        pictures = pictures.prepared(self.plan.recipe, random, training)
         assert pictures.masks is not None
         labelled = pictures.masks != IGNORED
-        shares = torch.from_numpy(weights) / labelled.sum(dim=(1, 2)).clamp(min=1)
+        shares = moved(torch.from_numpy(weights), self.device.name) / labelled.sum(dim=(1, 2)).clamp(min=1)
         targets = pictures.masks.long() * labelled
-        batch = Batch(pictures.pixels, targets, labelled * shares[:, None, None], pictures.known)
-        return batch.to(self.device.name)
+        return Batch(pictures.pixels, targets, labelled * shares[:, None, None], pictures.known)
 
     def forward(self, batch: Batch) -> Output:
         pixels, shade = self._without_shade(batch)
