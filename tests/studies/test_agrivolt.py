@@ -23,7 +23,7 @@ def finished(tmp_path_factory):
         return InProcessAggregator(schedule, holders)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leafcoop.studies.agrivolt.study.InProcessAggregator", transport)
+        patch.setattr("leafcoop.studies.networks.InProcessAggregator", transport)
         return study_agrivolt(data, preset="quick", out=out), data, out, trained
 
 
@@ -50,7 +50,7 @@ def test_the_tables_mark_the_papers_figures_and_the_cells_left_out(finished):
 
 def test_a_second_run_trains_nothing(finished, command, monkeypatch):
     study, data, out, _ = finished
-    monkeypatch.delattr("leafcoop.studies.agrivolt.study.InProcessAggregator")
+    monkeypatch.delattr("leafcoop.studies.networks.InProcessAggregator")
     printed = command("study", "agrivolt", "--data", data, "--preset", "quick", "--out", out, "--json")[1]
     assert json.loads(printed) == json.loads(study.model_dump_json())
 

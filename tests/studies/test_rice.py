@@ -12,6 +12,7 @@ from leafcoop.federation.run import train_dataset
 from leafcoop.studies.rice import study_rice
 from leafcoop.studies.rice.presets import PRESETS
 from leafcoop.studies.rice.report import PAPER_TABLE_6, PAPER_TABLE_7
+from leafcoop.studies.rice.study import _Setup
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,13 @@ def finished(data, tiny_encoder, tmp_path_factory):
         runs.append((dataset.everyone, config))
         return train_dataset(dataset, labels, encoder, config, compare=compare)
 
+    def network(setup, dataset, encoder, config, checkpoints=None):
+        runs.append((dataset.everyone, config))
+        return train_network(setup, dataset, encoder, config, checkpoints)
+
+    train_network = _Setup._network
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_Setup, "_network", network)
         patch.setattr("leafcoop.studies.rice.study.train_dataset", train)
         return study_rice(data, preset="quick", out=out, encoder=tiny_encoder), out, runs
 
@@ -128,7 +135,7 @@ def test_changed_photos_are_not_given_old_cells(finished, data, tiny_encoder, tm
 
 
 def test_bad_arguments_are_refused(data, tmp_path):
-    with pytest.raises(LeafcoopError, match="quick, cpu, paper"):
+    with pytest.raises(LeafcoopError, match="quick, cpu, reduced, paper"):
         study_rice(data, preset="gpu", out=tmp_path)
     with pytest.raises(LeafcoopError, match="no farm folders"):
         study_rice(tmp_path, out=tmp_path)

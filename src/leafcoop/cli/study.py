@@ -16,6 +16,7 @@ app = Typer(
 )
 
 Preset = Annotated[str, option("quick|cpu|paper", "How much to run.")]
+PresetOfNetworks = Annotated[str, option("quick|cpu|reduced|paper", "How much to run.")]
 Out = Annotated[Path, option("DIR", "For the results and finished cells.")]
 Minutes = Annotated[float | None, option("M", "Begin no cell after this long.")]
 
@@ -23,7 +24,7 @@ Minutes = Annotated[float | None, option("M", "Begin no cell after this long.")]
 @app.command()
 def rice(
     data: Annotated[Path, option("DIR", "Holds rice/farm* and rice-labels.toml.")],
-    preset: Preset = "cpu",
+    preset: PresetOfNetworks = "cpu",
     out: Out = Path("rice-study"),
     encoder: flags.Encoder = DEFAULT_ENCODER,
     minutes: Minutes = None,
@@ -56,7 +57,7 @@ def ddd(
 @app.command()
 def agrivolt(
     data: Annotated[Path, option("DIR", "Holds plantdoc, plantvillage and an aerial set.")],
-    preset: Preset = "cpu",
+    preset: PresetOfNetworks = "cpu",
     out: Out = Path("agrivolt-study"),
     minutes: Minutes = None,
     json: flags.Json = False,

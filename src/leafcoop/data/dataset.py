@@ -77,7 +77,7 @@ def load_for_training(
     farms: Sequence[Farm],
     labels: Labels,
     classes: Sequence[str],
-    encoder: "Encoder",
+    encoder: "Encoder | None",
     seed: int,
     *,
     blind: bool = False,
@@ -88,7 +88,7 @@ def load_for_training(
     If `blind`, no farm's photos are compared with another's, as when they are on separate computers. If
     `private`, one file has a bounded effect on the others: farms are blind, both val and test are held out,
     only plain copies are joined, the weights are `private_weights`, and a farm with nothing left stays a
-    member.
+    member. Without `encoder`, a classifier's photos get no features.
     """
     dataset, photos, embedded, related = _load(
         farms, labels, classes, encoder, seed, blind or private, private
@@ -181,7 +181,7 @@ def _load(
     farms: Sequence[Farm],
     labels: Labels,
     classes: Sequence[str | None],
-    encoder: "Encoder",
+    encoder: "Encoder | None",
     seed: int,
     blind: bool,
     private: bool,

@@ -12,7 +12,7 @@ from leafcoop.errors import Problem
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks import Lines
 
-_MEGAPIXEL = 1e6
+MEGAPIXEL = 1e6
 """Pixels are counted in millions: a secure sum's range is too small for a farm's count of single ones."""
 _STRIP_PIXELS = 1 << 20
 
@@ -99,8 +99,8 @@ def pixel_confusion(
     true = severity(confusion.sum(1), classes)
     error = 0.0 if true is None else abs((severity(confusion.sum(0), classes) or 0.0) - true)
     return {
-        "confusion": confusion * weight / _MEGAPIXEL,
-        "layered_confusion": (confusion if truth.layers is None else layered) * weight / _MEGAPIXEL,
+        "confusion": confusion * weight / MEGAPIXEL,
+        "layered_confusion": (confusion if truth.layers is None else layered) * weight / MEGAPIXEL,
         "photos": np.ones(1),
         "layered_photos": np.array([float(truth.layers is not None)]),
         "severity_photos": np.array([weight * (true is not None)], np.float64),
@@ -120,7 +120,7 @@ def mask_scores(counts: Arrays, classes: Sequence[str]) -> MaskScores:
     layered = _iou(np.maximum(counts["layered_confusion"], 0))
     with_leaf = float(counts["severity_photos"][0])
     error = float(np.clip(counts["severity_error"][0] / with_leaf, 0, 1)) if with_leaf > 0 else None
-    pixels = np.rint(confusion * _MEGAPIXEL)
+    pixels = np.rint(confusion * MEGAPIXEL)
     return MaskScores(
         photos=max(0, round(counts["photos"][0])),
         miou=_mean([value for at, value in iou.items() if at != background]),

@@ -6,6 +6,7 @@ A study gives `Runner.run` two things: its `Cell`s, the most important first, an
 
 import hashlib
 import json
+import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -98,7 +99,12 @@ class Runner:
             result = cell.measure()
             stored = {"format": FORMAT, "inputs": cell.inputs, "result": result}
             write_atomically(self._path(cell), to_json(stored))
+            shutil.rmtree(self.checkpoints(cell.name, cell.inputs), ignore_errors=True)
         return result
+
+    def checkpoints(self, name: str, inputs: object) -> Path:
+        """A folder for an unfinished cell's work, which goes once the cell is saved."""
+        return self.out / ".checkpoints" / _key(name, inputs)
 
     def load(self, cell: Cell[M]) -> M | None:
         """None for a cell that is missing or damaged, since it can be computed again."""
@@ -115,8 +121,7 @@ class Runner:
             return None
 
     def _path(self, cell: Cell[M]) -> Path:
-        digest = hashlib.sha256(to_json(cell.inputs)).hexdigest()
-        return self.out / "cells" / f"{cell.name}.{digest[:12]}.json"
+        return self.out / "cells" / f"{_key(cell.name, cell.inputs)}.json"
 
     def _write(self, results: R) -> R:
         parts = (
@@ -130,6 +135,10 @@ class Runner:
             figure.savefig(image, format="png", dpi=110, metadata={"Software": MARK})
             write_atomically(self.out / name, image.getvalue())
         return results
+
+
+def _key(name: str, inputs: object) -> str:
+    return f"{name}.{hashlib.sha256(to_json(inputs)).hexdigest()[:12]}"
 
 
 def preset_named(name: str, presets: Mapping[str, T]) -> T:

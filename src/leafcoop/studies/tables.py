@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
+from typing import Final
 
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from leafcoop.errors import printable
 
-NOT_RUN = "not run"
+NOT_RUN: Final = "not run"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ def percent(shares: Sequence[float], *, spread: bool = False) -> str:
         return NOT_RUN
     mean = f"{100 * fmean(shares):.1f}"
     return f"{mean} ± {100 * stdev(shares):.1f}" if spread and len(shares) > 1 else mean
+
+
+def curve_of(scores: Mapping[int, float]) -> str:
+    return ", ".join(f"{percent([share])} at {count}" for count, share in scores.items())
 
 
 def paired_bars(

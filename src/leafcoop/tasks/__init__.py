@@ -66,7 +66,11 @@ class Task(ABC):
 
     @abstractmethod
     def read(
-        self, photos: Sequence["Photo"], labels: "Labels", classes: Sequence[str | None], encoder: "Encoder"
+        self,
+        photos: Sequence["Photo"],
+        labels: "Labels",
+        classes: Sequence[str | None],
+        encoder: "Encoder | None",
     ) -> tuple["Embedded", "Array", "MaskStore | None"]:
         """The readable photos with their features, each one's position in `classes` or -1, and any masks."""
 

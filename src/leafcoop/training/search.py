@@ -37,10 +37,23 @@ def search(
     *,
     train: Callable[..., "Trained"],
 ) -> tuple[Encoder, TrainConfig]:
+    """`best_of` these trials, scored on fold 0. Later scores on that fold are a little optimistic."""
+
+    def score(network: Encoder, tried: TrainConfig) -> float | None:
+        found = train(dataset, labels, network, tried, compare=False).findings
+        scores = found.shared or found.alone
+        return None if scores is None else scores.photograph_accuracy
+
+    return best_of(trials, encoder, config, score)
+
+
+def best_of(
+    trials: int, encoder: Encoder, config: TrainConfig, score: Callable[[Encoder, TrainConfig], float | None]
+) -> tuple[Encoder, TrainConfig]:
     """The best of `trials` short runs, proposed by a tree-structured Parzen estimator (Bergstra et al. 2011).
 
-    A trial has a third of the rounds, 20 at most, and its last is scored on fold 0: at its best round, a rate
-    that diverges would score as well as the start. Later scores on that fold are a little optimistic.
+    A trial has a third of the rounds, 20 at most, and its last is scored: at its best round, a rate that
+    diverges would score as well as the start. `score` gives None if there are no photos to score.
 
     The first trial is of the defaults. A rate or a setting that was given stays as it
     is, and the network's settings are searched only where it is trained whole from scratch: otherwise the
@@ -67,17 +80,16 @@ def search(
             network, tried = _with(trial.params, encoder, config)
             try:
                 with show_progress(False):
-                    found = train(dataset, labels, network, _shortened(tried, rounds), compare=False).findings
+                    accuracy = score(network, _shortened(tried, rounds))
             except LeafcoopError as error:  # too high a rate diverges, and the sampler should learn that
                 failures.append(error)
                 study.tell(trial, -1)
                 continue
-            scores = found.shared or found.alone
-            if scores is None:
+            if accuracy is None:
                 raise LeafcoopError(
                     "--search has no validation photos to score. Add photos, or leave it out."
                 )
-            study.tell(trial, scores.photograph_accuracy)
+            study.tell(trial, accuracy)
     if len(failures) == trials:
         raise failures[0]
     return _with(study.best_params, encoder, config)

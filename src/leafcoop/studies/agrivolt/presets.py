@@ -7,6 +7,8 @@ FARMS = 10
 EPSILONS = (1, 2, 4, 8)
 CLIPS = (0.5, 1.0, 2.0)
 SEEDS = (0, 1, 2)
+PAPER_EPSILON = 33.3
+"""What the noise that the paper calls ε ≈ 4 truly gives, with nine farms' noise in the sum."""
 
 
 class Benchmark(NamedTuple):
@@ -14,12 +16,14 @@ class Benchmark(NamedTuple):
     render: Literal["ground", "aerial"] | None
 
 
-BENCHMARKS = {
+PAPER_BENCHMARKS = {
     "PlantVillage-AV": Benchmark("plantvillage", "ground"),
     "PlantDoc-AV": Benchmark("plantdoc", "ground"),
     "Aerial": Benchmark("aerial", None),
     "Aerial-AV": Benchmark("aerial", "aerial"),
 }
+BENCHMARKS = {**PAPER_BENCHMARKS, "Coffee": Benchmark("coffee", None)}
+WITH_MASKS = ("aerial", "coffee")
 
 
 class Variant(NamedTuple):
@@ -31,6 +35,8 @@ class Variant(NamedTuple):
     schedule: str = "constant"
     clip: float = 1.0
     seed: int = 0
+    shade: bool = False
+    """For `oneshot`, as its flag."""
 
     @property
     def name(self) -> str:
@@ -69,6 +75,12 @@ SCHEDULES = {
     "PrivAgriVolt, decaying": FULL,
 }
 MASKS = {name: WHOLE._replace(masks=name) for name in ("true", "hybrid", "perturbed")}
+CLOSED_FORM = {"oneshot": Variant("oneshot"), "oneshot --shade": Variant("oneshot", shade=True)}
+NOISE = {
+    f"{name}, {level}": variant.private(epsilon)
+    for level, epsilon in (("ε = 4", 4), (f"ε = {PAPER_EPSILON}", PAPER_EPSILON))
+    for name, variant in (("FedAvg", FEDAVG), ("PrivAgriVolt", WHOLE))
+}
 
 
 class Experiment(NamedTuple):
@@ -91,10 +103,22 @@ def _runs() -> list[tuple[str, Variant]]:
     runs += [(name, variant) for name in ("PlantDoc-AV", "Aerial") for variant in clear]
     runs += [("PlantDoc-AV", each) for each in MASKS.values()]
     runs += [("Aerial-AV", each) for each in SCHEDULES.values()]
-    runs += [(name, variant) for name in reversed(BENCHMARKS) for variant in METHODS.values()]
+    runs += [(name, variant) for name in reversed(PAPER_BENCHMARKS) for variant in METHODS.values()]
     runs += [("Aerial-AV", each.private()) for each in FEDERATED.values()]
     runs += [("Aerial-AV", each.private(epsilon)) for epsilon in EPSILONS for each in (FEDAVG, WHOLE)]
     runs += [("Aerial-AV", FULL._replace(clip=clip, seed=seed)) for seed in SEEDS for clip in CLIPS]
+    return list(dict.fromkeys(runs))
+
+
+def _reduced_runs() -> list[tuple[str, Variant]]:
+    classes = ("PlantDoc-AV", "PlantVillage-AV")
+    shaded = (*classes, "Aerial-AV")
+    runs = [(name, variant) for name in shaded for variant in (FEDAVG, WHOLE)]
+    runs += [(name, variant) for variant in (FEDAVG, POOLED) for name in ("Coffee", "Aerial")]
+    runs += [(name, variant) for name in classes for variant in CLOSED_FORM.values()]
+    runs += [(name, variant) for name in shaded for variant in (POOLED, *FEDERATED.values())]
+    runs += [(name, variant) for name in shaded for variant in (*PARTS.values(), *MASKS.values())]
+    runs += [(name, variant) for name in classes for variant in NOISE.values()]
     return list(dict.fromkeys(runs))
 
 
@@ -119,7 +143,7 @@ class Preset:
     runs: list[tuple[str, Variant]]
 
     def settings(self, benchmark: str) -> Settings:
-        return self.masks if BENCHMARKS[benchmark].photos == "aerial" else self.classes
+        return self.masks if BENCHMARKS[benchmark].photos in WITH_MASKS else self.classes
 
     def experiments(self) -> list[Experiment]:
         return [Experiment(*run, farm) for farm in range(self.held_out) for run in self.runs]
@@ -135,6 +159,12 @@ PRESETS = {
         masks=Settings(_SMALL, 48, rounds=10, batch=4, lr=0.1, local_steps=4),
         held_out=1,
         runs=[run for run in _runs() if run[0] != "PlantVillage-AV" and not run[1].seed],
+    ),
+    "reduced": Preset(
+        classes=Settings("resnet18.a1_in1k", 128, rounds=12, batch=32, lr=0.05, local_epochs=3),
+        masks=Settings("resnet18.a1_in1k", 128, rounds=12, batch=8, lr=0.1, local_steps=16),
+        held_out=3,
+        runs=_reduced_runs(),
     ),
     "paper": Preset(
         classes=Settings("resnet50.a1_in1k", 224, rounds=200, batch=32, lr=0.01, local_epochs=5),

@@ -9,11 +9,22 @@ from pydantic import BaseModel
 from leafcoop.errors import Problem
 from leafcoop.privacy.accounting import cost_of, decaying, epsilon_of
 from leafcoop.studies.agrivolt import presets
-from leafcoop.studies.agrivolt.presets import BENCHMARKS, FARMS, FEDAVG, METHODS, WHOLE, Settings, Variant
+from leafcoop.studies.agrivolt.overheads import Cost
+from leafcoop.studies.agrivolt.presets import (
+    FARMS,
+    FEDAVG,
+    METHODS,
+    PAPER_BENCHMARKS,
+    WHOLE,
+    Settings,
+    Variant,
+)
+from leafcoop.studies.claims import Claim, Outcomes, claims_table
 from leafcoop.studies.runner import Results
-from leafcoop.studies.tables import NOT_RUN, Table, paired_bars, percent
+from leafcoop.studies.tables import NOT_RUN, Table, curve_of, paired_bars, percent
 
 _SHADED = "Aerial-AV"
+_CLASSES = ("PlantVillage-AV", "PlantDoc-AV")
 _NOTE_6 = (
     "PrivAgriVolt is given the renderer's masks. FedBN is scored with the nine farms' average BatchNorm."
 )
@@ -41,6 +52,28 @@ PAPER_TABLE_9 = (37.1, 43.5, 44.7)
 PAPER_TABLE_10 = ((77.4, 46.1), (76.8, 45.4), (75.9, 44.8))
 PAPER_TABLE_11 = ("44.0 ± 0.31", "44.7 ± 0.24", "44.2 ± 0.29")
 
+_PARTS = list(presets.PARTS.values())
+_CLAIMS = [
+    ("Pooling beats FedAvg", presets.POOLED, FEDAVG, 0),
+    *(
+        (f"PrivAgriVolt beats {name}", WHOLE, METHODS[name], 0)
+        for name in ("FedAvg", "FedProx", "FedBN", "MOON")
+    ),
+    ("The normaliser helps", _PARTS[1], _PARTS[0], 0),
+    ("Shadow consistency adds to it", _PARTS[2], _PARTS[1], 0),
+    ("Prototypes add to both", _PARTS[3], _PARTS[2], 0),
+    ("Estimated masks cost under 2 points", presets.MASKS["hybrid"], WHOLE, -2),
+    ("Perturbed masks cost under 2 points", presets.MASKS["perturbed"], WHOLE, -2),
+    (
+        f"Its own noise (ε = {presets.PAPER_EPSILON}) costs under 3 points",
+        WHOLE.private(presets.PAPER_EPSILON),
+        WHOLE,
+        -3,
+    ),
+    ("A true ε = 4 costs under 3 points", presets.FULL, WHOLE, -3),
+]
+"""Each with two variants, and the least that the first's score less the second's may be, in points."""
+
 
 class Measured(BaseModel, frozen=True):
     """One variant, trained at nine farms and scored at the tenth."""
@@ -54,15 +87,12 @@ class Measured(BaseModel, frozen=True):
     epsilon: float | None
     """Composed from the noise that the run added, for one farm among the nine."""
     seconds: float
-
-
-class Cost(BaseModel, frozen=True):
-    part: str
-    size: int
-    parameters: int
-    multiplications: int
-    seconds: float
-    """Of processor time for one photo, on one thread."""
+    """Since it was last resumed."""
+    iou: dict[str, float] = {}
+    outcomes: Outcomes | None = None
+    curve: dict[int, float] = {}
+    """The score after so many updates. Nothing is chosen by it."""
+    hardware: str | None = None
 
 
 class AgrivoltStudy(Results, frozen=True):
@@ -75,29 +105,46 @@ class AgrivoltStudy(Results, frozen=True):
     cells_left: int
     problems: tuple[Problem, ...]
 
+    def of(self, benchmark: str, variant: Variant) -> list[Measured]:
+        return [cell for cell in self.cells if (cell.benchmark, cell.variant) == (benchmark, variant.name)]
+
     def scores(self, benchmark: str, variant: Variant) -> dict[int, float]:
         """By held-out farm."""
-        return {
-            c.held_out: c.score for c in self.cells if (c.benchmark, c.variant) == (benchmark, variant.name)
-        }
+        return {cell.held_out: cell.score for cell in self.of(benchmark, variant)}
 
     def page(self) -> list[str | Table]:
-        sets = ("PlantDoc-AV", _SHADED)
-        methods = _compared(self, METHODS, BENCHMARKS, [PAPER_TABLE_6[name] for name in METHODS])
-        parts = _compared(self, presets.PARTS, [_SHADED], zip(PAPER_TABLE_8))
+        sets = (*_CLASSES, _SHADED)
+        methods = _compared(self, METHODS, PAPER_BENCHMARKS, [PAPER_TABLE_6[name] for name in METHODS])
+        parts = _compared(self, presets.PARTS, sets, [(None, None, each) for each in PAPER_TABLE_8])
         schedules = _compared(self, presets.SCHEDULES, [_SHADED], zip(PAPER_TABLE_9))
-        masks = _compared(self, presets.MASKS, sets, PAPER_TABLE_10)
+        masks = _compared(self, presets.MASKS, sets, [(None, *each) for each in PAPER_TABLE_10])
         return [
             _introduction(self),
             _table_5(self),
-            Table("Table 6. Methods", _NOTE_6, ["Method", *BENCHMARKS], methods),
+            Table("Table 6. Methods", _NOTE_6, ["Method", *PAPER_BENCHMARKS], methods),
             _table_7(self),
-            Table("Table 8. The parts, added in turn", "mIoU.", ["Variant", _SHADED], parts),
+            Table("Table 8. The parts, added in turn", "Accuracy, and mIoU.", ["Variant", *sets], parts),
             Table("Table 9. Noise schedules at ε = 4", "mIoU.", ["Variant", _SHADED], schedules),
             Table("Table 10. Shade masks", "In training and in the test.", ["Masks", *sets], masks),
             _table_11(self),
             "![figure4](figure4.png)\n\n![figure7](figure7.png)\n",
+            _beyond(self),
+            _by_class(self),
+            _curves(self),
+            claims_table(self.claims()),
         ]
+
+    def claims(self) -> list[Claim]:
+        def outcomes(benchmark: str, variant: Variant) -> dict[int, Outcomes]:
+            return {c.held_out: c.outcomes for c in self.of(benchmark, variant) if c.outcomes}
+
+        claims = []
+        for text, one, other, least in _CLAIMS:
+            for name in (*_CLASSES, _SHADED):
+                if (first := _papers(name, one)) and (second := _papers(name, other)):
+                    claim = Claim(text=text, where=name, paper=first - second, least=least)
+                    claims.append(claim.tested(outcomes(name, one), outcomes(name, other)))
+        return claims
 
     def figures(self) -> dict[str, Figure]:
         """Shaded aerial segmentation with and without noise, and against ε."""
@@ -107,6 +154,20 @@ class AgrivoltStudy(Results, frozen=True):
             "figure4.png": _bars(self, methods, "no DP", "ε = 4 for each farm"),
             "figure7.png": _bars(self, epsilons, "FedAvg", "PrivAgriVolt"),
         }
+
+
+def _papers(benchmark: str, variant: Variant) -> float | None:
+    """The paper's figure, if it has one. It has only one level of noise, which stands for any."""
+    figures = {
+        METHODS[name]: row[[*PAPER_BENCHMARKS].index(benchmark)] for name, row in PAPER_TABLE_6.items()
+    }
+    if benchmark == _SHADED:
+        figures |= zip(_PARTS, PAPER_TABLE_8, strict=True)
+    if benchmark in (sets := ("PlantDoc-AV", _SHADED)):
+        figures |= zip(
+            presets.MASKS.values(), [row[sets.index(benchmark)] for row in PAPER_TABLE_10], strict=True
+        )
+    return figures.get(variant.private() if variant.epsilon else variant)
 
 
 def _bars(study: AgrivoltStudy, pairs: dict[str, tuple[Variant, Variant]], first: str, second: str) -> Figure:
@@ -125,15 +186,17 @@ def _introduction(study: AgrivoltStudy) -> str:
         return f"{network}; {settings.rounds} rounds of {work}; batch {settings.batch}"
 
     nine, one = (epsilon_of(cost_of(decaying(200)) / farms, 1e-5) for farms in (FARMS - 1, 1))
+    hardware = "; ".join(sorted({cell.hardware for cell in study.cells if cell.hardware}))
     spent = ", ".join(f"{each:g}" for each in sorted({round(c.epsilon, 2) for c in study.cells if c.epsilon}))
     return f"""# The agrivolt study
 
 Preset `{study.preset}`: {len(study.cells)} cells done in {sum(c.seconds for c in study.cells) / 60:.1f} \
-processor minutes, {study.cells_left} left.
+minutes, {study.cells_left} left.
 
 - The shadows are rendered. No real agrivoltaic photo has been tried.
 - Accuracy on classes: {described(study.classes)}.
 - mIoU on `{study.sets.get("aerial", "no set")}`, as the aerial set: DeepLabV3+ on {described(study.masks)}.
+- They were trained on: {hardware or "not recorded"}.
 - Scores are percentages, as means over the held-out farms: up to \
 {len({c.held_out for c in study.cells})} of {FARMS}.
 - Figures in brackets are the paper's: ResNet-50, 200 rounds, and Agriculture-Vision as the aerial set.
@@ -157,13 +220,13 @@ def _compared(
     study: AgrivoltStudy,
     variants: Mapping[str, Variant],
     sets: Collection[str],
-    paper: Iterable[Iterable[float]],
+    paper: Iterable[Iterable[float | None]],
 ) -> list[list[str]]:
     """A row for each variant and a column for each set, with the paper's figure in brackets."""
     rows = []
     for (name, variant), figures in zip(variants.items(), paper, strict=True):
         ours = (percent([*study.scores(each, variant).values()]) for each in sets)
-        rows.append([name, *(f"{a} ({b})" for a, b in zip(ours, figures, strict=True))])
+        rows.append([name, *(f"{a} ({b})" if b else a for a, b in zip(ours, figures, strict=True))])
     return rows
 
 
@@ -182,7 +245,7 @@ def _table_7(study: AgrivoltStudy) -> Table:
 
     rows = [
         [name, *(difference(at, name, *pair) for pair in differences.values())]
-        for at, name in enumerate(BENCHMARKS)
+        for at, name in enumerate(PAPER_BENCHMARKS)
     ]
     return Table("Table 7. PrivAgriVolt's gains", "In points.", ["Set", *differences], rows)
 
@@ -195,3 +258,34 @@ def _table_11(study: AgrivoltStudy) -> Table:
         rows.append([f"{clip:g}", f"{percent(means, spread=True)} ({paper})", str(len(means))])
     note = "mIoU at ε = 4; ± is the standard deviation over seeds."
     return Table("Table 11. Clipping norms", note, ["Norm", _SHADED, "Seeds"], rows)
+
+
+def _beyond(study: AgrivoltStudy) -> Table:
+    variants = presets.CLOSED_FORM | presets.NOISE
+    rows = _compared(study, variants, _CLASSES, [[None] * len(_CLASSES)] * len(variants))
+    note = "Accuracy. `oneshot` leaves the same network frozen, and meets one shade on each training photo."
+    return Table("One round in closed form, and both levels of noise", note, ["Method", *_CLASSES], rows)
+
+
+def _by_class(study: AgrivoltStudy) -> Table:
+    rows = []
+    for benchmark in presets.BENCHMARKS:
+        for name, variant in METHODS.items():
+            cells = study.of(benchmark, variant)
+            if classes := dict.fromkeys(each for cell in cells for each in cell.iou):
+                ious = (
+                    f"{each} {percent([c.iou[each] for c in cells if each in c.iou])}" for each in classes
+                )
+                rows.append([benchmark, name, str(sum(cell.photos for cell in cells)), ", ".join(ious)])
+    return Table("IoU by class", "At the masks' own size.", ["Set", "Method", "Photos", "IoU"], rows)
+
+
+def _curves(study: AgrivoltStudy) -> Table:
+    rows = []
+    for benchmark in presets.BENCHMARKS:
+        for name, variant in METHODS.items():
+            if cells := [cell for cell in study.of(benchmark, variant) if cell.curve]:
+                curve = {count: fmean(cell.curve[count] for cell in cells) for count in cells[0].curve}
+                rows.append([benchmark, name, curve_of(curve), percent([cell.score for cell in cells])])
+    note = "At the held-out farms, after so many rounds. Nothing is chosen by it."
+    return Table("Learning curves", note, ["Set", "Method", "On the way", "At the end"], rows)

@@ -1,47 +1,42 @@
-"""The agrivolt study's ten farms, the training and scoring of each cell, and the normaliser's overhead."""
+"""The agrivolt study's ten farms, and the training and scoring of each cell."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from time import process_time
+from time import monotonic
 
 import numpy as np
-import torch
-from pydantic import BaseModel
-from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from leafcoop.atomic import writes_in_out
-from leafcoop.config import Place, TrainConfig, make_config
+from leafcoop.config import Place, Recipe, TrainConfig, make_config
 from leafcoop.data.dataset import load_for_training, training_labels, unsplit
 from leafcoop.data.examples import Examples
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, name_key
-from leafcoop.data.masks import Mask, mask_labels
+from leafcoop.data.masks import mask_labels
+from leafcoop.encoders.pytorch import frozen_network
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.checkpoints import Checkpoint
-from leafcoop.federation.loop import steps
-from leafcoop.federation.plan import VALIDATION_FOLD, Context, plan_for, privacy_for
-from leafcoop.federation.schedule import build_schedule
-from leafcoop.federation.simulation import InProcessAggregator
-from leafcoop.model.mask_scores import mask_scores, pixel_confusion, pixel_confusion_shapes
+from leafcoop.federation.run import train_dataset
+from leafcoop.model.mask_scores import MEGAPIXEL, pixel_confusion
 from leafcoop.privacy.accounting import epsilon_of
-from leafcoop.shade.geometry import CODE_SIZE
-from leafcoop.shade.normaliser import Normaliser
-from leafcoop.studies.agrivolt.presets import BENCHMARKS, FARMS, PRESETS, Experiment, Settings
-from leafcoop.studies.agrivolt.report import AgrivoltStudy, Cost, Measured
+from leafcoop.studies.agrivolt.overheads import Overheads, overheads_at
+from leafcoop.studies.agrivolt.presets import BENCHMARKS, FARMS, PRESETS, WITH_MASKS, Experiment, Settings
+from leafcoop.studies.agrivolt.report import AgrivoltStudy, Measured
+from leafcoop.studies.claims import Outcomes
+from leafcoop.studies.networks import fit, hardware, logits_on, shown
 from leafcoop.studies.runner import Cell, Runner, digest_of, preset_named
-from leafcoop.sums import Array, total
-from leafcoop.training.batches import Batch, Pictures
+from leafcoop.sums import Array
+from leafcoop.tasks.classification.model import classifier_of
+from leafcoop.tasks.segmentation.tiling import labels_at
 
 _FOLDERS = {
     "plantvillage": ("plantvillage",),
     "plantdoc": ("plantdoc",),
     "aerial": ("agriculture-vision", "cwfid", "coffee"),
+    "coffee": ("coffee",),
 }
 _BORDER = 3
 
@@ -61,10 +56,10 @@ def study_agrivolt(
     for each in plan.experiments():
         if (photos := BENCHMARKS[each.benchmark].photos) in folders:
             if photos not in setups:
-                setups[photos] = _Setup(photos, folders[photos], plan.settings(each.benchmark))
+                setups[photos] = _Setup(photos, folders[photos], plan.settings(each.benchmark), runner)
             cells.append(setups[photos].cell(each))
     sizes = (plan.classes.size,) if preset == "quick" else (224, 512)
-    overheads = runner.result(Cell("overheads", sizes, _Overheads, partial(_overheads, sizes)))
+    overheads = runner.result(Cell("overheads", sizes, Overheads, partial(overheads_at, sizes)))
 
     def results(done: dict[str, Measured], left: int) -> AgrivoltStudy:
         return AgrivoltStudy(
@@ -95,9 +90,9 @@ def _find(data: Path) -> dict[str, Path]:
 class _Setup:
     """What all the cells on one set of photos share. The set's own splits give way to the farms."""
 
-    def __init__(self, photos: str, folder: Path, settings: Settings) -> None:
+    def __init__(self, photos: str, folder: Path, settings: Settings, runner: Runner) -> None:
         farm, encoder = unsplit(read_farm(folder)), find_encoder(settings.network, settings.size)
-        if farm.has_masks != (photos == "aerial"):
+        if farm.has_masks != (photos in WITH_MASKS):
             raise LeafcoopError(f"{folder} should {'not ' if farm.has_masks else ''}have masks.")
         labels = mask_labels([farm], Labels().covering(training_labels([farm])[farm.name]))
         dataset = load_for_training([farm], labels, labels.names, encoder, seed=0)
@@ -105,8 +100,8 @@ class _Setup:
             raise LeafcoopError(f"{folder} has too few photographs for {FARMS} farms.")
         self.everyone, self.problems, self.classes = dataset.everyone, dataset.problems, labels.names
         self.farms = farm_numbers(photos, self.everyone, self.classes)
-        self.encoder, self.settings, self.task = encoder, settings, dataset.task
-        self.metric = _mean_iou if photos == "aerial" else _accuracy
+        self.encoder, self.settings, self.runner = encoder, settings, runner
+        self.dataset, self.labels = dataset, labels
         inputs = {"photos": digest_of(dataset), "classes": self.classes, "encoder": encoder.identity}
         self.inputs = {**inputs, "effort": settings}
 
@@ -114,30 +109,55 @@ class _Setup:
         return Cell(experiment.name, self.inputs, Measured, partial(self._measure, experiment))
 
     def _measure(self, experiment: Experiment) -> Measured:
-        began, config = process_time(), self._config(experiment)
-        held_out = experiment.held_out
-        # The held-out farm does the validating, so the others train on all their photos.
-        everyone = replace(self.everyone, folds=np.full(len(self.everyone), VALIDATION_FOLD + 1))
-        holders = {f"farm{at}": everyone[self.farms == at] for at in range(FARMS) if at != held_out}
-        if config.method.baseline:
-            holders = {"the pool": everyone[self.farms != held_out]}
-        features = self.task.feature_count(self.encoder, config.recipe)
-        plan = plan_for(config, len(self.classes), features, self.task.name)
-        schedule = build_schedule(plan, privacy_for(config, len(holders), one_computer=True), self.encoder)
-        # The rounds after the last update only calibrate and score at the member farms.
-        last = max(at for at, each in enumerate(schedule.rounds) if each.kind == "update")
-        checkpoints = steps(schedule, InProcessAggregator(schedule, holders), Checkpoint())
-        schedule.context.learner.load(next(islice(checkpoints, last, None)).state)
-        test = everyone[self.farms == held_out]
+        began, held_out, curve, epsilon = monotonic(), experiment.held_out, {}, None
+        test, rest = self.everyone[self.farms == held_out], self.everyone[self.farms != held_out]
+        if experiment.variant.method == "oneshot":
+            counts = _counts(iter(self._closed_form(experiment, rest, test)), test)
+        else:
+            config = self._config(experiment)
+            holders = {f"farm{at}": self.everyone[self.farms == at] for at in range(FARMS) if at != held_out}
+            fitted = fit(
+                config,
+                {"the pool": rest} if config.method.baseline else holders,
+                self.dataset.task,
+                len(self.classes),
+                self.encoder,
+                self.runner.checkpoints(experiment.name, self.inputs),
+                lambda context: _outcomes(_counts(logits_on(context, test), test), test).score,
+            )
+            counts, curve = _counts(logits_on(fitted.schedule.context, test), test), fitted.curve
+            epsilon = epsilon_of(fitted.schedule.total_cost, config.noise.delta) if config.noise else None
+        outcomes, (both, either) = _outcomes(counts, test), counts.sum(axis=2).tolist()
+        pairs = zip(self.classes, both, either, strict=True) if test.masks else ()
         return Measured(
             benchmark=experiment.benchmark,
             variant=experiment.variant.name,
             held_out=held_out,
             photos=len(test),
-            score=self.metric(_predictions(schedule.context, test), self.classes),
-            epsilon=epsilon_of(schedule.total_cost, config.noise.delta) if config.noise else None,
-            seconds=process_time() - began,
+            score=outcomes.score,
+            epsilon=epsilon,
+            seconds=monotonic() - began,
+            iou={name: shared / union for name, shared, union in pairs if union},
+            outcomes=outcomes,
+            curve=curve,
+            hardware=hardware(),
         )
+
+    def _closed_form(self, experiment: Experiment, rest: Examples, test: Examples) -> Array:
+        """The test photos' logits by `oneshot` on the frozen network. Its sums are those of the pool."""
+        encoder = self.encoder.unshading() if experiment.variant.shade else self.encoder
+        recipe = Recipe(train="all", render=BENCHMARKS[experiment.benchmark].render)
+
+        def features(examples: Examples, seed: int) -> Array:
+            pictures = shown(examples, encoder.preprocessing.size, recipe, "cpu", seed)
+            return np.concatenate(
+                [frozen_network(encoder).features(each.pixels.numpy()) for each in pictures]
+            )
+
+        shaded = replace(rest, features=features(rest, 0))
+        dataset = replace(self.dataset, everyone=shaded, rows={"the farms": slice(0, len(rest))})
+        model = train_dataset(dataset, self.labels, encoder, TrainConfig(masking=False), compare=False).model
+        return classifier_of(model).head().logits(features(test, 1))
 
     def _config(self, experiment: Experiment) -> TrainConfig:
         settings, variant, render = self.settings, experiment.variant, BENCHMARKS[experiment.benchmark].render
@@ -153,38 +173,36 @@ class _Setup:
             recipe["shade_masks"] = variant.masks
         mechanism = {"unit": "farm", "schedule": variant.schedule, "clip": variant.clip}
         noise = {"epsilon": variant.epsilon, **mechanism} if variant.epsilon else {}
-        masking = bool(noise)  # without noise, masks change no bit of the result
         return make_config(
             method=variant.method,
             recipe=recipe,
             rounds=settings.rounds,
             seed=variant.seed,
-            masking=masking,
+            masking=False,  # on one computer, masks change no bit of the sum
             **noise,
         )
 
 
-def _accuracy(pairs: Iterator[tuple[Array, Array]], classes: Sequence[str]) -> float:
-    return float(np.mean([said == label for said, label in pairs]))
+def _counts(logits: Iterator[Array], test: Examples) -> Array:
+    """[hits or totals, class, file]. Masks are scored at their own size."""
+    if not test.masks:
+        right = np.array([each.argmax() for each in logits]) == test.labels
+        return np.stack([right, np.ones(len(right))])[:, None]
+    counts = []
+    for each, path in zip(logits, test.paths, strict=True):
+        truth = test.masks.whole(path)
+        height, width = truth.labels.shape
+        confusion = pixel_confusion(truth, labels_at(each, (width, height)), test.masks.classes)["confusion"]
+        both = confusion.diagonal()
+        counts.append([both, confusion.sum(axis=0) + confusion.sum(axis=1) - both])
+    return np.asarray(np.stack(counts, axis=2) * MEGAPIXEL)
 
 
-def _mean_iou(pairs: Iterator[tuple[Array, Array]], classes: Sequence[str]) -> float:
-    confusions = (pixel_confusion(Mask(mask), said, classes) for said, mask in pairs)
-    return mask_scores(total(confusions, pixel_confusion_shapes(len(classes))), classes).miou
-
-
-def _predictions(context: Context, test: Examples) -> Iterator[tuple[Array, Array]]:
-    """With the truth. Every method meets the same shade on a photo, and gets the masks that it trained on."""
-    learner = context.learner
-    side = context.task.photo_shapes(context.plan, learner.encoder.preprocessing.size)["pixels"][0]
-    learner.eval()
-    for row in range(len(test)):
-        pictures = Pictures.of(test, np.array([row]), side, False)
-        pictures = pictures.prepared(learner.plan.recipe, np.random.default_rng([1, row]), training=False)
-        batch = Batch(pictures.pixels, torch.zeros(0), torch.zeros(0), pictures.known)
-        with torch.no_grad():
-            said = learner(batch.to(learner.device.name)).logits[0].argmax(dim=0).cpu().numpy()
-        yield said, test.labels[row] if pictures.masks is None else pictures.masks[0].numpy()
+def _outcomes(counts: Array, test: Examples) -> Outcomes:
+    """Of accuracy, or of mIoU without the background."""
+    if test.masks and test.masks.background is not None:
+        counts = np.delete(counts, test.masks.background, axis=1)
+    return Outcomes.of(counts[0], counts[1], test.photographs)
 
 
 def farm_numbers(photos: str, everyone: Examples, classes: Sequence[str]) -> Array:
@@ -225,38 +243,3 @@ def _by_field(examples: Examples) -> Array:
 
 def _in_equal_parts(values: Array, parts: int) -> Array:
     return np.argsort(np.argsort(values, kind="stable")) * parts // len(values)
-
-
-class _Overheads(BaseModel):
-    costs: tuple[Cost, ...]
-
-
-def _overheads(sizes: Sequence[int]) -> _Overheads:
-    """What the normaliser costs beside ResNet-50."""
-    import timm
-
-    network, costs, threads = timm.create_model("resnet50"), [], torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        for size in sizes:
-            pixels = torch.rand(1, 3, size, size)
-            costs.append(_cost("ResNet-50", network, pixels))
-            costs.append(_cost("Normaliser", Normaliser(), pixels, pixels[:, :1], torch.zeros(1, CODE_SIZE)))
-    finally:
-        torch.set_num_threads(threads)
-    return _Overheads(costs=tuple(costs))
-
-
-@torch.no_grad()
-def _cost(part: str, module: nn.Module, *inputs: Tensor) -> Cost:
-    with FlopCounterMode(display=False) as counter:  # this pass is also the warm-up
-        module.eval()(*inputs)
-    began = process_time()
-    module(*inputs)
-    return Cost(
-        part=part,
-        size=inputs[0].shape[-1],
-        parameters=sum(weight.numel() for weight in module.parameters()),
-        multiplications=counter.get_total_flops() // 2,
-        seconds=process_time() - began,
-    )

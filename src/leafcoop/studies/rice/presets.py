@@ -1,8 +1,9 @@
 """Which cells a preset runs, at what size, and in what order."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
+from leafcoop.data.examples import FOLDS
 from leafcoop.studies.rice.splits import SPLITS, Split
 
 MODELS = {"frozen": "Frozen encoder", "mobilenetv2": "MobileNetV2", "adsnn-bo": "ADSNN-BO"}
@@ -23,6 +24,10 @@ _MAIN = [
     ("mobilenetv2", "pooled" + LARGE_ONLY),
 ]
 _OTHERS = [(model, method) for method in FEDERATED for model in NETWORKS if (model, method) not in _MAIN]
+_REDUCED = [
+    *((model, method) for method in ("pooled", *FEDERATED, "alone") for model in NETWORKS),
+    ("mobilenetv2", "pooled" + LARGE_ONLY),
+]
 
 
 class Experiment(NamedTuple):
@@ -46,25 +51,30 @@ class Settings:
     trials: int
     """Of each search: for a learning rate that is not given, and for ADSNN-BO's settings."""
     size: int | None = None
+    recipe: dict[str, bool | int | float] = field(default_factory=dict)
+    """Where it differs from the paper's plain SGD, in batches of 32."""
+
+    def as_inputs(self) -> dict[str, object]:
+        """Cells are known by a digest of this, so `recipe` appears only when it is used."""
+        return {name: value for name, value in asdict(self).items() if value != {}}
 
 
 @dataclass(frozen=True)
 class Preset:
-    frozen: Settings
+    frozen: Settings | None
     networks: Settings
     runs: list[tuple[str, str]]
     """Models and methods, the most important first."""
+    repeated: tuple[tuple[str, str], ...] = ()
+    """Those that go on to all five folds once the rest is done."""
 
     def settings(self, model: str) -> Settings:
-        return self.frozen if model == "frozen" else self.networks
+        return self.frozen if self.frozen and model == "frozen" else self.networks
 
     def experiments(self) -> list[Experiment]:
-        return [
-            Experiment(model, method, split, fold)
-            for model, method in self.runs
-            for fold in range(self.settings(model).folds)
-            for split in SPLITS
-        ]
+        folds = [(run, fold) for run in self.runs for fold in range(self.settings(run[0]).folds)]
+        folds += [(run, fold) for run in self.repeated for fold in range(self.settings(run[0]).folds, FOLDS)]
+        return [Experiment(*run, split, fold) for run, fold in folds for split in SPLITS]
 
 
 PRESETS = {
@@ -77,6 +87,14 @@ PRESETS = {
         frozen=Settings(rounds=20, folds=5, lr=None, trials=5),
         networks=Settings(rounds=3, folds=1, lr=0.01, trials=4, size=48),
         runs=_ON_FROZEN + _MAIN,
+    ),
+    "reduced": Preset(
+        frozen=None,
+        networks=Settings(
+            rounds=30, folds=1, lr=0.05, trials=6, size=96, recipe={"momentum": 0.9, "cosine": True}
+        ),
+        runs=_REDUCED,
+        repeated=(("mobilenetv2", "pooled"), ("mobilenetv2", "pooled" + LARGE_ONLY)),
     ),
     "paper": Preset(
         frozen=Settings(rounds=650, folds=5, lr=0.01, trials=20),

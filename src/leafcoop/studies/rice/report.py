@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from leafcoop.data.examples import FOLDS
 from leafcoop.errors import Problem
 from leafcoop.model.scores import Scores
+from leafcoop.studies.claims import Claim, Outcomes, claims_table
 from leafcoop.studies.rice.presets import FEDERATED, LARGE_ONLY, METHODS, MODELS, NETWORKS, Settings
 from leafcoop.studies.rice.splits import SPLITS, Split
 from leafcoop.studies.runner import Results
-from leafcoop.studies.tables import NOT_RUN, Table, paired_bars, percent
+from leafcoop.studies.tables import NOT_RUN, Table, curve_of, paired_bars, percent
 
 ALL = "all"
 
@@ -30,6 +31,19 @@ _HEADER = ["Folds", *_MEASURES.values(), "The paper's accuracy / precision / rec
 _BEST = ("adsnn-bo", "pt-fedavg-50")
 _PANELS = [("mobilenetv2", "fedavg"), ("adsnn-bo", "fedavg"), ("frozen", "fedavg"), ("frozen", "oneshot")]
 _COLOURS = {"split by file": "#e69f00", "split by photograph": "#0072b2"}
+_CLAIMS = [
+    ("Pooling beats FedAvg, for MobileNetV2", ("mobilenetv2", "pooled"), ("mobilenetv2", "fedavg")),
+    ("ADSNN-BO beats MobileNetV2, by FedAvg", ("adsnn-bo", "fedavg"), ("mobilenetv2", "fedavg")),
+    *(
+        (f"FedAvg beats {name}, for {MODELS[model]}", (model, "fedavg"), (model, method))
+        for name, method in (("q-FedAvg", "qfedavg"), ("LF-FedAvg", "lf-fedavg"))
+        for model in NETWORKS
+    ),
+    ("Handing over 10% beats FedAvg, for ADSNN-BO", ("adsnn-bo", "pt-fedavg-10"), ("adsnn-bo", "fedavg")),
+    ("Handing over 50% beats FedAvg, for ADSNN-BO", _BEST, ("adsnn-bo", "fedavg")),
+    ("Handing over 50% beats 10%, for ADSNN-BO", _BEST, ("adsnn-bo", "pt-fedavg-10")),
+]
+"""Each with the run that it puts ahead, and the other."""
 
 # The paper's own figures. Scores are accuracy, precision, recall and F1, in percent.
 _ByFarm = Mapping[str, Sequence[float]]
@@ -117,11 +131,16 @@ class Measured(BaseModel, frozen=True):
     """With any search that this cell was the first to need."""
     scores: dict[str, Scores]
     """For `all`, and for each farm that has photos in the test fold."""
+    outcomes: Outcomes | None = None
+    """This and the rest are of a network."""
+    curve: dict[int, float] = {}
+    """Accuracy on the test fold after so many updates. Nothing is chosen by it."""
+    hardware: str | None = None
 
 
 class RiceStudy(Results, frozen=True):
-    encoder: str
-    frozen: Settings
+    encoder: str | None
+    frozen: Settings | None
     networks: Settings
     files: dict[str, dict[str, int]]
     """By farm, then by class."""
@@ -141,12 +160,37 @@ class RiceStudy(Results, frozen=True):
     def page(self) -> list[str | Table]:
         by_split = (_table_3, _table_4, _table_5, _table_6, _table_7)
         tables = [_table_2(self), *(table(self, split) for table in by_split for split in SPLITS)]
-        return [_introduction(self), *tables, _figure_6(self), "![Each farm's accuracy](figure6.png)\n"]
+        return [
+            _introduction(self),
+            *tables,
+            _figure_6(self),
+            "![Each farm's accuracy](figure6.png)\n",
+            _curves(self),
+            claims_table(self.claims()),
+        ]
+
+    def claims(self) -> list[Claim]:
+        def outcomes(run: tuple[str, str], split: Split) -> dict[int, Outcomes]:
+            own = (cell for cell in self.cells if (cell.model, cell.method, cell.split) == (*run, split))
+            return {cell.fold: cell.outcomes for cell in own if cell.outcomes}
+
+        paper = {**PAPER_TABLE_5, ("mobilenetv2", "pooled"): PAPER_TABLE_3[ALL]}
+        return [
+            Claim(text=text, where=f"by {by}", paper=paper[one][0] - paper[other][0]).tested(
+                outcomes(one, by), outcomes(other, by)
+            )
+            for text, one, other in _CLAIMS
+            for by in SPLITS
+        ]
+
+    def has(self, model: str) -> bool:
+        return bool(self.frozen) or model != "frozen"
 
     def figures(self) -> dict[str, Figure]:
         figure, farms = Figure(figsize=(13, 3.8)), [name for name in self.files if name != ALL]
-        panels = figure.subplots(1, len(_PANELS), sharey=True, gridspec_kw={"left": 0.05, "right": 0.99})
-        for axes, (model, method) in zip(panels, _PANELS, strict=True):
+        runs = [run for run in _PANELS if self.has(run[0])]
+        panels = figure.subplots(1, len(runs), sharey=True, gridspec_kw={"left": 0.05, "right": 0.99})
+        for axes, (model, method) in zip(panels, runs, strict=True):
             groups = {farm: [_accuracies(self, model, method, by, farm) for by in SPLITS] for farm in farms}
             keys = paired_bars(axes, groups, _COLOURS, 0)
             axes.set(title=f"{MODELS[model]}, {method}", ylim=(0, 110))
@@ -159,15 +203,21 @@ class RiceStudy(Results, frozen=True):
 def _introduction(study: RiceStudy) -> str:
     def described(settings: Settings) -> str:
         rate = f"{settings.lr:g}" if settings.lr else f"a rate chosen in {settings.trials} trials"
-        return f"rounds: {settings.rounds}; folds: {settings.folds} of {FOLDS}; SGD at {rate}; batch 32"
+        recipe = "; ".join(f"{name} {value}" for name, value in ({"batch": 32} | settings.recipe).items())
+        return f"rounds: {settings.rounds}; folds: {settings.folds} of {FOLDS}; SGD at {rate}; {recipe}"
 
+    frozen = "not in this preset"
+    if study.frozen:
+        frozen = f"`{study.encoder}`, with a head trained from scratch; {described(study.frozen)}"
+    hardware = "; ".join(sorted({cell.hardware for cell in study.cells if cell.hardware}))
     minutes = sum(cell.seconds for cell in study.cells) / 60
     return f"""# The rice study
 
 Preset `{study.preset}`: {len(study.cells)} cells done in {minutes:.1f} minutes, {study.cells_left} left.
 
-- Frozen encoder: `{study.encoder}`, with a head trained from scratch; {described(study.frozen)}.
+- Frozen encoder: {frozen}.
 - MobileNetV2 and ADSNN-BO: untrained, at {study.networks.size} px; {described(study.networks)}.
+- They were trained on: {hardware or "not recorded"}.
 - ADSNN-BO is a reconstruction, with settings chosen in {study.networks.trials} trials. No search sees the \
 test fold.
 - Scores are percentages of files, as means over folds; ± is the folds' standard deviation.
@@ -211,15 +261,15 @@ def _table_4(study: RiceStudy, split: Split) -> Table:
 
 
 def _table_5(study: RiceStudy, split: Split) -> Table:
-    runs = [(model, method) for model in NETWORKS for method in FEDERATED]
+    runs = [(model, method) for model in NETWORKS for method in (*FEDERATED, "pooled", "alone")]
     rows = []
-    for run in runs + [("frozen", method) for method in METHODS]:
+    for run in runs + [("frozen", method) for method in METHODS if study.frozen]:
         handed = [c.photos_handed_over for c in study.cells if (c.model, c.method, c.split) == (*run, split)]
         mean = f"{sum(handed) / len(handed):,.0f}" if handed else NOT_RUN
         scores = _scores(study, run, split, ALL, {ALL: PAPER_TABLE_5.get(run, ())})
         rows.append([MODELS[run[0]], run[1], mean, *scores])
     note = (
-        "The number after `pt-fedavg` is the percentage handed over. `alone` scores each farm by a head of "
+        "The number after `pt-fedavg` is the percentage handed over. `alone` scores each farm by a model of "
         "its own, which knows only that farm's classes. `fedbn` is scored with the farms' average BatchNorm."
     )
     header = ["Model", "Method", "Files handed over", *_HEADER]
@@ -229,7 +279,7 @@ def _table_5(study: RiceStudy, split: Split) -> Table:
 def _table_6(study: RiceStudy, split: Split) -> Table:
     rows = []
     for run, paper in {_BEST: PAPER_TABLE_6, ("frozen", "oneshot"): {}}.items():
-        for farm in _farms(study, paper)[:-1]:
+        for farm in _farms(study, paper)[:-1] if study.has(run[0]) else ():
             folds = study.folds(*run, split, farm)
             for at, (measure, title) in enumerate(_MEASURES.items()):
                 ours = {fold: [getattr(each, measure)] for fold, each in folds.items()}
@@ -254,10 +304,21 @@ def _figure_6(study: RiceStudy) -> Table:
     rows = [
         [MODELS[model], method, by, *(percent(_accuracies(study, model, method, by, farm)) for farm in farms)]
         for model, method in _PANELS
+        if study.has(model)
         for by in SPLITS
     ]
     note = "The paper gives this one only as a picture, so it has no figures to put beside ours."
     return Table("Figure 6. Each farm's accuracy", note, ["Model", "Method", "Split by", *farms], rows)
+
+
+def _curves(study: RiceStudy) -> Table:
+    rows = [
+        [MODELS[c.model], c.method, c.split, curve_of(c.curve), percent([c.scores[ALL].accuracy])]
+        for c in study.cells
+        if c.curve and not c.fold
+    ]
+    note = "Accuracy on the first test fold, after so many updates. Nothing is chosen by it."
+    return Table("Learning curves", note, ["Model", "Method", "Split by", "On the way", "At the end"], rows)
 
 
 def _by_farm(
@@ -272,7 +333,7 @@ def _by_farm(
         [MODELS[run[0]], run[1].removesuffix(LARGE_ONLY), farm, *_scores(study, run, split, farm, paper)]
         for run, paper in runs.items()
         for farm in _farms(study, paper)
-        if farm not in without
+        if farm not in without and study.has(run[0])
     ]
     return Table(f"{title}, split by {split}", note, ["Model", "Method", "Farm", *_HEADER], rows)
 

@@ -11,7 +11,7 @@ from leafcoop.data.dataset import Dataset
 from leafcoop.data.examples import joined
 from leafcoop.data.folders import Photo
 from leafcoop.data.labels import Labels
-from leafcoop.encoders.embedding import Embedded, count_features, embed
+from leafcoop.encoders.embedding import Embedded, count_features, embed, fingerprint_files
 from leafcoop.encoders.spec import Encoder
 from leafcoop.encoders.text_tower import class_vectors
 from leafcoop.errors import LeafcoopError
@@ -65,9 +65,10 @@ class Classification(Task):
         return "[labels]", dict.fromkeys(labels.names, ())
 
     def read(
-        self, photos: Sequence[Photo], labels: Labels, classes: Sequence[str | None], encoder: Encoder
+        self, photos: Sequence[Photo], labels: Labels, classes: Sequence[str | None], encoder: Encoder | None
     ) -> tuple[Embedded, Array, None]:
-        embedded = embed([photo.path for photo in photos], encoder)
+        paths = [photo.path for photo in photos]
+        embedded = embed(paths, encoder) if encoder else fingerprint_files(paths)
         position: dict[str | None, int] = {name: at for at, name in enumerate(classes) if name}
         numbers = [position.get(labels.resolve(photos[at].label), -1) for at in embedded.readable]
         return embedded, np.array(numbers), None

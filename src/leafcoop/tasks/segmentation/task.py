@@ -59,7 +59,7 @@ class Segmentation(Task):
         return MaskStore({photo.path: photo for photo in photos}, labels, classes)
 
     def read(
-        self, photos: Sequence[Photo], labels: Labels, classes: Sequence[str | None], encoder: Encoder
+        self, photos: Sequence[Photo], labels: Labels, classes: Sequence[str | None], encoder: Encoder | None
     ) -> tuple[Embedded, Array, MaskStore]:
         """A photo's features are the classes' shares of its mask, and its label is its smallest class."""
         masks = self.mask_store(photos, labels, [str(name) for name in classes])
