@@ -37,6 +37,7 @@ FIELD, FIELD_ENCODER = "field", "google/siglip2-base-patch16-224"
 DEEPLAB_ENCODER = "timm/resnet50.a1_in1k"
 DEFAULT_ROUNDS, MAX_ROUNDS = 30, 10_000
 DEFAULT_RATES = {"scratch": 0.01, "oneshot": 0.001}
+DEFAULT_ADAM_RATE = 0.02
 DEFAULT_DELTA = 1e-5
 DEFAULT_SUGGESTIONS = 10
 DEFAULT_DEADLINE = 120.0
@@ -106,7 +107,9 @@ class Recipe(_Settings):
     blocks: int = setting(2, "How many of the encoder's last blocks.", ge=1, le=100)
     hidden: int | None = setting(None, "Units in the head's hidden layer.", ge=0, le=4096)
     start: Literal["oneshot", "scratch"] = setting("oneshot", "Where training starts.")
-    lr: float | None = setting(None, "SGD's learning rate. Its default follows --start.", gt=0, le=100)
+    lr: float | None = setting(
+        None, "The learning rate. Its default follows --start and --optimiser.", gt=0, le=100
+    )
     batch: int = setting(32, "Photos in a step.", ge=2, le=100_000)
     local_epochs: int = setting(1, "A farm's epochs in a round.", ge=1, le=100)
     local_steps: int | None = setting(
@@ -135,6 +138,9 @@ class Recipe(_Settings):
     prototype_rate: float = setting(0.3, "How far prototypes move in a round.", BY_METHOD, gt=0, le=1)
     compress: Literal["8bit", "topk"] | None = setting(None, "Smaller uploads; needs --no-masking.")
     keep: float = setting(0.05, "The share of an update that topk sends.", gt=0, le=1)
+    optimiser: Literal["sgd", "adam"] | None = setting(
+        None, "By default sgd, but adam to tune an encoder from oneshot with no --lr."
+    )
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
@@ -150,11 +156,20 @@ class Recipe(_Settings):
             )
         if self.local_steps and self.local_epochs > 1:
             raise ValueError("Give --local-steps or --local-epochs, not both")
+        if self.optimiser == "adam" and self.momentum:
+            raise ValueError("--momentum is for --optimiser sgd")
         return self
 
     @property
     def rate(self) -> float:
-        return self.lr or DEFAULT_RATES[self.start]
+        return self.lr or (DEFAULT_ADAM_RATE if self.optimiser == "adam" else DEFAULT_RATES[self.start])
+
+    def for_tuning(self, method: Method, noised: bool) -> "Recipe":
+        """With the defaults for tuning an encoder from `oneshot`, unless it was told how to optimise."""
+        told = self.optimiser or self.lr or self.momentum
+        if told or noised or not method.any_optimiser or self.train == "head" or self.start != "oneshot":
+            return self
+        return self.model_copy(update={"optimiser": "adam", "cosine": True, "augment": True})
 
     def for_task(self, task: TaskName) -> "Recipe":
         """With that task's defaults for the settings that were not given."""

@@ -19,8 +19,8 @@ def model_warnings(findings: Findings, notes: Notes, context: Context) -> list[P
             f"answers {answer}. It takes a higher --epsilon, or {unit}."
         )
         return [Problem(kind, message)]
-    rate = context.plan.recipe.rate
-    lower = f"Lower --lr from {rate:g}."
+    rate, adam = context.recipe.rate, context.recipe.optimiser == "adam"
+    lower = f"Lower --lr from {rate:g}{', with --optimiser adam --cosine --augment' if adam else ''}."
     found = _of_rounds(notes, findings.measure, lower)
     if not context.uses_sgd:
         return near_chance(findings, CHECK_LABELS)

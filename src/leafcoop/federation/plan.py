@@ -91,6 +91,11 @@ class Context:
     def uses_sgd(self) -> bool:
         return self.method.uses_sgd(self.plan.privacy_unit)
 
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The plan's, with the defaults that each party works out, as it does the rate."""
+        return self.plan.recipe.for_tuning(self.method, bool(self.plan.privacy_unit))
+
     @property
     def hidden_units(self) -> int:
         """Of the trained head."""

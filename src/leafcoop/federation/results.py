@@ -71,7 +71,7 @@ class Outcome:
         )
         # A baseline's rounds have one farm, so none is left out of any.
         unused = {"sample"} if self.card.method != method.spec else set()
-        recipe = plan.recipe.model_dump(exclude=unused, exclude_defaults=True)
+        recipe = context.recipe.model_dump(exclude=unused, exclude_defaults=True)
         return self.card.model_copy(update={"recipe": recipe, "rounds": rounds})
 
     def findings(self, *, blind: bool) -> Findings:

@@ -71,7 +71,11 @@ class Method(ABC):
     leaves_one_out: ClassVar[bool] = False
     """Its rounds are `task.closed_form` alone, so a classifier's need no sums by fold."""
 
+    any_optimiser: ClassVar[bool] = False
+    """It does not take a farm's change for SGD's rate times gradients, so Adam will do. Never inherited."""
+
     def __init_subclass__(cls) -> None:
+        cls.any_optimiser = vars(cls).get("any_optimiser", False)
         cls.name = vars(cls).get("name", cls.__name__).lower()
         if "privacy_units" not in vars(cls):
             cls.privacy_units = tuple(unit for unit in cls.privacy_units if unit != "photo")
@@ -143,6 +147,8 @@ class Method(ABC):
                 f"--method {self.name} sends photos to the hub. To allow it, add --hand-over-photos."
             )
         recipe.check_suits(self)
+        if recipe.optimiser == "adam" and not self.solver(config).any_optimiser:
+            raise LeafcoopError(f"--method {self.name} is defined for SGD. Leave out --optimiser adam.")
 
     def check_privacy(self, recipe: "Recipe", noise: "Noise | None", masked: bool) -> None:
         """The part of `check` that each farm repeats on the hub's offer."""

@@ -40,6 +40,7 @@ class FedAvg(Method):
     """Farms train by SGD, and the hub takes the mean of their changes, weighted by photographs."""
 
     privacy_units = ("photo", "farm")
+    any_optimiser = True
 
     def server_step(self, state: Arrays, change: Array) -> Arrays:
         """The entries of the hub's state that change, from the farms' mean change to `state["parameters"]`.
@@ -91,13 +92,14 @@ class FedAvg(Method):
     def algorithm(self, context: Context) -> str:
         if not context.uses_sgd:
             return OneShot().algorithm(_with_steps(context))
-        recipe = context.plan.recipe
+        recipe = context.recipe
         blocks = (
             f"the encoder's last {recipe.blocks} blocks" if recipe.blocks > 1 else "the encoder's last block"
         )
         trained = {"head": "the head", "blocks": f"the head and {blocks}", "all": "the whole network"}
         noise = ", with clipped and noised updates" if context.plan.privacy_unit else ""
-        return f"SGD on {trained[recipe.train]}, from {recipe.start}{noise}"
+        optimiser = "Adam" if recipe.optimiser == "adam" else "SGD"
+        return f"{optimiser} on {trained[recipe.train]}, from {recipe.start}{noise}"
 
     def rounds(self, context: Context) -> list[Round]:
         if not context.uses_sgd:
@@ -107,7 +109,7 @@ class FedAvg(Method):
 
     def update(self, context: Context, name: str, number: int, count: int) -> Round:
         """Round `number` of `count`, from 1."""
-        recipe = context.plan.recipe
+        recipe = context.recipe
         rate = recipe.rate * ((1 + math.cos(math.pi * (number - 1) / count)) / 2 if recipe.cosine else 1)
         shapes = {"change": context.vectors["parameters"], "buffers": context.vectors["buffers"]}
         if not context.plan.privacy_unit:
@@ -151,7 +153,7 @@ class FedAvg(Method):
             _, right, validated = sgd.evaluate(learner, examples[~plan.trains_on(examples)])
             before, _, weight = sgd.evaluate(learner, own) if "divisor" in shapes else (0, 0, 0)
             penalty = self.penalty(context, own, received)
-            loss, steps = sgd.train(learner, own, plan.recipe, rate, penalty, random)
+            loss, steps = sgd.train(learner, own, context.recipe, rate, penalty, random)
         trained = learner.vectors()
         change = trained["parameters"] - received["parameters"]
         update = LocalUpdate(received, trained, change, rate, steps, before / max(weight, 1e-9), penalty)
@@ -171,7 +173,7 @@ class FedAvg(Method):
         if plan.privacy_unit:
             upload["buffers"][learner.whole_numbers()] = 0  # counts of batches would use up the clipping norm
         elif not (in_range(upload) and in_range(trained)):
-            raise Diverged(plan.recipe.rate, number)
+            raise Diverged(context.recipe.rate, number)
         return {name: upload[name] for name in shapes} | add_prefix(OWN, self.remember(update))
 
 

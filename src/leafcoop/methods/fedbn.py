@@ -21,6 +21,7 @@ class FedBN(FedAvg):
     """FedAvg in which each farm keeps its own BatchNorm layers."""
 
     architecture = Architecture(hidden_layer=True, local_batch_norm=True)
+    any_optimiser = True
 
     def remember(self, update: LocalUpdate) -> Arrays:
         return {"norms": update.trained["norms"]}

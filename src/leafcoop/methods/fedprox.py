@@ -15,6 +15,7 @@ class FedProx(FedAvg):
     """FedAvg with a proximal term, which holds each farm near the shared model."""
 
     settings = ("mu",)
+    any_optimiser = True
 
     def penalty(self, context: Context, examples: Examples, received: Arrays) -> "Penalty":
         import torch

@@ -32,6 +32,7 @@ class LFFedAvg(_PoolFirst):
 
     name = "lf-fedavg"
     settings = ("large_farms", "pool_rounds")
+    any_optimiser = True
 
     def asks_photos_of(self, farm: str, plan: Plan) -> bool:
         return farm in plan.recipe.large_farms
@@ -55,6 +56,7 @@ class PTFedAvg(_PoolFirst):
 
     name = "pt-fedavg"
     settings = ("share", "pool_rounds")
+    any_optimiser = True
 
     def photos_to_hand_over(self, examples: Examples, plan: Plan) -> Examples:
         return examples[_share(examples, plan)]

@@ -23,6 +23,7 @@ class Moon(FedAvg):
     """FedAvg that draws representations to the shared model's, and away from the farm's last."""
 
     settings = ("moon_weight",)
+    any_optimiser = True
     architecture = Architecture(hidden_layer=True)
 
     def remember(self, update: LocalUpdate) -> Arrays:

@@ -41,6 +41,7 @@ class PrivAgriVolt(FedAvg):
     settings = ("normaliser", "consistency", "shade_masks", "contrast", "temperature", "prototype_rate")
     architecture = Architecture(hidden_layer=True, shade_aware=True)
     default_noise = {"unit": "farm", "schedule": "decaying"}
+    any_optimiser = True
 
     def prepare(self, dataset: "Dataset", farms: Sequence["Farm"], recipe: Recipe) -> "Dataset":
         """The farms' own panels guide the estimate of shade, unless the renderer brings its own."""

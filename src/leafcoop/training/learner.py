@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from leafcoop.data.examples import Examples
 from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
+from leafcoop.encoders.spec import UNTRAINED
 from leafcoop.errors import LeafcoopError
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix
@@ -43,7 +44,8 @@ class Learner(nn.Module, ABC):
         super().__init__()
         assert context.encoder
         plan, encoder, needs = context.plan, context.encoder, context.method.architecture
-        self.plan, self.encoder, self.hidden_units, recipe = plan, encoder, context.hidden_units, plan.recipe
+        self.plan, self.encoder, self.hidden_units = plan, encoder, context.hidden_units
+        self.recipe = recipe = context.recipe
         self.device = Device("cpu", None) if recipe.train == "head" else choose_device()
         self.shade_aware = needs.shade_aware and (recipe.normaliser or recipe.consistency > 0)
         keep_freed_memory()
@@ -55,6 +57,7 @@ class Learner(nn.Module, ABC):
                 self.shade_removal = ShadeRemoval(
                     bool(encoder.unshade), self.shade_aware and recipe.normaliser
                 )
+                self.shade_removal.to(memory_format=torch.channels_last)
         self.to(self.device.name)
 
         tensors = {
@@ -70,6 +73,10 @@ class Learner(nn.Module, ABC):
         self._frozen = {
             owner for name, owner in owners.items() if name not in self._trained and not [*owner.children()]
         }
+        # The `oneshot` head fits the features that the pretrained statistics give, and no others.
+        if recipe.start == "oneshot" and not (encoder.name.startswith(UNTRAINED) or needs.local_batch_norm):
+            in_body = (owner for name, owner in owners.items() if name.startswith(_BODY))
+            self._frozen |= {owner for owner in in_body if isinstance(owner, _BatchNorm)}
         self._vectors: dict[str, dict[str, Tensor]] = {"parameters": {}, "buffers": {}, "norms": {}}
         for name, tensor in self._trained.items():
             local = needs.local_batch_norm and isinstance(owners[name], _BatchNorm)
@@ -104,6 +111,11 @@ class Learner(nn.Module, ABC):
     @property
     def shared_parameters(self) -> list[Tensor]:
         return list(self._vectors["parameters"].values())
+
+    @property
+    def encoder_parameters(self) -> list[Tensor]:
+        """Those that are trained."""
+        return [t for name, t in self._trained.items() if name.startswith(_BODY) and t.requires_grad]
 
     def whole_numbers(self) -> Array:
         """Which values of the `buffers` vector are integers, such as BatchNorm's count of batches."""
@@ -146,7 +158,11 @@ class Learner(nn.Module, ABC):
 
     def _without_shade(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The pixels for the network to read, and the shade's mask."""
-        return self.shade_removal(batch.inputs, batch.known) if self.shade_removal else (batch.inputs, None)
+        if self.shade_removal is None:
+            return batch.inputs, None
+        with torch.autocast(self.device.name, self.device.reduced, enabled=self.device.reduced is not None):
+            pixels, mask = self.shade_removal(batch.inputs, batch.known)
+        return pixels, mask
 
 
 def as_array(tensor: Tensor) -> Array:

@@ -59,6 +59,8 @@ def best_of(
     is, and the network's settings are searched only where it is trained whole from scratch: otherwise the
     dataset's features belong to the settings that it has.
     """
+    recipe = config.recipe.for_tuning(config.method.solver(config), bool(config.noise))
+    config = config.model_copy(update={"recipe": recipe})
     space = _space(encoder, config)
     if trials < 1:
         raise LeafcoopError(f"--search {trials}: it needs at least 1 trial.")
@@ -100,7 +102,7 @@ def _space(encoder: Encoder, config: TrainConfig) -> dict[str, BaseDistribution]
     space: dict[str, BaseDistribution] = {}
     if recipe.lr is None:
         # A head on frozen features bears a higher rate than a network does.
-        highest = recipe.rate * (100 if recipe.train == "head" else 30)
+        highest = recipe.rate * (100 if recipe.train == "head" else 3 if recipe.optimiser == "adam" else 30)
         space["lr"] = FloatDistribution(recipe.rate / 3, highest, log=True)
     if network == _ADSNN and (recipe.train, recipe.start) == ("all", "scratch"):
         given = {each.partition("=")[0] for each in settings}

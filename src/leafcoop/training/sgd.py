@@ -1,5 +1,6 @@
-"""A farm's SGD within one round."""
+"""A farm's SGD, or Adam, within one round."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count, islice
@@ -16,6 +17,8 @@ from leafcoop.training.learner import Learner, Output
 
 Penalty = Callable[[Batch, Output], Tensor]
 """A further loss."""
+_NEW_LAYERS = 0.05
+"""For Adam, the size of weights that start at zero or at random."""
 
 
 def one_of_each(examples: Examples, random: np.random.Generator) -> tuple[Array, Array]:
@@ -52,9 +55,8 @@ def train(
     penalty: Penalty | None,
     random: np.random.Generator,
 ) -> tuple[float, int]:
-    """Returns the mean loss on the way, and the number of steps. Momentum starts afresh each round."""
-    weights = [weight for weight in learner.parameters() if weight.requires_grad]
-    optimiser = torch.optim.SGD(weights, rate, momentum=recipe.momentum, foreach=True)
+    """Returns the mean loss on the way, and the number of steps. The optimiser starts afresh each round."""
+    optimiser = _optimiser(learner, recipe, rate)
     scaler = torch.amp.GradScaler(learner.device.name) if learner.device.reduced == torch.float16 else None
     losses, seen = [], []
     for rows, shares in batches(examples, recipe, random):
@@ -67,6 +69,23 @@ def train(
         seen.append(shares.sum().item())
         del output, loss  # a scaled step keeps their graph
     return float(np.average(torch.stack(losses).tolist(), weights=seen)) if losses else 0.0, len(losses)
+
+
+def _optimiser(learner: Learner, recipe: Recipe, rate: float) -> torch.optim.Optimizer:
+    """Adam moves each weight by about its rate, so that is given as a share of the weights' size.
+
+    One network's pretrained weights can be ten times another's, and no absolute rate would suit both.
+    """
+    weights = [weight for weight in learner.parameters() if weight.requires_grad]
+    if recipe.optimiser != "adam":
+        return torch.optim.SGD(weights, rate, momentum=recipe.momentum, foreach=True)
+    encoder = learner.encoder_parameters
+    others = {*weights} - {*encoder}
+    groups = [{"params": [weight for weight in weights if weight in others], "lr": rate * _NEW_LAYERS}]
+    if matrices := [weight.detach() for weight in encoder if weight.ndim > 1]:
+        squares = torch.stack([each.square().sum() for each in matrices]).sum().item()
+        groups.append({"params": encoder, "lr": rate * math.sqrt(squares / sum(map(torch.numel, matrices)))})
+    return torch.optim.Adam(groups, foreach=True)
 
 
 def _step(optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler | None, loss: Tensor) -> None:
@@ -93,7 +112,7 @@ def evaluate(learner: Learner, examples: Examples) -> tuple[float, float, float]
     learner.eval()
     random = np.random.default_rng(0)
     rows, weights = one_of_each(examples, random)
-    sums, step = [], 4096 if learner.on_features else 16
+    sums, step = [], 4096 if learner.on_features else max(learner.recipe.batch, 16)
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
         batch = learner.batch(examples, rows[part], weights[part], random, training=False)

@@ -161,7 +161,7 @@ PRESETS = {
         runs=[run for run in _runs() if run[0] != "PlantVillage-AV" and not run[1].seed],
     ),
     "reduced": Preset(
-        classes=Settings("resnet18.a1_in1k", 128, rounds=12, batch=32, lr=0.05, local_epochs=3),
+        classes=Settings("resnet18.tv_in1k", 128, rounds=10, batch=32, lr=0.02, local_epochs=3),
         masks=Settings("resnet18.a1_in1k", 128, rounds=12, batch=8, lr=0.1, local_steps=16),
         held_out=3,
         runs=_reduced_runs(),

@@ -91,7 +91,12 @@ PRESETS = {
     "reduced": Preset(
         frozen=None,
         networks=Settings(
-            rounds=30, folds=1, lr=0.05, trials=6, size=96, recipe={"momentum": 0.9, "cosine": True}
+            rounds=50,
+            folds=1,
+            lr=0.015,
+            trials=5,
+            size=96,
+            recipe={"batch": 64, "momentum": 0.9, "cosine": True},
         ),
         runs=_REDUCED,
         repeated=(("mobilenetv2", "pooled"), ("mobilenetv2", "pooled" + LARGE_ONLY)),

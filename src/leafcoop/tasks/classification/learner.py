@@ -52,7 +52,7 @@ class PhotoLearner(Learner):
         if self.network is None:
             return Batch(torch.from_numpy(examples.features[rows]), *targets)
         pictures = Pictures.of(examples, rows, self.encoder.preprocessing.size, self.shade_aware)
-        pictures = pictures.to(self.device.name).prepared(self.plan.recipe, random, training)
+        pictures = pictures.to(self.device.name).prepared(self.recipe, random, training)
         return Batch(pictures.pixels, *targets, pictures.known).to(self.device.name)
 
     def forward(self, batch: Batch) -> Output:

@@ -76,7 +76,7 @@ class TileLearner(Learner):
         assert pictures.masks is not None
         corners = np.array([corner_of_tile(mask, size, random) for mask in pictures.masks.numpy()])
         pictures = pictures.cut(corners, size).to(self.device.name)
-        pictures = pictures.prepared(self.plan.recipe, random, training)
+        pictures = pictures.prepared(self.recipe, random, training)
         assert pictures.masks is not None
         labelled = pictures.masks != IGNORED
         shares = moved(torch.from_numpy(weights), self.device.name) / labelled.sum(dim=(1, 2)).clamp(min=1)
