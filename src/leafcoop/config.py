@@ -139,7 +139,7 @@ class Recipe(_Settings):
     compress: Literal["8bit", "topk"] | None = setting(None, "Smaller uploads; needs --no-masking.")
     keep: float = setting(0.05, "The share of an update that topk sends.", gt=0, le=1)
     optimiser: Literal["sgd", "adam"] | None = setting(
-        None, "By default sgd, but adam to tune an encoder from oneshot with no --lr."
+        None, "By default sgd, but adam to tune one or two blocks from oneshot with no --lr."
     )
 
     @model_validator(mode="after")
@@ -165,9 +165,13 @@ class Recipe(_Settings):
         return self.lr or (DEFAULT_ADAM_RATE if self.optimiser == "adam" else DEFAULT_RATES[self.start])
 
     def for_tuning(self, method: Method, noised: bool) -> "Recipe":
-        """With the defaults for tuning an encoder from `oneshot`, unless it was told how to optimise."""
+        """With the defaults for tuning the last blocks from `oneshot`, unless it was told how to optimise.
+
+        They were chosen for two blocks, and ruin a whole network.
+        """
         told = self.optimiser or self.lr or self.momentum
-        if told or noised or not method.any_optimiser or self.train == "head" or self.start != "oneshot":
+        tunes = self.train == "blocks" and self.blocks <= 2 and self.start == "oneshot"
+        if told or noised or not (tunes and method.any_optimiser):
             return self
         return self.model_copy(update={"optimiser": "adam", "cosine": True, "augment": True})
 

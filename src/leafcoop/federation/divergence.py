@@ -7,7 +7,7 @@ from leafcoop.sums import Arrays
 
 DIVERGED = "Training diverged"
 """How the message begins. A hub knows a farm's refusal by it."""
-_LARGEST = 1e9
+LARGEST = 1e9
 """No farm accepts more from the hub."""
 
 
@@ -20,6 +20,6 @@ def in_range(arrays: Arrays) -> bool:
     """A bias of minus infinity stands for a class without photos."""
     for name, array in arrays.items():
         values = array[~np.isneginf(array)] if name.endswith("bias") else array
-        if values.size and not (values.min() >= -_LARGEST and values.max() <= _LARGEST):
+        if values.size and not (values.min() >= -LARGEST and values.max() <= LARGEST):
             return False
     return True

@@ -9,7 +9,7 @@ import numpy as np
 from leafcoop.config import DEFAULT_ROUNDS, Unit
 from leafcoop.data.examples import Examples
 from leafcoop.errors import LeafcoopError
-from leafcoop.federation.divergence import Diverged, in_range
+from leafcoop.federation.divergence import LARGEST, Diverged, in_range
 from leafcoop.federation.plan import Context, Plan
 from leafcoop.federation.round import CURVE, FARMS, OWN, Round
 from leafcoop.methods import Method
@@ -165,7 +165,8 @@ class FedAvg(Method):
         upload = {
             "change": change * np.float32(size * factor),
             "buffers": (trained["buffers"] - received["buffers"]) * np.float32(size),
-            "divisor": np.array([size * divisor], np.float32),
+            # Beyond this the hub's step is nothing either way, and the farm has not diverged.
+            "divisor": np.array([min(size * divisor, LARGEST)], np.float32),
             "photographs": np.array([size], np.float32),
             "progress": np.array([size * loss, right, validated], np.float32),
             **extras,

@@ -32,6 +32,8 @@ class Output(NamedTuple):
     patches: Tensor | None = None
     """The encoder's last layer: photo, channel, row, column."""
     shade: Tensor | None = None
+    dice: Tensor | None = None
+    """A segmenter's further loss, in training."""
 
 
 class Learner(nn.Module, ABC):

@@ -17,8 +17,8 @@ from leafcoop.training.learner import Learner, Output
 
 Penalty = Callable[[Batch, Output], Tensor]
 """A further loss."""
-_NEW_LAYERS = 0.05
-"""For Adam, the size of weights that start at zero or at random."""
+_WITH_BATCH_NORM, _WITHOUT = (1.0, 0.2), (0.5, 0.025)
+"""Adam's rate is multiplied by these in the encoder, and in the new layers. A transformer bears less."""
 
 
 def one_of_each(examples: Examples, random: np.random.Generator) -> tuple[Array, Array]:
@@ -64,6 +64,7 @@ def train(
         batch = learner.batch(examples, rows, shares, random, training=True)
         output = learner(batch)
         loss = _loss(output, batch) / shares.sum().item()
+        loss = loss if output.dice is None else loss + output.dice
         _step(optimiser, scaler, loss + penalty(batch, output) if penalty else loss)
         losses.append(loss.detach())  # to read it now would make the next batch wait for a GPU
         seen.append(shares.sum().item())
@@ -81,10 +82,13 @@ def _optimiser(learner: Learner, recipe: Recipe, rate: float) -> torch.optim.Opt
         return torch.optim.SGD(weights, rate, momentum=recipe.momentum, foreach=True)
     encoder = learner.encoder_parameters
     others = {*weights} - {*encoder}
-    groups = [{"params": [weight for weight in weights if weight in others], "lr": rate * _NEW_LAYERS}]
+    normed = any(isinstance(module, nn.BatchNorm2d) for module in learner.modules())
+    pretrained, new = _WITH_BATCH_NORM if normed else _WITHOUT
+    groups = [{"params": [weight for weight in weights if weight in others], "lr": rate * new}]
     if matrices := [weight.detach() for weight in encoder if weight.ndim > 1]:
         squares = torch.stack([each.square().sum() for each in matrices]).sum().item()
-        groups.append({"params": encoder, "lr": rate * math.sqrt(squares / sum(map(torch.numel, matrices)))})
+        size = math.sqrt(squares / sum(map(torch.numel, matrices)))
+        groups.append({"params": encoder, "lr": rate * pretrained * size})
     return torch.optim.Adam(groups, foreach=True)
 
 

@@ -162,7 +162,7 @@ PRESETS = {
     ),
     "reduced": Preset(
         classes=Settings("resnet18.tv_in1k", 128, rounds=10, batch=32, lr=0.02, local_epochs=3),
-        masks=Settings("resnet18.a1_in1k", 128, rounds=12, batch=8, lr=0.1, local_steps=16),
+        masks=Settings("resnet18.tv_in1k", 256, rounds=10, batch=4, lr=0.03, local_steps=32),
         held_out=3,
         runs=_reduced_runs(),
     ),

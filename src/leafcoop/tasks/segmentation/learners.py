@@ -86,7 +86,7 @@ class TileLearner(Learner):
     def forward(self, batch: Batch) -> Output:
         pixels, shade = self._without_shade(batch)
         logits, decoded, patches = self.network(pixels)
-        return Output(logits, decoded, patches, shade)
+        return Output(logits, decoded, patches, shade, dice_loss(logits, batch) if self.training else None)
 
     @torch.no_grad()
     def predict(self, examples: Examples, path: Path) -> tuple[Array, Array]:
@@ -95,6 +95,14 @@ class TileLearner(Learner):
         pixels = pixels.to(self.device.name)
         logits, _, patches = self.network(self.shade_removal(pixels)[0] if self.shade_removal else pixels)
         return logits[0].cpu().numpy(), patches.float().cpu().numpy()
+
+
+def dice_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """One less the classes' mean soft Dice score (Milletari et al. 2016). A rare class counts fully."""
+    scored, classes = batch.weights[:, None] > 0, torch.arange(logits.shape[1], device=logits.device)
+    said, true = logits.softmax(dim=1) * scored, (batch.targets[:, None] == classes[:, None, None]) * scored
+    both, total = (said * true).sum(dim=(0, 2, 3)), (said + true).sum(dim=(0, 2, 3))
+    return 1 - ((2 * both + 1) / (total + 1)).mean()
 
 
 def corner_of_tile(mask: Array, size: int, random: np.random.Generator) -> Array:
