@@ -35,7 +35,7 @@ def finished(data, tiny_encoder, tmp_path_factory):
         runs.append((dataset.everyone, config))
         return train_dataset(dataset, labels, encoder, config, compare=compare)
 
-    def network(setup, dataset, encoder, config, checkpoints=None):
+    def network(setup, dataset, encoder, config, checkpoints):
         runs.append((dataset.everyone, config))
         return train_network(setup, dataset, encoder, config, checkpoints)
 

@@ -95,7 +95,7 @@ def _choosing(
     scores, photographs = notes.scores, notes.photographs
     chosen, diverged = photographs > 0 and not last_round, notes.diverged or trained not in scores
     if diverged and not chosen:
-        raise Diverged(context.plan.recipe.rate)
+        raise Diverged(context.recipe.rate)
     kept = max(n for n in scores if scores[n] >= max(scores.values()) - _TIE) if chosen else trained
     scores = scores if photographs else {}
     notes = Notes(
@@ -119,4 +119,4 @@ def _validate(
 
 def _check_range(schedule: TrainingSchedule, arrays: Arrays) -> None:
     if not in_range(arrays):
-        raise Diverged(schedule.plan.recipe.rate)
+        raise Diverged(schedule.context.recipe.rate)

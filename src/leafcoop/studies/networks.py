@@ -42,7 +42,7 @@ def fit(
     task: Task,
     classes: int,
     encoder: Encoder,
-    checkpoints: Path | None = None,
+    checkpoints: Path,
     watch: Callable[[Context], float] | None = None,
 ) -> Fitted:
     """Train on all of the holders' photos, up to the last update: later rounds only calibrate and score."""
@@ -67,7 +67,7 @@ def fit(
                 saved = monotonic()
 
     aggregator = InProcessAggregator(schedule, holders)
-    state = aggregator.run(Checkpoints(checkpoints) if checkpoints else None, loop)
+    state = aggregator.run(Checkpoints(checkpoints), loop)
     schedule.context.learner.load(state)
     handed = aggregator.handed_over() if schedule.context.method.hands_over_photos else {}
     given = holders if config.method.baseline and config.method.hands_over_photos else handed

@@ -141,9 +141,10 @@ class AgrivoltStudy(Results, frozen=True):
         claims = []
         for text, one, other, least in _CLAIMS:
             for name in (*_CLASSES, _SHADED):
-                if (first := _papers(name, one)) and (second := _papers(name, other)):
-                    claim = Claim(text=text, where=name, paper=first - second, least=least)
-                    claims.append(claim.tested(outcomes(name, one), outcomes(name, other)))
+                first, second = _papers(name, one), _papers(name, other)
+                claim = Claim(text=text, where=name, paper=first and second and first - second, least=least)
+                claim = claim.tested(outcomes(name, one), outcomes(name, other))
+                claims += [claim] if claim.interval or claim.paper is not None else []
         return claims
 
     def figures(self) -> dict[str, Figure]:
@@ -223,9 +224,15 @@ def _compared(
     paper: Iterable[Iterable[float | None]],
 ) -> list[list[str]]:
     """A row for each variant and a column for each set, with the paper's figure in brackets."""
-    rows = []
+    rows, most = [], len({cell.held_out for cell in study.cells})
+
+    def mean(scores: dict[int, float]) -> str:
+        return percent([*scores.values()]) + (
+            f" at {len(scores)} of {most} farms" if 0 < len(scores) < most else ""
+        )
+
     for (name, variant), figures in zip(variants.items(), paper, strict=True):
-        ours = (percent([*study.scores(each, variant).values()]) for each in sets)
+        ours = (mean(study.scores(each, variant)) for each in sets)
         rows.append([name, *(f"{a} ({b})" if b else a for a, b in zip(ours, figures, strict=True))])
     return rows
 

@@ -152,7 +152,7 @@ class _Setup:
         return {"scores": scores, "photos_handed_over": found.photos_handed_over}
 
     def _network(
-        self, dataset: Dataset, encoder: Encoder, config: TrainConfig, checkpoints: Path | None = None
+        self, dataset: Dataset, encoder: Encoder, config: TrainConfig, checkpoints: Path
     ) -> dict[str, Any]:
         """Trained on folds 1 to 4 and scored on fold 0. With `alone`, each farm has a network of its own."""
         everyone, classes = dataset.everyone, self.labels.names
@@ -163,14 +163,11 @@ class _Setup:
         if config.method.name == "alone":
             answers = {}
             for name, own in tests.items():
-                fitted = train(
-                    {name: farms[name].reweighted()}, checkpoints=checkpoints and checkpoints / name
-                )
+                fitted = train({name: farms[name].reweighted()}, checkpoints=checkpoints / name)
                 answers[name] = _predict(fitted.schedule.context, own)
         else:
             holders = {"the pool": everyone[everyone.folds != 0]} if config.method.baseline else farms
-            watch = partial(_accuracy, test) if checkpoints else None
-            fitted = train(holders, checkpoints=checkpoints, watch=watch)
+            fitted = train(holders, checkpoints=checkpoints, watch=partial(_accuracy, test))
             answers = {name: _predict(fitted.schedule.context, own) for name, own in tests.items()}
             curve, handed_over = fitted.curve, fitted.handed_over
         together = Predictions.joined([*answers.values()])
@@ -209,14 +206,18 @@ class _Setup:
                     tuning, self.labels, encoder, given, settings.trials, train=train_dataset
                 )
             else:
-                best, config = best_of(settings.trials, encoder, given, partial(self._trial, tuning))
+                best, config = best_of(
+                    settings.trials, encoder, given, partial(self._trial, tuning, checkpoints)
+                )
             return _Choice(encoder=best, lr=config.recipe.lr)
 
         cell = self.cell(experiment._replace(method=f"search-{method}{scope}"))
+        checkpoints = self.runner.checkpoints(cell.name, cell.inputs)
         return self.runner.result(Cell(cell.name, cell.inputs, _Choice, choose))
 
-    def _trial(self, dataset: Dataset, encoder: Encoder, config: TrainConfig) -> float:
-        return float(self._network(dataset, encoder, config)["scores"][ALL].photograph_accuracy)
+    def _trial(self, dataset: Dataset, checkpoints: Path, encoder: Encoder, config: TrainConfig) -> float:
+        own = checkpoints / f"{encoder.digest[:12]}-{config.recipe.rate:g}"
+        return float(self._network(dataset, encoder, config, own)["scores"][ALL].photograph_accuracy)
 
     def _config(self, model: str, method: str, lr: float | None) -> TrainConfig:
         recipe: dict[str, object] = {"start": "scratch", "train": "head" if model == "frozen" else "all"}

@@ -122,7 +122,7 @@ def as_tuned(context: Context, examples: Examples, state: Arrays) -> Examples:
 
         if np.isfinite(sgd.evaluate(_loaded(context, state), examples)[0]):
             raise
-        raise Diverged(context.plan.recipe.rate) from None
+        raise Diverged(context.recipe.rate) from None
 
 
 def predict_validation(context: Context, examples: Examples, state: Arrays) -> tuple[Examples, Predictions]:
