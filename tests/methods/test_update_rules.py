@@ -71,6 +71,11 @@ def test_qfedavg_by_hand():
     )
 
 
+def test_qfedavg_takes_no_step_where_its_divisor_is_beyond_the_range_of_a_sum(monkeypatch):
+    monkeypatch.setattr("leafcoop.methods.qfedavg.QFedAvg.weigh", lambda *_: (1, 1e12))
+    assert by_hand("qfedavg", [[0]]) == pytest.approx(0, abs=1e-8)
+
+
 def test_fedprox_by_hand():
     assert by_hand("fedprox", [[0]], local_steps=2, mu=0.4) == pytest.approx(0.5 + SECOND_STEP - 0.4 * 0.5)
 
