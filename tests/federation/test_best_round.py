@@ -76,7 +76,7 @@ def test_a_segmenter_keeps_the_round_with_the_best_iou(tiny_encoder, tmp_path):
     kept = leafcoop.train(fields, encoder=tiny_encoder, method=Spoilt(2, 3), rounds=2)
     assert kept.findings.masks == good.findings.masks
     assert kept.model.evaluate(fields) == good.model.evaluate(fields)
-    assert "mean IoU fell" in kept.findings.warnings[0].message
+    assert "overlap with the masks fell" in kept.findings.warnings[0].message
 
 
 def test_a_rate_that_wrecks_the_network_gives_the_start_and_a_warning(command, farms, tiny_encoder, tmp_path):

@@ -79,7 +79,7 @@ def cures_for_noise(findings: Findings) -> str:
 def _of_model(findings: Findings) -> Iterator[Step]:
     kinds = {each.kind for each in findings.warnings}
     others = tuple(each for each in findings.warnings if each.kind not in _NOISE)
-    noise = "The noise that was added for privacy has swamped what the photos tell, so the model answers"
+    noise = "Noise was added for privacy. The noise has swamped what the photos tell, so the model answers"
     if findings.unfit:
         text = f"{noise} “unsure” to every photo." if SWAMPED in kinds else "Do not diagnose with it."
         cure = f" {cures_for_noise(findings)}" if findings.privacy.epsilon else ""
