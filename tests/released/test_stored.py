@@ -24,16 +24,17 @@ def card_as_then(then, folder):
     return as_far_as(then["card"], using.card(folder)) | {"format": then["card"]["format"]}
 
 
+def arrays_as_then(then, by_name):
+    """Without the optional ones that later formats added."""
+    later = {name for name in by_name if name.endswith(".shortlist") or name.startswith("confusions.")}
+    return {name: each for name, each in by_name.items() if name in then["layout"] or name not in later}
+
+
 def check_outcome(folder, then):
     card = card_as_then(then, folder)
     assert differences(using.promises(then["card"]), using.promises(card), NEAR) == []
-    added = {name for name in using.layout(folder) if name.endswith(".shortlist")} - then["layout"].keys()
-    layout, summaries = (
-        {name: each for name, each in found.items() if name not in added}
-        for found in (using.layout(folder), using.summaries(folder))
-    )
-    assert layout == then["layout"]
-    assert differences(then["summaries"], summaries, NEAR) == []
+    assert arrays_as_then(then, using.layout(folder)) == then["layout"]
+    assert differences(then["summaries"], arrays_as_then(then, using.summaries(folder)), NEAR) == []
     check_answers(leafcoop.load(folder), then)
 
 
@@ -86,7 +87,7 @@ def test_training_again_gives_the_same_model(release, cold, entry, monkeypatch):
         trained = {"settings": None}
         card = card_as_then(then, "trained")
         assert differences(then["card"] | trained, card | trained, NEAR) == []
-        assert using.layout("trained") == then["layout"]
+        assert arrays_as_then(then, using.layout("trained")) == then["layout"]
     else:
         check_outcome("trained", then)
 
