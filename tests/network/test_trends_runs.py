@@ -95,6 +95,20 @@ def test_only_farms_that_allow_it_take_part_and_a_lone_area_is_merged(coop):
         trends(coop)
 
 
+def test_each_area_gets_its_own_farms_counts_and_a_move_leaves_summed_weeks_as_they_were(coop):
+    coop.set(min_cohort=2)
+    coop.set("east", "west", area="Hills")
+    week(coop.folder / "scouting/west", 31, mildew=3)
+    counted = answers(found := trends(coop))
+    assert "at least 2 farms" in found.privacy.trust[0]
+    assert [counted.get((area, "2026-W31", "mildew")) for area in ("Hills", "Valley")] == [3, None]
+    coop.set("west", area="valley")
+    assert [(place.name, place.farms) for place in trends(coop).places] == [
+        ("Hills + Valley", ("east", "west")),
+        ("Valley", ("north", "south")),
+    ]
+
+
 def test_a_newcomer_is_counted_only_in_weeks_that_have_not_been_summed(coop):
     assert photos(trends(coop, until="2026-W30", only=FARMS[:3])) == {"2026-W30": 15}
     found = trends(coop)

@@ -9,8 +9,7 @@ from pydantic import ValidationError
 from leafcoop.config import MAX_WEEKS, TrainConfig
 from leafcoop.data.labels import Labels, name_key
 from leafcoop.errors import LeafcoopError, Problem, naming, plain
-from leafcoop.federation.checkpoints import Checkpoint
-from leafcoop.federation.loop import steps
+from leafcoop.federation.loop import RoundRunner
 from leafcoop.federation.plan import privacy_for
 from leafcoop.model import storage
 from leafcoop.model.provenance import new_run_id
@@ -86,14 +85,14 @@ def count(
     try:
         terms, survey = _settle(connections)
         schedule = trends_schedule(run.offer.plan, run.offer.privacy, survey, None)
-        *_, last = steps(schedule, NetworkAggregator(schedule, connections), Checkpoint(0, {}))
+        total = RoundRunner(schedule, NetworkAggregator(schedule, connections))(0, {})
     except Aborted as error:
         connections.set_stage(f"aborted: {error}")
         raise Aborted(f"No counts were added up. {error}") from None
     run.update(stage="finished", closed=True)
     farms, noise = len(run.offer.roster), run.offer.privacy.noise
     deviation = schedule.codec(0, farms).deviation(farms)
-    places, changes = _places(survey, terms, last.state, deviation)
+    places, changes = _places(survey, terms, total, deviation)
     if not any(place.weeks for place in places):
         cure = " Raise --epsilon, or leave it out." if noise else ""
         raise LeafcoopError(f"No area has enough photos in any week from {week_name(survey.first)} on.{cure}")
@@ -199,8 +198,9 @@ def _noise(deviation: float, model: ClassModel) -> Iterator[Problem]:
         least = _ABOVE_NOISE * each * len(model.classes) ** 0.5
         yield Problem(
             "noise",
-            f"For privacy, each count is off by about {each:.1f} photos, and the ranges allow for that. A "
-            f"week with fewer than about {least:.0f} photos in an area is not shown.",
+            f"For privacy, each count is off by about {each:.1f} photos, and the ranges allow for that. "
+            "The numbers of unsure photos are rougher. "
+            f"A week with fewer than about {least:.0f} photos in an area is not shown.",
         )
 
 
@@ -221,4 +221,6 @@ def _statement(offer: Offer, cost: float) -> Statement:
         )
     else:
         noise = "No noise was added, so there is no formal guarantee."
-    return stated.model_copy(update={"guarantee": (shared, noise)})
+    # The masks and the noise are shared by all the farms, but a count is hidden only within its pool.
+    masks = privacy_statement(offer.privacy.model_copy(update={"quorum": fewest}), fewest).trust[0]
+    return stated.model_copy(update={"guarantee": (shared, noise), "trust": (masks, stated.trust[1])})
