@@ -21,11 +21,13 @@ COMMANDS = [
     "diagnose {model} absent",
     "audit absent",
     "gap absent other",
+    "trends {model} absent",
     "shade absent",
     "shade absent --estimate",
     *(f"study {name} --data absent" for name in ("rice", "ddd", "agrivolt", "transfer")),
     "hub train {hub} --only absent",
     "hub gap {hub} --test absent --encoder absent",
+    "hub trends {hub} --until absent",
 ]
 DEMO = "demo --encoder absent"
 
