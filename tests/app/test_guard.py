@@ -6,7 +6,7 @@ import httpx
 import made
 import pytest
 
-from leafcoop.data.decisions import FILE_NAME
+from leafcoop.data.decisions import FILE_NAME, Decision, read_decisions
 
 DECISION = {"files": ["rust/0.png"], "label": "smut"}
 
@@ -46,6 +46,12 @@ def test_only_the_folders_photos_are_served_or_decided(client, tmp_path):
     assert client.get("api/photo", params={"file": "rust/0.png"}).headers["Content-Type"] == "image/jpeg"
     assert client.get("api/hub/report", params={"run": "../.."}).status_code == 400
     assert "does not set" in client.post("api/membership/policy", json={"answers": {"encoders": "x"}}).text
+
+
+def test_a_photo_stays_left_out_when_another_tab_checks_it(client, tmp_path):
+    for action in ({"left_out": True}, {"checked": "dark"}, {"label": "smut"}):
+        client.post("api/decide", json={"files": ["rust/0.png"], **action})
+    assert read_decisions(tmp_path / "photos") == {"rust/0.png": Decision("smut", True, ("dark",))}
 
 
 def test_bad_flags_name_their_cause(tmp_path, command):

@@ -74,8 +74,16 @@ def test_a_cooperative_is_set_up_trained_published_and_rolled_back(app, tab, far
     hub.locator("dialog").get_by_role("button", name="Publish").click()
     expect(hub.get_by_text("3 of 3 farms have the published model")).to_be_visible()
     first = run_at(home)
-    expect(farm.get_by_text("No photo has left it")).to_be_visible()
-    expect(farm.get_by_text("4 sums, hidden among the other farms', without noise")).to_be_visible()
+    expect(farm.get_by_text("No photo has left this computer")).to_be_visible()
+    expect(farm.get_by_text("4 sums without noise, added to the other farms' unseen")).to_be_visible()
+
+    leafcoop.set_policy(home, allow_photos=True, if_gone=None)  # as from elsewhere
+    farm.get_by_label("It takes part at once").check()
+    farm.get_by_label("If it vanishes, its sums stay hidden").check()
+    press(farm, "Save")
+    expect(farm.get_by_text("Saved.")).to_be_visible()
+    policy = leafcoop.farm_status(home).policy
+    assert (policy.on_change, policy.if_gone, policy.allow_photos) == ("accept", "wait", False)
 
     go(hub, "Outbreaks")
     press(hub, "Count")

@@ -52,6 +52,10 @@ def test_a_split_and_a_folder_above_have_the_farms_decisions(tmp_path):
     for split in ("train", "test"):
         made.farm(tmp_path / "all/farm" / split, ["rust", "healthy"], 1)
     PhotoFolder(tmp_path / "all/farm").decide({"test/rust/0.png": Decision("smut")})
+    PhotoFolder(tmp_path / "all/farm").decide({"train/rust/0.png": Decision(left_out=True)})
+    assert "farm/train/rust/0.png" not in PhotoFolder(tmp_path / "all")
+    with pytest.raises(LeafcoopError, match="holds no"):
+        find_photos([tmp_path / "all/farm/train/rust"])
     assert labels_in(tmp_path / "all/farm/test")["rust/0.png"] == "smut"
     assert [(p.label, p.split) for p in read_farm(tmp_path / "all").photos if p.label == "smut"] == [
         ("smut", "test")

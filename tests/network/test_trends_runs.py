@@ -89,10 +89,10 @@ def test_only_farms_that_allow_it_take_part_and_a_lone_area_is_merged(coop):
     assert [each.kind for each in found.problems] == ["areas_merged", "farm_left_out"]
     assert np.subtract(coop.releases(), before).tolist() == [1, 1, 1, 0]
     coop.set("east", scouting=coop.photos["east"])
-    with pytest.raises(
-        LeafcoopError, match=r"(?s)Too few farms.*east: It has no dated.*west: .*lacks allow_trends"
-    ):
-        trends(coop)
+    assert answers(found := trends(coop))["Hills + Valley", "2026-W31", "rust"] == 8
+    assert "east" not in str(found.problems) and any("it adds zeros" in line for line in coop.said)
+    with pytest.raises(LeafcoopError, match="before 2000"):
+        trends(coop, until="2000-W02", weeks=4)
 
 
 def test_each_area_gets_its_own_farms_counts_and_a_move_leaves_summed_weeks_as_they_were(coop):

@@ -54,7 +54,7 @@ def test_an_unfinished_run_resumes_at_no_new_charge_and_the_spent_budget_still_c
     assert differences(then["uploads"], using.uploads("north")) == []
     assert (code, "lifetime budget" in told) == (2, True), told
 
-    noisy = {"settings": None}
+    noisy = {"settings": None, "format": None}
     for model in ("hub-model", "homes/north/model"):
         cards = then["card"], as_far_as(then["card"], using.card(model))
         assert differences(*(using.promises(each) | noisy for each in cards), 1e-4) == []

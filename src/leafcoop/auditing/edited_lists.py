@@ -19,6 +19,8 @@ _EARLIER = "earlier"
 _HEADINGS = ["file", "label", "split", "note"]
 
 _Rows = dict[str, tuple[str, str]]
+_Edits = dict[str, tuple[bool, tuple[str, str] | None]]
+"""By file: whether the audit listed it, and its label and split now, or None if its row was removed."""
 
 
 def replace_lists(folder: Path, lists: Mapping[str, list[list[str]]]) -> list[Problem]:
@@ -29,11 +31,11 @@ def replace_lists(folder: Path, lists: Mapping[str, list[list[str]]]) -> list[Pr
     old = {path.name: path for path in folder.glob("*.csv")}
     if odd := [path for path in old.values() if not path.is_file()]:
         raise LeafcoopError(printable(f"{odd[0]} is not a file. Move it, or name another folder with --out."))
-    edits = {name: _edits(path) for name, path in old.items() if name in lists}
+    edits = {name: _edits(path) for name, path in old.items()}
     for name, path in old.items():
-        if _digest(content := path.read_bytes()) not in digests:
-            copy = _kept(path, content)
-            what = "are in the new list" if edits.get(name) is not None else "could not be carried over"
+        if _digest(content := path.read_bytes()) not in digests or (edits[name] and name not in lists):
+            copy, is_carried = _kept(path, content), edits[name] is not None and name in lists
+            what = "are in the new list" if is_carried else "could not be carried over"
             message = f"Your changes to {path} {what}. The list as you left it is {copy}."
             problems.append(Problem("edited_list", printable(message)))
     contents = {
@@ -59,13 +61,15 @@ def _kept(path: Path, content: bytes) -> Path:
     return copy
 
 
-def _edits(path: Path) -> dict[str, tuple[str, str] | None] | None:
-    """Each file's new label and split, or None for a row that was removed. None if that cannot be told."""
+def _edits(path: Path) -> _Edits | None:
+    """None if they cannot be told."""
     try:
         before, now = _rows(path.parent / _AS_WRITTEN / path.name), _rows(path)
     except LeafcoopError:
         return None
-    return {file: now.get(file) for file in before | now if now.get(file) != before.get(file)}
+    return {
+        file: (file in before, now.get(file)) for file in before | now if now.get(file) != before.get(file)
+    }
 
 
 def _rows(path: Path) -> _Rows:
@@ -75,11 +79,12 @@ def _rows(path: Path) -> _Rows:
     }
 
 
-def _edited(rows: list[list[str]], edits: Mapping[str, tuple[str, str] | None]) -> list[list[str]]:
+def _edited(rows: list[list[str]], edits: _Edits) -> list[list[str]]:
+    """A photo that the audit no longer lists stays out, though its label was changed."""
     by_file = {row[0]: row for row in rows}
-    for file, edit in edits.items():
-        if edit:
-            by_file[file] = [file, inert(edit[0]), edit[1], "changed by hand"]
-        else:
+    for file, (was_listed, edit) in edits.items():
+        if edit is None:
             by_file.pop(file, None)
+        elif file in by_file or not was_listed:
+            by_file[file] = [file, inert(edit[0]), edit[1], "changed by hand"]
     return list(by_file.values())

@@ -1,6 +1,7 @@
 """The list of what a person has decided about a folder's photos. It overrules the folder's own layout."""
 
 import csv
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from leafcoop.atomic import retry_while_in_use, write_atomically
 from leafcoop.data.class_folders import names_no_class
 from leafcoop.data.labels import name_key
-from leafcoop.data.lists import MAX_LIST_BYTES, as_csv, inert, split_named
+from leafcoop.data.lists import MAX_LIST_BYTES, as_csv, inert
 from leafcoop.data.tables import read_sheets
 from leafcoop.data.tree import Folder
 from leafcoop.errors import LeafcoopError, printable
@@ -102,30 +103,30 @@ _names_no_class = lru_cache(maxsize=1024)(names_no_class)
 
 
 def take_decisions(root: Folder, *, own: bool = True) -> Decided:
-    """Take the lists out of the scanned tree. An outer one overrules, and a split has its farm's too.
+    """Take the lists out of the scanned tree. Folders above may have some too. An inner one overrules.
 
     Unless its `own` list is wanted, only the others are read.
     """
-    folders = [each.path for each in root.walk() if each.path / FILE_NAME in each.others][::-1]
+    folders = [each.path for each in root.walk() if each.path / FILE_NAME in each.others]
     folders = [each for each in folders if own or each != root.path]
     for each in root.walk():
         each.others = [path for path in each.others if path.name != FILE_NAME]
     named = {
         folder / name: each for folder in folders for name, each in _with_folders(read_decisions(folder))
     }
-    whole = root.path.absolute()
-    if is_split := bool(split_named(whole.name)) and (whole.parent / FILE_NAME).exists():
-        inside, outer = f"{whole.name}/", _with_folders(read_decisions(whole.parent))
-        named |= {
-            root.path / name.removeprefix(inside): each for name, each in outer if name.startswith(inside)
-        }
+    whole, above = root.path.absolute(), {}
+    for folder in reversed(whole.parents):
+        if os.path.isfile(folder / FILE_NAME):  # noqa: PTH113 (it never raises)
+            inside, outer = f"{whole.relative_to(folder).as_posix()}/", _with_folders(read_decisions(folder))
+            above |= {root.path / n.removeprefix(inside): each for n, each in outer if n.startswith(inside)}
+    named = above | named
     photos = {path: each for path, each in named.items() if each}
     present = set(root.all_photos()) if photos else set()
     return Decided(
         photos={path: each for path, each in photos.items() if path in present},
         no_classes=frozenset(named.keys() - photos.keys()),
         missing=sorted(photos.keys() - present),
-        has_list=bool(folders) or is_split,
+        has_list=bool(folders or above),
     )
 
 

@@ -217,7 +217,10 @@ def labels_as_laid_out(folder: Path) -> tuple[dict[Path, str], bool]:
     labels |= {photo.path: photo.label for photo in photos if photo.path in labels}
     for path in labels if decided.photos or decided.no_classes else ():
         labels[path] = decided.label_of(path, labels[path], ())
-    return labels, any(photo.mask for photo in photos)
+    out = {path for path, each in decided.photos.items() if each.left_out}
+    return {path: label for path, label in labels.items() if path not in out}, any(
+        photo.mask for photo in photos
+    )
 
 
 def _as_decided(photos: list[Photo], decided: Decided, log: ScanLog) -> list[Photo]:

@@ -1,5 +1,6 @@
 """The page Membership: a farm's joining, its policy, and what has left it."""
 
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,7 @@ from leafcoop.network.farm.home import POLICY, Sent, is_home, sent_messages
 from leafcoop.network.farm.join import join_farm
 from leafcoop.network.farm.policy import Policy, read_policy
 from leafcoop.network.farm.requests import leave_hub, propose_class, set_policy
+from leafcoop.privacy.ledger import MEANS_OF
 
 _INVITATION = ".invitation"
 """In the home, since every later `join_farm` takes it too."""
@@ -29,9 +31,20 @@ _ASKED = {
 _MAX_INVITATION = 2_000_000
 
 Answers = Annotated[dict[str, Any], Body(embed=True)]
+InvitationText = Annotated[str, Body(embed=True, max_length=_MAX_INVITATION)]
 
 
-def _runs(messages: list[Sent]) -> list[dict[str, object]]:
+def _saved(invitation: str, path: Path) -> Path:
+    write_atomically(path, invitation.encode(errors="replace"), secret=True)
+    try:
+        Invitation.read(path, "")
+    except LeafcoopError as error:
+        cause = str(error).replace(str(path), "That file")
+        raise LeafcoopError(f"{cause}Choose the invitation that the hub sent.") from None
+    return path
+
+
+def _runs(messages: list[Sent], farm: str) -> list[dict[str, object]]:
     """What left the farm in each run, the latest first."""
     by_run = defaultdict(list)
     for each in messages:
@@ -42,6 +55,7 @@ def _runs(messages: list[Sent]) -> list[dict[str, object]]:
             "time": sent[-1].time,
             "bytes": sum(each.size for each in sent),
             "sums": len(uploads := [each for each in sent if each.arrays is not None]),
+            "own_means": any(each.round == MEANS_OF + farm for each in uploads),
             "masked": all(each.masked for each in uploads),
             "noised": all(each.noised for each in uploads),
             "photos": [
@@ -60,7 +74,7 @@ def _set(home: Path, answers: dict[str, Any]) -> None:
 
 
 def routes(space: Workspace) -> APIRouter:
-    router, offered = APIRouter(prefix="/membership"), space.scratch / "invitation"
+    router = APIRouter(prefix="/membership")
 
     def take_part(job: Job) -> None:
         home, joined = space.home, space.joined
@@ -94,7 +108,7 @@ def routes(space: Workspace) -> APIRouter:
                 "if_gone": choices.IF_GONE,
                 "leaving": choices.ON_LEAVING,
             },
-            runs=_runs(list(sent_messages(home))) if status else [],
+            runs=_runs(list(sent_messages(home)), status.farm) if status else [],
             photos=printable(space.photo_folder or ""),
             has_report=(home / REPORT).exists(),
             can_connect=(home / _INVITATION).exists() or space.joined is not None,
@@ -102,26 +116,24 @@ def routes(space: Workspace) -> APIRouter:
         )
 
     @router.post("/invitation")
-    def look_at(text: Annotated[str, Body(embed=True, max_length=_MAX_INVITATION)]) -> Response:
+    def look_at(text: InvitationText) -> Response:
         """Nothing is sent yet."""
-        write_atomically(offered, text.encode(errors="replace"), secret=True)
-        try:
-            Invitation.read(offered, "")
-        except LeafcoopError as error:
-            cause = str(error).replace(str(offered), "That file")
-            raise LeafcoopError(f"{cause}Choose the invitation that the hub sent.") from None
-        found = preview_farm(offered, space.photos().save(), home=space.home, labels=space.existing_labels)
+        with tempfile.TemporaryDirectory() as scratch:
+            offered = _saved(text, Path(scratch, "invitation"))
+            found = preview_farm(
+                offered, space.photos().save(), home=space.home, labels=space.existing_labels
+            )
         notes = [each.message for each in found.problems if each.kind != "larger_run"]
         size = sum(each.size for each in (*found.without_noise, *found.review))
         return as_json(farm=found.farm, hub=found.hub, photos=found.photos, bytes=size, notes=notes)
 
     @router.post("/join")
-    def join(answers: Answers) -> None:
-        if not offered.exists():
-            raise LeafcoopError("Choose the invitation first.")
+    def join(text: InvitationText, answers: Answers) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            _saved(text, Path(scratch, "invitation"))
         space.jobs.stop("join")
         _set(space.home, answers)
-        write_atomically(space.home / _INVITATION, offered.read_bytes(), secret=True)
+        _saved(text, space.home / _INVITATION)
         connect()
 
     @router.post("/policy")

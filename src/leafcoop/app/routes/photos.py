@@ -23,14 +23,15 @@ Changes = Annotated[dict[str, Decision | None], Body()]
 class Action(BaseModel):
     files: list[str]
     label: str | None = None
-    left_out: bool = False
+    left_out: bool | None = None
     checked: str | None = None
     only_unlabelled: bool = False
     """So that a tab which shows old guesses overrules no decision."""
 
     def applied_to(self, decision: Decision) -> Decision:
         checked = tuple(dict.fromkeys(filter(None, (*decision.checked, self.checked))))
-        return Decision(decision.label if self.label is None else self.label, self.left_out, checked)
+        left_out = decision.left_out if self.left_out is None else self.left_out
+        return Decision(decision.label if self.label is None else self.label, left_out, checked)
 
 
 def routes(space: Workspace) -> APIRouter:

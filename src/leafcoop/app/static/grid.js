@@ -59,7 +59,7 @@ export class Grid {
     const before = chosen.map((tile) => tile.isDone);
     const only_unlabelled = chosen.every((tile) => tile.isGuess && !tile.isDone);
     chosen.forEach((tile) => (tile.isDone = true)); // at once, so that accepting the group passes them by
-    const changed = await decide({ files, only_unlabelled, ...action }).catch((error) => {
+    const changed = await decide({ files, only_unlabelled, left_out: false, ...action }).catch((error) => {
       chosen.forEach((tile, at) => (tile.isDone = before[at]));
       throw error;
     });

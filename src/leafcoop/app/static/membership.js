@@ -10,12 +10,13 @@ function joining(found, again) {
     fill(next);
     if (!file) return;
     if (file.size > 2e6) throw new Error("That file is too large to be an invitation.");
-    const offer = await post("membership/invitation", { text: await file.text() });
+    const text = await file.text();
+    const offer = await post("membership/invitation", { text });
     fill(
       next,
       h("p", "This is for the farm ", h("b", name(offer.farm)), ", at the hub ", name(offer.hub), `. Nothing has been sent yet. A run would learn from ${counted(offer.photos, "photo")}, and send about ${size(offer.bytes)} of sums.`),
       warnings(offer.notes),
-      form((given) => post("membership/join", { answers: changed(given, found.answers) }).then(again), questions(found), submit("Join")),
+      form(async (given) => post("membership/join", { text, answers: await changed(given) }).then(again), questions(found), submit("Join")),
       h("p.muted", "The farm's keys and models will be kept in ", name(found.home), "."),
     );
   };
@@ -24,15 +25,18 @@ function joining(found, again) {
 
 function whatLeft({ status, runs }) {
   const photos = runs.flatMap((each) => each.photos);
-  const protection = ({ sums, masked, noised }) =>
-    !sums ? "Only receipts and keys" : `${counted(sums, "sum")}, ${masked ? "hidden among the other farms'" : "which the hub could read"}, ${noised ? "with" : "without"} noise`;
+  const protection = ({ sums, masked, noised, own_means }) => {
+    if (!sums) return "No sums: keys, receipts, or its answers to what the hub asked";
+    const seen = own_means ? "of which the hub got this farm's class averages" : masked ? "added to the other farms' unseen" : "which the hub could read";
+    return `${counted(sums, "sum")} ${noised ? "with" : "without"} noise, ${seen}`;
+  };
   return [
     h("h2", "What has left this farm"),
     h(
       "p",
-      h("b", photos.length ? `It has handed over ${photos.join(" and ")}. ` : "No photo has left it. "),
-      status.releases ? `It has sent ${size(status.bytes_sent)} in all. ` : "It has sent no sums yet. ",
-      status.epsilon === null && "Some sums had no noise, so they can show whether a given photo was used.",
+      h("b", photos.length ? `It has handed over ${photos.join(" and ")}. ` : "No photo has left this computer. "),
+      `It has sent ${size(status.bytes_sent)} in all. `,
+      runs.some((each) => !each.noised) && "Sums without noise can show whether a given photo was used. When farms join or leave, a model's report says whose sums could be worked out.",
       status.epsilon > 0 && `All its sums had noise, and have used ε = ${status.epsilon.toPrecision(2)} of privacy.`,
     ),
     runs.length > 0 && table(["When", "What", "Size"], runs.map((each) => [when(each.time), protection(each), size(each.bytes)])),
@@ -81,9 +85,7 @@ export async function membership(main, { signal, again }) {
     await dialog("dialog", (end) => [notes.map((text) => h("p", prose(text))), button("Close", () => end())]);
   };
   const save = async (given) => {
-    const answers = changed(given, found.answers);
-    await post("membership/policy", { answers });
-    Object.assign(found.answers, answers);
+    await post("membership/policy", { answers: await changed(given) });
     say("Saved. It holds from the next run.");
   };
   fill(

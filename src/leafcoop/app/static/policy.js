@@ -1,6 +1,7 @@
 // A farm's policy, as questions.
 
 import { checkbox, field, h, input, question } from "./dom.js";
+import { get } from "./server.js";
 
 const CONSENTS = {
   share_scores: "Add this farm's scores to the co-operative's report.",
@@ -29,8 +30,9 @@ export function questions({ answers, words, photos }) {
   ];
 }
 
-// Only what was changed, so that a default is not written down as a choice.
-export function changed(given, before) {
+// Only what differs from the policy as it is now, so that a default is not written down as a choice.
+export async function changed(given) {
+  const before = (await get("membership")).answers;
   if ("allow_trends" in given && !(given.area.trim() && given.scouting.trim())) throw new Error("The outbreak watch needs an area and a folder.");
   const now = {
     ...Object.fromEntries(Object.keys(CONSENTS).map((key) => [key, key in given])),
@@ -40,5 +42,7 @@ export function changed(given, before) {
     on_change: given.on_change,
     if_gone: given.if_gone,
   };
-  return Object.fromEntries(Object.entries(now).filter(([key, value]) => value !== (before[key] ?? null)));
+  // Unless it is written, the second of these follows from the first.
+  const isDue = (key) => now[key] !== (before[key] ?? null) || (key === "if_gone" && now.on_change !== before.on_change);
+  return Object.fromEntries(Object.entries(now).filter(([key]) => isDue(key)));
 }

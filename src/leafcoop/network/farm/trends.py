@@ -29,6 +29,7 @@ from leafcoop.scouting.federated import trends_schedule
 from leafcoop.scouting.pools import AreaTerms, Survey, as_pools, pools_by_week
 from leafcoop.tasks.classification.model import ClassModel, classifier_of
 
+_FIRST_WEEK = "2000-W02"
 _POOLS = "CREATE TABLE IF NOT EXISTS pools (week TEXT PRIMARY KEY, farms TEXT NOT NULL)"
 
 
@@ -64,14 +65,12 @@ class TrendsParticipation(Participation):
         try:
             scouted = read_scouting(folder, model.card.encoder, model.head(), private=self.is_private)
             examples, problems = scouted.dated, scouted.problems
-        except Exception as error:  # under noise, to refuse would tell the hub of the photos free of charge
+        except Exception as error:  # to refuse would tell the hub of the photos free of charge
             tell(f"No scouting photo can be counted. {described(error)}")
             examples, problems = Examples.none(self.offer.plan.features), []
-        if not (self.is_private or np.isin(weeks_of(examples), self.survey.weeks).any()):
-            for problem in problems:
-                tell(f"Note: {problem.message}")
-            # Its zeros would leave the others in its area less hidden than they think.
-            raise Refused("It has no dated scouting photo in these weeks.")
+        if not np.isin(weeks_of(examples), self.survey.weeks).any():
+            # To refuse would tell the hub which farms to pool another with, to get that one's counts alone.
+            tell("This farm has no dated scouting photo in these weeks, so it adds zeros.")
         return Prepared(examples, self.offer.labels, model.card.encoder, problems)
 
     def _published(self) -> ClassModel:
@@ -84,6 +83,9 @@ class TrendsParticipation(Participation):
             raise Refused("It does not have the published model yet. `hub serve` gives it that between runs.")
         if len(model.classes) != self.offer.plan.classes:
             raise Refused("The hub's offer is malformed: its plan and the model differ in their classes.")
+        if self.is_private and model.card.encoder.tuned:
+            # The hub could tune it to fail on one photo, and so move the sum by all the farm's.
+            raise Refused("With noise, it counts only by a model whose encoder was not trained further.")
         return model
 
 
@@ -115,6 +117,8 @@ class TrendsLedger(Ledger):
                     f"The run adds this farm's counts to those of {len(farms & offer.roster.keys()) - 1} "
                     f"others, and it needs {self.fewest} farms in an area."
                 )
+            if week < week_named(_FIRST_WEEK):
+                raise Refused(f"The run asks for weeks before {_FIRST_WEEK}.")
             if week > this_week() + 1:
                 raise Refused(
                     f"The run asks for {week_name(week)}, which by this farm's clock is yet to come."
