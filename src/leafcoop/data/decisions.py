@@ -52,16 +52,17 @@ def read_decisions(folder: Path) -> dict[str, Decision]:
 
 
 def write_decisions(folder: Path, decisions: Mapping[str, Decision]) -> None:
-    write_atomically(
-        folder / FILE_NAME, b"".join([as_csv([_HEADINGS]), *map(_line, decisions, decisions.values())])
+    labels = {label: inert(label) for label in {each.label for each in decisions.values()}}
+    rows = (
+        (
+            name if name[0].isalnum() else f"./{name}",
+            labels[each.label],
+            "yes" * each.left_out,
+            " ".join(each.checked),
+        )
+        for name, each in decisions.items()
     )
-
-
-@lru_cache(maxsize=2**18)
-def _line(name: str, decision: Decision) -> bytes:
-    """Kept, since the whole list is written at every decision."""
-    cells = inert(decision.label), "yes" if decision.left_out else "", " ".join(decision.checked)
-    return as_csv([[name if name[0].isalnum() else f"./{name}", *cells]]).decode("utf-8-sig").encode()
+    write_atomically(folder / FILE_NAME, as_csv([_HEADINGS, *rows]))
 
 
 def _decisions(keys: list[str], lines: Iterable[tuple[int, list[str]]]) -> dict[str, Decision]:
