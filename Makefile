@@ -16,8 +16,9 @@ install: $(STAMP)
 demo: $(LITE_STAMP)
 	$(LITE)/bin/leafcoop demo $(ARGS)
 
+# Even on 2 cores, since the tests of the network spend much of their time waiting.
 test: $(STAMP)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --durations 20 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --durations 20 $(ARGS)
 
 test-lite: $(LITE_STAMP)
 	$(LITE)/bin/python -m pip install --quiet --constraint constraints.txt pytest
