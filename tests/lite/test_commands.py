@@ -9,6 +9,8 @@ from pathlib import Path
 import httpx
 import pytest
 import typer
+from made_scouting import week
+from made_transport import until
 
 import leafcoop
 from leafcoop.cli.main import app
@@ -123,3 +125,18 @@ def test_descriptions_need_no_pytorch(run, described, farms, tmp_path):
     run("adapt", tmp_path / "model", farms[0], "--out", tmp_path / "own")
     for model in ("first", "model", "own"):
         assert served(tmp_path / model, photo)["label"] == "rust"
+
+
+def test_the_app_guesses_and_trends_counts(run, farms, tiny_encoder, tmp_path):
+    run("train", *farms, "--encoder", tiny_encoder, "--out", model := tmp_path / "model")
+    photos = week(tmp_path / "photos", 30, rust=3)
+    assert {
+        row["week"] for row in run("trends", model, photos, "--out", tmp_path / "out", "--json")["rows"]
+    } == {"2026-W30"}
+    with (
+        leafcoop.open_app(photos, model=model) as address,
+        httpx.Client(base_url=address, trust_env=False) as client,
+    ):
+        assert all(client.get(name).is_success for name in ("", "main.js", "look.css", "api/membership"))
+        until(lambda: client.get("api/label").json()["is_ready"])
+        assert [each["photographs"] for each in client.get("api/label").json()["groups"]] == [3]
