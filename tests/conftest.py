@@ -3,6 +3,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import made
+import made_browser
 import numpy as np
 import pytest
 
@@ -35,6 +36,12 @@ def tiny_encoder(tmp_path_factory):
     transformers.Dinov2Model(config).save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text('{"size": 56}')
     return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """One for all tests, since a thread can run only one Playwright."""
+    yield from made_browser.chromium()
 
 
 @pytest.fixture

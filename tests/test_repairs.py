@@ -101,16 +101,14 @@ def test_a_damaged_listing_of_the_page_is_served_anew_and_exported_again(
 
 
 @each_damage
-def test_an_audits_lists_are_moved_away(stored, tiny_encoder, tmp_path, damage):
+def test_an_audits_lists_are_kept_aside(stored, tiny_encoder, tmp_path, damage):
     def audit():
         return leafcoop.audit(stored / "farm", out=tmp_path / "out", encoder=tiny_encoder)
 
     path = audit().lists["farm"]
     damage(tmp_path / "out/cleaned/.written.json")
-    with pytest.raises(LeafcoopError, match="Move the lists out of"):
-        audit()
-    shutil.move(path, tmp_path)
     assert audit().lists == audit().lists == {"farm": path}
+    assert [each.name for each in tmp_path.glob("out/cleaned/earlier/*.csv")] == ["farm-1.csv"]
 
 
 def delete_the_checkpoint(error):

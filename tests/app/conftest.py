@@ -2,14 +2,8 @@ from contextlib import ExitStack
 
 import made
 import pytest
-from made_browser import chromium
 
 import leafcoop
-
-
-@pytest.fixture(scope="module")
-def browser():
-    yield from chromium()
 
 
 @pytest.fixture(scope="session")

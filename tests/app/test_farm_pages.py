@@ -54,15 +54,19 @@ def model(farms, encoder, tmp_path):
 def test_an_empty_folder_is_filled_labelled_and_diagnosed(app, tab, tmp_path):
     page = tab(app(folder := tmp_path / "photos"))
     expect(page.get_by_text("This folder is empty")).to_be_visible()
-    before = contents(loose(folder))
+    loose(folder)
+    (folder / "DCIM").rename(folder / "north field")
+    made.picture(made.COLOURS["rust"], 0).save(folder / "rust.png")
+    before = contents(folder)
     press(page, "I have copied them")
+    press(page, "It is only a folder")
     for kind, label in [("rust", MARKUP), ("healthy", "healthy"), ("mildew", "=mildew")]:
         tile(page, kind).focus()
         page.keyboard.press("l")
         label_as(page, label)
         expect(page.locator(".tile.done b", has_text=label)).to_be_visible()
     page.reload()
-    expect(page.get_by_text("3 of 36 photos decided")).to_be_visible()
+    expect(page.get_by_text("3 of 37 photos decided")).to_be_visible()
     while page.locator(".group").count() < 3:
         page.reload()
         page.wait_for_selector(".group")
@@ -125,6 +129,12 @@ def test_corrections_by_touch_and_key_are_undone_after_a_reload_and_two_tabs_los
     expect(page.get_by_text("changed again since")).to_be_visible()
     assert read_decisions(folder)[file].label == "Healthy"
 
+    other.get_by_label("Show").select_option("=rust")
+    press(other, "Give them all another class")
+    label_as(other, "leaf rust")
+    expect(other.get_by_role("heading", name="leaf rust")).to_be_visible()
+    assert [each.label for each in read_decisions(folder).values()].count("leaf rust") == 3
+
 
 def test_a_killed_app_says_so_and_has_lost_nothing(app, tab, model, tmp_path):
     folder = loose(tmp_path / "photos", 2)
@@ -132,7 +142,7 @@ def test_a_killed_app_says_so_and_has_lost_nothing(app, tab, model, tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             page = tab(process.stdout.readline().strip())
-            press(page, "Accept these")
+            page.get_by_role("button", name="Accept these").first.dblclick(delay=150)
             expect(page.get_by_text("2 of 6 photos decided")).to_be_visible()
         finally:
             process.kill()
@@ -154,7 +164,7 @@ def test_findings_are_paged_and_decisions_survive_the_next_audit(app, tab, encod
     page = tab(app(folder) + "#review")
     press(page, "Check the photos")
     page.locator(".card", has_text=wrong.name).get_by_role("button", name="It is rust").click()
-    expect(page.get_by_text("Labelled by you")).to_be_visible()
+    expect(page.get_by_text("Checked")).to_be_visible()
     press(page, "Two labels")
     page.locator("figure", has_text="copy.png").get_by_role("button", name="Leave out").click()
     expect(page.get_by_role("button", name="Put back")).to_be_visible()

@@ -120,6 +120,7 @@ def test_the_policy_template_states_the_defaults(tmp_path):
     assert read_policy(path) == Policy(format=2)
     path.write_text(path.read_text().replace("\n# ", "\n"))
     examples = {"budget": 8, "allow_changed_cohort": True, "on_change": "wait", "if_gone": "wait"}
+    examples |= {"area": "North valley", "scouting": "photos/scouting"}
     assert read_policy(path).model_dump() == Policy(format=2, **examples).model_dump()
 
 

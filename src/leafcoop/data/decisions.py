@@ -18,8 +18,9 @@ from leafcoop.errors import LeafcoopError, printable
 
 FILE_NAME = "leafcoop-decisions.csv"
 WRONG_LABEL = "likely_wrong_label"
-"""The audit's finding that a label which a person has decided on counts as checked for."""
+"""The kind of finding that is about the label, so its check lapses when that changes."""
 _HEADINGS = ("file", "label", "left out", "checked")
+_HOW_TO_SAVE = 'In Excel, choose Save As with the type "CSV UTF-8", and keep its name.'
 _NO = {"", "no", "n", "false", "0"}
 _YES = {"yes", "y", "true", "1", "x"}
 UNLISTABLE = re.compile("[\\\\\n\r\v\f\x1c-\x1e\x85\u2028\u2029\ud800-\udfff]")
@@ -40,7 +41,7 @@ def read_decisions(folder: Path) -> dict[str, Decision]:
     """By each file's path from `folder`, with slashes. The list may have been through a spreadsheet."""
     if not (path := folder / FILE_NAME).exists():
         return {}
-    (sheet,) = retry_while_in_use(lambda: read_sheets(path, MAX_LIST_BYTES))
+    (sheet,) = retry_while_in_use(lambda: read_sheets(path, MAX_LIST_BYTES, _HOW_TO_SAVE))
     for delimiter, top in sheet.tops():
         for start, cells in top:
             if {"file", "label"} <= set(keys := [*map(name_key, cells)]):

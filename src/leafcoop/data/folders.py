@@ -9,7 +9,7 @@ from pathlib import Path
 from leafcoop.config import Place
 from leafcoop.data.class_folders import is_packaging, names_a_diagnosis
 from leafcoop.data.corrections import not_yet_read, take_corrections
-from leafcoop.data.decisions import WRONG_LABEL, Decided, Decision, take_decisions
+from leafcoop.data.decisions import Decided, Decision, take_decisions
 from leafcoop.data.doubtful_classes import warn_of_doubtful_classes
 from leafcoop.data.folder_lists import holds_list, read_lists
 from leafcoop.data.labels import name_key
@@ -237,8 +237,7 @@ def _as_decided(photos: list[Photo], decided: Decided, log: ScanLog) -> list[Pho
         decision = decided.photos.get(photo.path, Decision())
         label = "" if photo.mask else decided.label_of(photo.path, photo.label, chosen)
         if label or (photo.mask and not decision.left_out):
-            checked = (*decision.checked, *([WRONG_LABEL] if decision.label else ()))
-            kept.append(replace(photo, label=label, checked=checked))
+            kept.append(replace(photo, label=label, checked=decision.checked))
         else:
             waiting.append(photo.path)
     log.skipped["undecided_photo"] = [*{*waiting} - {p.path for p in kept} - {*log.skipped["left_out"]}]

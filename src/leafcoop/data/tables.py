@@ -60,13 +60,13 @@ class Sheet:
         return tops
 
 
-def read_sheets(path: Path, limit: int) -> list[Sheet]:
+def read_sheets(path: Path, limit: int, how_to_save: str = _HOW_TO_SAVE) -> list[Sheet]:
     """A workbook's visible sheets that hold anything, or a text file as one sheet."""
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
         raise LeafcoopError(f"{printable(path)}: {suffix} files are not read. Save it as .xlsx.")
     if suffix not in WORKBOOK_SUFFIXES:
-        return [_text_sheet("", read_text(path, limit, _HOW_TO_SAVE), spaces=suffix == ".txt")]
+        return [_text_sheet("", read_text(path, limit, how_to_save), spaces=suffix == ".txt")]
     try:
         sheets = _workbook_rows(read_bytes(path, limit))
     except (UnreadablePhoto, LeafcoopError) as error:

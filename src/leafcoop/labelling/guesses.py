@@ -55,7 +55,8 @@ class Progress:
     accuracy: float | None = None
     """Cross-validated on the labelled photographs, once there are 20."""
     interval: Interval | None = None
-    more_labels: MoreLabels = TOO_FEW
+    more_labels: MoreLabels | None = None
+    """None until it has been worked out."""
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,11 @@ class Guesser:
         head = first_head(self._model) if self._model and self._names else None
         shares = head.predict(self._found.features).probabilities if head else None
         self._fit = self._ranked({}, self._shared, shares, [])
-        self._is_first = True
+        self._is_first, self.is_measured = True, True
 
     @property
-    def unreadable(self) -> int:
-        return len(self._photos.names) - len(self._names)
+    def unreadable(self) -> list[str]:
+        return sorted({*self._photos.names} - {*self._names})
 
     @property
     def is_stale(self) -> bool:
@@ -121,19 +122,22 @@ class Guesser:
         loose = _sample(
             [row for row, name in enumerate(self._names) if every.get(name) == ""], _MOST_UNLABELLED
         )
-        shares, self._measure = None, None
+        shares, measure = None, None
         if len(own) or (self._model and len(loose)):
             fit = fitting(self._model, len(classes), own, features[loose])
             adapted = fit(own)
-            shares, self._measure = adapted.head.predict(features).probabilities, (own, adapted.held_out, fit)
+            shares, measure = adapted.head.predict(features).probabilities, (own, adapted.held_out, fit)
+        self._measure = measure
         useful = loose[select_for_labelling(features[loose], own.features, _USEFUL)]
         self._fit, self._is_first = self._ranked(labelled, classes, shares, useful.tolist()), False
+        self.is_measured = False
 
     def measure(self) -> Progress:
         """The accuracy of the latest fit, and whether more labels still help."""
+        self.is_measured = True
         own, held_out, fit = self._measure or (Examples.none(0), None, None)
         if held_out is None or fit is None or own.photograph_count < FEWEST or len(np.unique(own.labels)) < 2:
-            self.progress = Progress()
+            self.progress = Progress(more_labels=TOO_FEW)
             return self.progress
         accuracy = float(np.average(held_out.labels == own.labels, weights=own.weights))
         self.progress = replace(

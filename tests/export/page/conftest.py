@@ -1,6 +1,6 @@
 import made_exports
 import pytest
-from made_browser import chromium, unavailable
+from made_browser import unavailable
 from made_phones import Host, Phone
 
 from leafcoop.config import cache_folder
@@ -12,11 +12,6 @@ rust,Kutu,"Call the office.
 Bring <img src=x onerror=window.hacked=1> a leaf."
 not sure,,Ring 555 0100.
 """
-
-
-@pytest.fixture(scope="package")
-def browser():
-    yield from chromium()
 
 
 @pytest.fixture(scope="package")

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from leafcoop.app.responses import as_json
 from leafcoop.app.workspace import Workspace
-from leafcoop.data.labels import editing
+from leafcoop.data.labels import Labels, editing
 from leafcoop.errors import printable
 from leafcoop.model.storage import CARD
 from leafcoop.network.farm.deliveries import latest_bulletin
@@ -22,13 +22,17 @@ class NewClass(BaseModel):
     crop: str = ""
 
 
-def class_names(space: Workspace) -> list[str]:
-    """Those that a farm's photo can be given, each in one spelling."""
+def listed_classes(space: Workspace) -> Labels:
+    """Those of a farm's own list, its hub's and its model."""
     names = [*latest_bulletin(space.home).labels.names]
     with suppress(OSError, ValueError, LookupError):  # loading the model says what is wrong with it
         names += json.loads((model / CARD).read_bytes())["classes"] if (model := space.shared_model) else []
-    labels = space.labels().covering(names).covering(filter(None, space.photos().counts()))
-    return sorted(labels.names, key=str.casefold)
+    return space.labels().covering(names)
+
+
+def classes_of(space: Workspace) -> Labels:
+    """All that a farm's photo can be given."""
+    return listed_classes(space).covering(filter(None, space.photos().counts()))
 
 
 def routes(space: Workspace) -> APIRouter:

@@ -10,9 +10,10 @@ from fastapi import APIRouter, Body, Query, Response
 from leafcoop import api
 from leafcoop.app.jobs import Job
 from leafcoop.app.responses import as_json
-from leafcoop.app.routes.classes import class_names
+from leafcoop.app.routes.classes import classes_of, listed_classes
 from leafcoop.app.workspace import Workspace
 from leafcoop.config import FIELD
+from leafcoop.data.class_folders import names_a_diagnosis
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, printable
 from leafcoop.labelling.guesses import Guesser
@@ -22,6 +23,7 @@ from leafcoop.network.farm.home import is_home
 SHOWN = 24
 """Photos of a group, which one action accepts."""
 _PAGE = 48
+_MOST_DOUBTED = 3
 
 
 @dataclass
@@ -45,7 +47,9 @@ class _Labelling:
                 space.jobs.start("prepare", self._prepare)
             return None
         if (guesser := self.guesser) and guesser.is_stale:
-            space.jobs.start("fit", lambda job: self._fit(guesser))
+            space.jobs.start("fit", lambda job: guesser.fit())
+        if guesser and not guesser.is_measured:
+            space.jobs.start("measure", lambda job: guesser.measure())
         return guesser
 
     def _prepare(self, job: Job) -> None:
@@ -61,19 +65,32 @@ class _Labelling:
         encoder = None if model else find_encoder(space.encoder, quality=quality)
         self.guesser = Guesser(space.photos(), model, labels, encoder)
 
-    def _fit(self, guesser: Guesser) -> None:
-        guesser.fit()
-        self.space.jobs.start("measure", lambda job: guesser.measure())
-
     def make_model(self, job: Job) -> None:
         space = self.space
         start = space.shared_model or (space.scratch / "start" if self.reads_descriptions else None)
         folder, labels = space.photos().save(), space.existing_labels
         if start and (start / storage.CARD).exists():
-            job.tell(str(api.load(start).adapt(folder, out=space.own_model, labels=labels).advice))
+            api.load(start).adapt(folder, out=space.own_model, labels=labels)
         else:
             api.train([folder], out=space.own_model, labels=labels, encoder=space.encoder)
-        job.tell(f"The model is saved in {space.own_model}")
+        job.tell(f"The model is saved in {space.own_model}. Diagnose and Outbreaks can use it.")
+
+
+def _doubtful_folders(space: Workspace) -> list[tuple[str, list[str]]]:
+    """The labels that only a folder's name gives, and that may be a field's or a visit's."""
+    photos, listed = space.photos(), listed_classes(space)
+    counts, chosen = photos.counts(), {each.label for each in photos.decisions().values()}
+    doubted = [
+        label
+        for label in counts.keys() - chosen - {""}
+        if not (listed.resolve(label) or listed.ignores(label) or names_a_diagnosis(label))
+    ]
+    is_sorted = not (listed.names or counts[""])
+    return (
+        []
+        if is_sorted
+        else [(label, photos.folders_named(label)) for label in sorted(doubted)[:_MOST_DOUBTED]]
+    )
 
 
 def routes(space: Workspace) -> APIRouter:
@@ -83,16 +100,22 @@ def routes(space: Workspace) -> APIRouter:
     def overview(groups: bool = True) -> Response:
         with space.lock:
             guesser, photos = labelling.keep_up(), space.photos()
-        counts: Counter[str] = photos.counts()
+        classes, counts, typed = classes_of(space), Counter[str](), photos.counts()
+        for label, count in typed.items():
+            counts[classes.resolve(label) or label] += count
+        unreadable = (
+            [name for name in guesser.unreadable if photos.labels().get(name) == ""] if guesser else []
+        )
         return as_json(
             folder=printable(photos.path),
             files=len(photos.names),
             has_masks=photos.has_masks,
-            unlabelled=counts.pop("", 0),
+            unlabelled=counts.pop("", 0) - len(unreadable),
             left_out=len(photos.names) - len(photos.labels()),
-            unreadable=guesser.unreadable if guesser else 0,
+            unreadable=unreadable,
+            doubtful_folders=_doubtful_folders(space),
             counts=dict(sorted(counts.items())),
-            classes=class_names(space),
+            classes=sorted(classes.names, key=str.casefold),
             notes=[each.message for each in photos.problems],
             is_ready=guesser is not None,
             groups=guesser.groups(SHOWN) if guesser and groups else [],
@@ -107,10 +130,12 @@ def routes(space: Workspace) -> APIRouter:
     def labelled(label: str = "", page: Annotated[int, Query(ge=0)] = 0) -> Response:
         """The photos with this label, or with none, those that were left out."""
         photos = space.photos()
-        labels = photos.labels()
-        files = [name for name in photos.names if labels.get(name) == (label or None)]
+        labels, classes = photos.labels(), classes_of(space)
+        spellings = {each for each in photos.counts() if each and label in (each, classes.resolve(each))}
+        files = [name for name in photos.names if labels.get(name) in (spellings if label else {None})]
         return as_json(
             files=files[page * _PAGE : (page + 1) * _PAGE],
+            every=files,
             pages=-(-len(files) // _PAGE),
             folders=[each for each in photos.folders_named(label) if each not in photos.decisions()],
         )

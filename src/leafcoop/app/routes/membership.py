@@ -11,7 +11,7 @@ from leafcoop.app.jobs import Job
 from leafcoop.app.responses import as_json, stored_file
 from leafcoop.app.workspace import Workspace, typed_folder
 from leafcoop.atomic import write_atomically
-from leafcoop.errors import LeafcoopError, printable
+from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.model.storage import REPORT
 from leafcoop.network.enrolment import Invitation
 from leafcoop.network.farm import choices
@@ -39,9 +39,18 @@ def _saved(invitation: str, path: Path) -> Path:
     try:
         Invitation.read(path, "")
     except LeafcoopError as error:
-        cause = str(error).replace(str(path), "That file")
-        raise LeafcoopError(f"{cause}Choose the invitation that the hub sent.") from None
+        cause = str(error).replace(str(path), "That file").partition(" (")[0].rstrip(".")
+        raise LeafcoopError(f"{cause}. Choose the invitation that the hub sent.") from None
     return path
+
+
+def _note(problem: Problem) -> str:
+    if problem.kind != "unknown_labels":
+        return problem.message
+    facts = problem.message.partition(" Join spellings")[0].replace(
+        "Left out:", "Not used, as the hub lacks them:"
+    )
+    return f"{facts} Under Label, give such photos one of those. Or propose the class once you have joined."
 
 
 def _runs(messages: list[Sent], farm: str) -> list[dict[str, object]]:
@@ -123,7 +132,7 @@ def routes(space: Workspace) -> APIRouter:
             found = preview_farm(
                 offered, space.photos().save(), home=space.home, labels=space.existing_labels
             )
-        notes = [each.message for each in found.problems if each.kind != "larger_run"]
+        notes = [_note(each) for each in found.problems if each.kind != "larger_run"]
         size = sum(each.size for each in (*found.without_noise, *found.review))
         return as_json(farm=found.farm, hub=found.hub, photos=found.photos, bytes=size, notes=notes)
 

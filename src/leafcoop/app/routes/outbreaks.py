@@ -37,6 +37,8 @@ def routes(space: Workspace) -> APIRouter:
     def count(given: Scouting) -> None:
         if space.is_hub:
             hub = leafcoop.Hub(space.folder)
+            if not any(each.published for each in hub.status().models):
+                raise LeafcoopError("Publish a model first, under Models.")
             space.jobs.start("trends", lambda job: hub.trends(out=out, epsilon=given.epsilon, tell=job.tell))
             return
         model, places = space.model_titled(given.model), [typed_folder(given.folder)]

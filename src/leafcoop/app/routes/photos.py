@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from leafcoop.app.responses import as_json
 from leafcoop.app.workspace import Workspace, typed_folder
-from leafcoop.data.decisions import Decision
+from leafcoop.data.decisions import WRONG_LABEL, Decision
 from leafcoop.data.pictures import decode, encode, read_bytes
 from leafcoop.model.diagnosis import shrunk_to
 
@@ -29,7 +29,8 @@ class Action(BaseModel):
     """So that a tab which shows old guesses overrules no decision."""
 
     def applied_to(self, decision: Decision) -> Decision:
-        checked = tuple(dict.fromkeys(filter(None, (*decision.checked, self.checked))))
+        earlier = (kind for kind in decision.checked if kind != WRONG_LABEL or self.label is None)
+        checked = tuple(dict.fromkeys(filter(None, (*earlier, self.checked))))
         left_out = decision.left_out if self.left_out is None else self.left_out
         return Decision(decision.label if self.label is None else self.label, left_out, checked)
 

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from leafcoop.app.jobs import Job
 from leafcoop.app.responses import as_json
-from leafcoop.app.routes.classes import class_names
+from leafcoop.app.routes.classes import classes_of
 from leafcoop.app.workspace import Workspace
 from leafcoop.atomic import write_atomically
 from leafcoop.auditing.results import Audit
@@ -104,7 +104,7 @@ def routes(space: Workspace) -> APIRouter:
                 for case in every[page * _PAGE : (page + 1) * _PAGE]
             ],
             notes=cases.notes,
-            classes=class_names(space),
+            classes=sorted(classes_of(space).names, key=str.casefold),
         )
 
     return router

@@ -5,7 +5,14 @@ import { post } from "./server.js";
 const KEY = `undo ${location.pathname}`;
 const MOST = 100;
 const history = () => JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
-const keep = (steps) => sessionStorage.setItem(KEY, JSON.stringify(steps.slice(-MOST)));
+const MOST_LETTERS = 2e6; // a browser stores about 5 million
+
+function keep(steps) {
+  const text = JSON.stringify(steps.slice(-MOST));
+  if (text.length > MOST_LETTERS) keep(steps.slice(Math.ceil(steps.length / 2)));
+  else sessionStorage.setItem(KEY, text);
+}
+
 let last = Promise.resolve();
 const inTurn = (act) => (last = last.then(act, act));
 

@@ -13,7 +13,7 @@ function answered(title, { answer, photo, drawn }) {
     answer.unsure && h("p", "Its best guess is ", name(answer.label), ". ", HINTS[answer.hint]),
     answer.described_only && h("p", "The model knows this class only from its description."),
     answer.severity != null && h("p", `${percent(answer.severity)} of the leaf is affected.`),
-    answer.shortlist.length > 0 && [h("p", "Shortlist:"), h("ul", answer.shortlist.map(line))],
+    answer.shortlist.length > 1 && [h("p", "Shortlist:"), h("ul", answer.shortlist.map(line))],
     h("div.side-by-side", picture(photo, title), picture(drawn, answer.areas ? "What it found" : "Where the model looked")),
   ];
 }

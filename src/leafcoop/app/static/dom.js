@@ -47,6 +47,7 @@ export function handler(act) {
     event?.preventDefault();
     if (isBusy) return;
     isBusy = true;
+    document.querySelector("#message.fault")?.toggleAttribute("hidden", true);
     try {
       await act(event);
     } catch (error) {

@@ -12,8 +12,8 @@ export class Grid {
   bar = h("div.row.bar");
   isTouched = false;
 
-  constructor({ signal, classes, changed, undo }) {
-    Object.assign(this, { classes, changed, undo });
+  constructor({ signal, areLeftOut, classes, changed, undo }) {
+    Object.assign(this, { areLeftOut, classes, changed, undo });
     addEventListener("keydown", (event) => this.#onKey(event), { signal });
   }
 
@@ -54,6 +54,10 @@ export class Grid {
     if (label) await this.#apply(chosen, { label });
   }
 
+  #leaveOut(chosen) {
+    return this.#apply(chosen, { left_out: !this.areLeftOut });
+  }
+
   async #apply(chosen, action) {
     const files = chosen.flatMap((tile) => tile.files);
     const before = chosen.map((tile) => tile.isDone);
@@ -66,7 +70,7 @@ export class Grid {
     if (changed < files.length) say("That was labelled in another tab, and stayed so. Choose again to change it.");
     for (const tile of chosen) {
       tile.classList.add("done");
-      this.#caption(tile, changed ? (action.label ?? "Left out") : "Labelled in another tab");
+      this.#caption(tile, changed ? (action.label ?? (action.left_out ? "Left out" : "Put back")) : "Labelled in another tab");
     }
     this.isTouched = true;
     this.#deselect();
@@ -90,7 +94,7 @@ export class Grid {
       this.bar,
       chosen.length > 0 && [
         mainButton(`Label ${counted(chosen.length, "photo")}…`, () => this.#choose(chosen)),
-        button("Leave out", () => this.#apply(chosen, { left_out: true })),
+        button(this.areLeftOut ? "Put back" : "Leave out", () => this.#leaveOut(chosen)),
       ],
       button("Undo", this.undo),
     );
@@ -115,7 +119,7 @@ export class Grid {
             u: this.undo,
             escape: () => this.#deselect(),
             a: () => (tile?.closest(".group") ?? document).querySelector("[name=accept]")?.click(),
-            ...(chosen.length && { l: () => this.#choose(chosen), x: () => this.#apply(chosen, { left_out: true }) }),
+            ...(chosen.length && { l: () => this.#choose(chosen), x: () => this.#leaveOut(chosen) }),
             ...(tile && { z: () => zoom(tile.files[0]), " ": () => this.#toggle(tile) }),
             ...Object.fromEntries((tile?.others ?? []).map((label, at) => [at + 1, () => this.#apply(chosen, { label })])),
           };

@@ -56,7 +56,7 @@ function standing(found, refresh) {
     ),
     isOwn && h("p.muted", "The farm takes part while the app's window is open. You may close this tab."),
     warnings([...found.doubts, ...Object.keys(status.changed_keys).map((each) => `The hub says that ${each} has a new computer. Check its fingerprint with that farm.`)]),
-    jobLog(job) ?? (status.news && h("div.log", status.news)),
+    job?.error ? warnings([job.error]) : status.news && h("p.muted", "Latest: ", prose(status.news)),
     status.provenance && h("p", `It has the model of ${when(status.provenance.date)}. `, found.has_report && h("a", { href: address("membership/report"), target: "_blank" }, "This farm's report")),
     whatLeft(found),
     h("h3", "Fingerprints"),

@@ -12,6 +12,7 @@ export const NOISE = [
   ["4", "Yes (ε = 4). It becomes hard to tell whether a given photo was used, and accuracy falls."],
   ["1", "Yes, much (ε = 1). That is far harder to tell, and it takes many photos to learn anything."],
 ];
+const FEWEST = 3;
 const VERDICTS = { better: "Better", worse: "Worse", unclear: "No clear difference" };
 
 function card(model, isBusy, refresh) {
@@ -66,9 +67,10 @@ export async function models(main, { signal }) {
     const have = members.filter((each) => each.has_model).length;
     const cards = found.models.map((each) => card(each, isBusy, () => refresh()));
     const isCurrent = (each, at) => at === 0 || found.models[at].published;
-    start.disabled = isBusy || !status.serving;
+    const connected = farms.filter((each) => each.connected).length;
+    start.disabled = isBusy || connected < FEWEST;
     restart.hidden = isBusy || !status.stage || /^(finished|diverged)/.test(status.stage);
-    fill(hub, serving(found, () => refresh()), h("p", `${farms.filter((each) => each.connected).length} of ${counted(members.length, "farm")} connected.`));
+    fill(hub, serving(found, () => refresh()), h("p", `${connected} of ${counted(members.length, "farm")} connected.`, connected < FEWEST && " A run takes at least three."));
     fill(run, jobLog(jobs.train, "The run goes on if you close this tab."), !restart.hidden || isBusy ? h("p.muted", `Latest run: ${status.stage ?? "starting"}`) : null);
     fill(
       kept,

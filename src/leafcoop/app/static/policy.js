@@ -23,7 +23,7 @@ export function questions({ answers, words, photos }) {
     question("Must every run add noise, so that nobody can tell whether a given photo was used?", "budget", budgets, budget),
     h("p", words.why),
     question("What should this farm do, if its own sums would show?", "on_change", Object.entries(words.on_change), answers.on_change),
-    question("And if it ever vanishes?", "if_gone", Object.entries(words.if_gone), answers.if_gone),
+    question("And if it ever stops for good without a word, as when its computer is lost?", "if_gone", Object.entries(words.if_gone), answers.if_gone),
     h("fieldset", h("legend", "What else does it agree to?"), Object.entries(CONSENTS).map(([key, text]) => checkbox(key, text, answers[key]))),
     field("For the outbreak watch: its area, by a name that its neighbours use too", input("area", { value: answers.area ?? "" })),
     field("And the folder of its scouting photos", input("scouting", { value: answers.scouting ?? photos })),

@@ -14,6 +14,7 @@ const KINDS = {
   tiny: ["Very small", "Find the originals, or leave them out."],
   unreadable: ["Cannot be opened", "These files are damaged, or are no photos."],
 };
+const DOUBTFUL = "likely_wrong_label";
 const SIDE = 800;
 
 const go = (query) => (location.hash = `review?${new URLSearchParams(query)}`);
@@ -25,9 +26,9 @@ export async function review(main, { signal, query }) {
   function photo({ file, label, decision }, kind, classes) {
     const relabel = async () => {
       const chosen = await chooseClass(classes);
-      if (chosen) await saving({ files: [file], label: chosen })();
+      if (chosen) await saving({ files: [file], label: chosen, checked: DOUBTFUL })();
     };
-    const outcome = decision?.left_out ? "Left out" : decision?.checked.includes(kind) ? "Checked" : decision?.label && "Labelled by you";
+    const outcome = decision?.left_out ? "Left out" : decision?.checked.includes(kind) && "Checked";
     return h(
       "figure",
       kind !== "unreadable" && h("img", { src: photoAddress(file, SIDE), alt: file, loading: "lazy", onclick: () => zoom(file) }),
@@ -52,7 +53,7 @@ export async function review(main, { signal, query }) {
       files.length > 1 ? h("div.side-by-side", shown) : shown,
       h(
         "div.row",
-        suggested && mainButton(["It is ", name(suggested)], saving({ files, label: suggested })),
+        suggested && mainButton(["It is ", name(suggested)], saving({ files, label: suggested, checked: DOUBTFUL })),
         files.length > 1 && button("Keep only the first", saving({ files: files.slice(1), left_out: true })),
         kind !== "unreadable" && button(suggested ? "The label is right" : "It is fine", saving({ files: kept, checked: kind })),
       ),

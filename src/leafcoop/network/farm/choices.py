@@ -12,7 +12,7 @@ ON_CHANGE = {
     "wait": "If it would join alone, it waits until enough farms join together. It still gets the model.",
 }
 IF_GONE = {
-    "accept": "If the hub revokes it, as after it has vanished, the others go on, and its sums may show.",
+    "accept": "If it vanishes and the hub shuts it out, the others go on, and its sums may show.",
     "wait": "If it vanishes, its sums stay hidden, and the others can go on only with noise.",
 }
 ON_LEAVING = {
