@@ -85,7 +85,7 @@ def test_an_empty_folder_is_filled_labelled_and_diagnosed(app, tab, tmp_path):
     made.picture(made.COLOURS["rust"], 1).save(leaf := tmp_path / "leaf.jpg")
     (notes := tmp_path / "notes.jpg").write_text("no photo")
     page.locator("input[type=file]").set_input_files([leaf, notes])
-    expect(page.locator(".card li", has_text=MARKUP)).to_be_visible()
+    expect(page.locator(".card h2", has_text=MARKUP)).to_be_visible()
     expect(page.get_by_alt_text("Where the model looked")).to_be_visible()
     expect(page.locator(".warning", has_text="notes.jpg")).to_be_visible()
 

@@ -81,7 +81,7 @@ def test_a_cooperative_is_set_up_trained_published_and_rolled_back(app, tab, far
     farm.get_by_label("It takes part at once").check()
     farm.get_by_label("If it vanishes, its sums stay hidden").check()
     press(farm, "Save")
-    expect(farm.get_by_text("Saved.")).to_be_visible()
+    expect(farm.get_by_text("Saved. It holds")).to_be_visible()
     policy = leafcoop.farm_status(home).policy
     assert (policy.on_change, policy.if_gone, policy.allow_photos) == ("accept", "wait", False)
 

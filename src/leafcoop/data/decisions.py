@@ -116,7 +116,7 @@ def take_decisions(root: Folder, *, own: bool = True) -> Decided:
     named = {
         folder / name: each for folder in folders for name, each in _with_folders(read_decisions(folder))
     }
-    whole, above = root.path.absolute(), {}
+    whole, above = root.path.absolute(), dict[Path, Decision | None]()
     for folder in reversed(whole.parents):
         if os.path.isfile(folder / FILE_NAME):  # noqa: PTH113 (it never raises)
             inside, outer = f"{whole.relative_to(folder).as_posix()}/", _with_folders(read_decisions(folder))

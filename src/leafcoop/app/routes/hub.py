@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
 from pydantic import BaseModel
@@ -96,7 +96,7 @@ def routes(space: Workspace) -> APIRouter:
         make_config(**settings)
 
         def run(job: Job) -> None:
-            given = settings | {"encoder": space.encoder}
+            given: dict[str, Any] = settings | {"encoder": space.encoder}
             result = hub.train(
                 out=space.scratch / "latest", hold=True, restart=chosen.restart, tell=job.tell, **given
             )
