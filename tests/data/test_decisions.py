@@ -103,8 +103,8 @@ def test_two_programs_keep_each_others_decisions(folder):
     assert len(one.decisions()) == 2 and b'"=' not in (folder / FILE_NAME).read_bytes()
 
 
-def test_adapt_takes_the_rest_as_unlabelled_and_none_that_was_left_out(farms, tiny_encoder, tmp_path):
+def test_adapt_takes_the_rest_as_unlabelled_and_none_that_was_left_out(farms, tmp_path):
     folder = made.farm(tmp_path / "site", {"DCIM": "rust"}, 6)
     PhotoFolder(folder).decide({"DCIM/0.png": Decision("rust"), "DCIM/1.png": Decision(left_out=True)})
-    adapted = leafcoop.train(farms, encoder=tiny_encoder).model.adapt(folder)
+    adapted = leafcoop.train(farms, encoder=made.encoder(tmp_path / "encoder")).model.adapt(folder)
     assert (adapted.labelled, adapted.unlabelled) == (1, 4)

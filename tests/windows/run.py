@@ -16,7 +16,9 @@ ENVIRONMENT = Path(os.environ.get("LOCALAPPDATA", ""), "leafcoop-tests")
 """Kept for the next run."""
 TESTS = [
     "tests/windows",
+    "tests/app/test_guard.py",
     "tests/cli/test_console.py",
+    "tests/data/test_decisions.py",
     "tests/network/test_encoder_delivery.py",
     "tests/network/test_enrolment.py",
     "tests/network/test_memory_stick.py",
