@@ -15,12 +15,15 @@ _STOP_SECONDS = 30
 
 @dataclass
 class Job:
-    state: Literal["running", "done", "failed"] = "running"
     error: str | None = None
     lines: deque[str] = field(default_factory=lambda: deque(maxlen=_LINES))
     stop: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
     can_stop: bool = False
+
+    @property
+    def state(self) -> Literal["running", "done", "failed"]:
+        return "running" if not self.ended.is_set() else "failed" if self.error else "done"
 
     def tell(self, text: str) -> None:
         self.lines.append(printable(text))
@@ -68,5 +71,4 @@ def _run(job: Job, work: Callable[[Job], object]) -> None:
         job.error = printable(f"leafcoop met a fault of its own: {error!r}")
         raise  # for its traceback in the terminal
     finally:
-        job.state = "failed" if job.error else "done"
         job.ended.set()

@@ -50,10 +50,8 @@ def open_app(
     make_config(quality=quality or "fast")
     if model is not None:
         storage.load(Path(model))
-    given = (None if each is None else Path(each).absolute() for each in (model, labels))
-    space = Workspace(
-        path, next(given), next(given), None if encoder is None else os.fspath(encoder), quality
-    )
+    model, labels = (None if each is None else Path(each).absolute() for each in (model, labels))
+    space = Workspace(path, model, labels, None if encoder is None else os.fspath(encoder), quality)
     with listening("127.0.0.1", port) as listener:
         for each in (path, space.scratch):
             each.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,6 @@ class Remembered(Document):
     """Choices made in the pages. They are in the cache, so each has a default that loses nothing."""
 
     photos: Path | None = None
-    home: Path | None = None
     reads_descriptions: bool = False
     is_connected: bool = False
     """It serves, or takes part, as soon as the app is opened."""
@@ -62,9 +61,7 @@ class Workspace:
     @property
     def home(self) -> Path:
         """It has private keys, so it lies beside the photos, and not among them."""
-        return (
-            self.folder if is_home(self.folder) else self.remembered.home or self._beside(self.folder, "home")
-        )
+        return self.folder if is_home(self.folder) else self._beside(self.folder, "home")
 
     @property
     def joined(self) -> Joined | None:
@@ -106,6 +103,11 @@ class Workspace:
         return self._beside(self.photo_folder or self.folder, "model")
 
     @property
+    def start_model(self) -> Path:
+        """Where the model of the descriptions alone is saved."""
+        return self.scratch / "start"
+
+    @property
     def shared_model(self) -> Path | None:
         """The one that labelling starts from."""
         return next(
@@ -123,7 +125,7 @@ class Workspace:
             "The model that you gave": self.model,
             **dict(sorted(made.items(), key=lambda each: -(each[1] / CARD).stat().st_mtime)),
             "The co-operative's shared model": self.home / MODEL,
-            "The model of the descriptions alone": self.scratch / "start",
+            "The model of the descriptions alone": self.start_model,
         }
         return {title: path for title, path in found.items() if path and (path / CARD).exists()}
 

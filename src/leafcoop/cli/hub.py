@@ -19,6 +19,9 @@ app = Typer(help="Run the hub that farms connect to.", no_args_is_help=True, ric
 Folder = Annotated[Path, Argument(metavar="DIR", help="The hub's folder.")]
 Name = Annotated[str, Argument(help="The farm's name.")]
 Only = Annotated[list[str] | None, option("NAME", "Just this farm; repeat it for each.")]
+Epsilon = Annotated[float | None, flags.setting("epsilon")]
+Delta = Annotated[float | None, flags.setting("delta")]
+Colluders = Annotated[int | None, flags.setting("colluders")]
 Deadline = Annotated[float, option("SECONDS", "How long to wait for a farm.")]
 
 
@@ -141,9 +144,9 @@ def gap(
     only: Only = None,
     alpha: Alpha = None,
     encoder: flags.Encoder = DEFAULT_ENCODER,
-    epsilon: Annotated[float | None, flags.setting("epsilon")] = None,
-    delta: Annotated[float | None, flags.setting("delta")] = None,
-    colluders: Annotated[int | None, flags.setting("colluders")] = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    colluders: Colluders = None,
     deadline: Deadline = DEFAULT_DEADLINE,
     json: flags.Json = False,
 ) -> None:
@@ -172,9 +175,9 @@ def trends(
     only: Only = None,
     labelled: scouting.Labelled = None,
     labels: flags.Labels = None,
-    epsilon: Annotated[float | None, flags.setting("epsilon")] = None,
-    delta: Annotated[float | None, flags.setting("delta")] = None,
-    colluders: Annotated[int | None, flags.setting("colluders")] = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    colluders: Colluders = None,
     deadline: Deadline = DEFAULT_DEADLINE,
     json: flags.Json = False,
 ) -> None:

@@ -17,9 +17,9 @@ from leafcoop.model.scores import Interval, wilson
 from leafcoop.sums import Array
 from leafcoop.tasks.classification.adaptation import select_for_labelling
 from leafcoop.tasks.classification.choice import Adapted
-from leafcoop.tasks.classification.guessing import first_head, fitting, shared_classes
 from leafcoop.tasks.classification.learning_curve import FEWEST, TOO_FEW, MoreLabels, more_labels
 from leafcoop.tasks.classification.model import classifier_of
+from leafcoop.tasks.classification.site_head import first_head, fitting, shared_classes
 
 if TYPE_CHECKING:
     from leafcoop.api import Model

@@ -174,8 +174,12 @@ class Ledger:
             connection.execute("UPDATE releases SET summed = ? WHERE id = ?", (_to_json(summed), entry.id))
 
     def _keep_upload(self, connection: sqlite3.Connection, entry: Entry, upload: bytes) -> None:
-        connection.execute("DELETE FROM last_upload")
+        self._drop_uploads(connection)
         connection.execute("INSERT INTO last_upload VALUES (?, ?)", (entry.id, upload))
+
+    def _drop_uploads(self, connection: sqlite3.Connection) -> None:
+        """Those that a new release replaces."""
+        connection.execute("DELETE FROM last_upload")
 
     def _stored_or_allowed(self, connection: sqlite3.Connection, entry: Entry) -> bytes | None:
         if connection.execute("SELECT 1 FROM releases WHERE id = ?", (entry.id,)).fetchone():

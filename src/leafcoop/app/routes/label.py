@@ -14,11 +14,12 @@ from leafcoop.app.routes.classes import classes_of, listed_classes
 from leafcoop.app.workspace import Workspace
 from leafcoop.config import FIELD
 from leafcoop.data.class_folders import names_a_diagnosis
+from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import find_encoder
-from leafcoop.errors import LeafcoopError, printable
+from leafcoop.errors import LeafcoopError
+from leafcoop.labelling.folder import PhotoFolder
 from leafcoop.labelling.guesses import Guesser
 from leafcoop.model import storage
-from leafcoop.network.farm.home import is_home
 
 SHOWN = 24
 """Photos of a group, which one action accepts."""
@@ -57,17 +58,17 @@ class _Labelling:
         model = api.load(space.shared_model) if space.shared_model else None
         if model is None and self.reads_descriptions and len(labels.names) > 1:
             with suppress(LeafcoopError):
-                model = api.load(space.scratch / "start")
+                model = api.load(space.start_model)
             if not (model and model.card.labels == labels):
                 job.tell("Reading the descriptions. The first time, this downloads 1.5 GB.")
-                model = api.start(space.labels_path, out=space.scratch / "start", encoder=space.encoder)
+                model = api.start(space.labels_path, out=space.start_model, encoder=space.encoder)
         quality = "fast" if space.quality in (None, FIELD) else str(space.quality)
         encoder = None if model else find_encoder(space.encoder, quality=quality)
         self.guesser = Guesser(space.photos(), model, labels, encoder)
 
     def make_model(self, job: Job) -> None:
         space = self.space
-        start = space.shared_model or (space.scratch / "start" if self.reads_descriptions else None)
+        start = space.shared_model or (space.start_model if self.reads_descriptions else None)
         folder, labels = space.photos().save(), space.existing_labels
         if start and (start / storage.CARD).exists():
             api.load(start).adapt(folder, out=space.own_model, labels=labels)
@@ -76,21 +77,19 @@ class _Labelling:
         job.tell(f"The model is saved in {space.own_model}. Diagnose and Outbreaks can use it.")
 
 
-def _doubtful_folders(space: Workspace) -> list[tuple[str, list[str]]]:
+def _doubtful_folders(
+    photos: PhotoFolder, counts: Counter[str], listed: Labels
+) -> list[tuple[str, list[str]]]:
     """The labels that only a folder's name gives, and that may be a field's or a visit's."""
-    photos, listed = space.photos(), listed_classes(space)
-    counts, chosen = photos.counts(), {each.label for each in photos.decisions().values()}
+    if not (listed.names or counts[""]):  # all are in folders, and nothing says otherwise
+        return []
+    chosen = {each.label for each in photos.decisions().values()}
     doubted = [
         label
         for label in counts.keys() - chosen - {""}
         if not (listed.resolve(label) or listed.ignores(label) or names_a_diagnosis(label))
     ]
-    is_sorted = not (listed.names or counts[""])
-    return (
-        []
-        if is_sorted
-        else [(label, photos.folders_named(label)) for label in sorted(doubted)[:_MOST_DOUBTED]]
-    )
+    return [(label, photos.folders_named(label)) for label in sorted(doubted)[:_MOST_DOUBTED]]
 
 
 def routes(space: Workspace) -> APIRouter:
@@ -100,20 +99,20 @@ def routes(space: Workspace) -> APIRouter:
     def overview(groups: bool = True) -> Response:
         with space.lock:
             guesser, photos = labelling.keep_up(), space.photos()
-        classes, counts, typed = classes_of(space), Counter[str](), photos.counts()
+        listed, typed, counts = listed_classes(space), photos.counts(), Counter[str]()
+        classes = listed.covering(filter(None, typed))
         for label, count in typed.items():
             counts[classes.resolve(label) or label] += count
         unreadable = (
             [name for name in guesser.unreadable if photos.labels().get(name) == ""] if guesser else []
         )
         return as_json(
-            folder=printable(photos.path),
             files=len(photos.names),
             has_masks=photos.has_masks,
             unlabelled=counts.pop("", 0) - len(unreadable),
             left_out=len(photos.names) - len(photos.labels()),
             unreadable=unreadable,
-            doubtful_folders=_doubtful_folders(space),
+            doubtful_folders=_doubtful_folders(photos, typed, listed),
             counts=dict(sorted(counts.items())),
             classes=sorted(classes.names, key=str.casefold),
             notes=[each.message for each in photos.problems],
@@ -123,7 +122,6 @@ def routes(space: Workspace) -> APIRouter:
             jobs={name: space.jobs.shown(name) for name in ("prepare", "fit", "measure", "own model")},
             can_read_descriptions=not space.shared_model and space.quality is None,
             reads_descriptions=labelling.reads_descriptions,
-            is_member=is_home(space.home),
         )
 
     @router.get("/done")

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -69,18 +69,13 @@ class GapLedger(Ledger):
                 f"{privacy.colluders} colluders."
             )
 
-    def release(self, entry: Entry, make_upload: Callable[[], bytes]) -> bytes:
+    def _drop_uploads(self, connection: sqlite3.Connection) -> None:
         """An unfinished training run keeps its stored upload, so that it still resumes free of charge."""
-        with self._transaction() as connection:
-            query = (
-                "SELECT id, upload FROM last_upload JOIN releases USING (id) "
-                "WHERE run NOT IN (SELECT run FROM releases WHERE instr(round, ?) = 1)"
-            )
-            kept = connection.execute(query, (MEANS_OF,)).fetchall()
-        upload = super().release(entry, make_upload)
-        with self._transaction() as connection:
-            connection.executemany("INSERT OR IGNORE INTO last_upload VALUES (?, ?)", kept)
-        return upload
+        query = (
+            "DELETE FROM last_upload WHERE id IN (SELECT id FROM releases "
+            "WHERE run IN (SELECT run FROM releases WHERE instr(round, ?) = 1))"
+        )
+        connection.execute(query, (MEANS_OF,))
 
     def fix_cohort(self, entry: Entry, summed: Collection[str]) -> None:
         """A test site from outside does not join the cohort that is settled."""

@@ -154,11 +154,13 @@ class TrendsLedger(Ledger):
         """No sum of features can be taken from counts of answers, so training's cohorts pass over them."""
         return False
 
-    def _keep_upload(self, connection: sqlite3.Connection, entry: Entry, upload: bytes) -> None:
+    def _drop_uploads(self, connection: sqlite3.Connection) -> None:
         """An unfinished training run keeps its stored upload, so that it still resumes free of charge."""
         query = "DELETE FROM last_upload WHERE id IN (SELECT id FROM releases WHERE round = ?)"
         connection.execute(query, (SCOUTING_ROUND,))
-        connection.execute("INSERT INTO last_upload VALUES (?, ?)", (entry.id, upload))
+
+    def _keep_upload(self, connection: sqlite3.Connection, entry: Entry, upload: bytes) -> None:
+        super()._keep_upload(connection, entry, upload)
         take_on_latest_format(connection)
         connection.execute(_POOLS)
         rows = [(week_name(week), json.dumps(sorted(farms))) for week, farms in self.pools.items()]

@@ -1,8 +1,9 @@
 """Which of the ready farms can be in a run, by their terms. Each farm checks the outcome for itself."""
 
 from collections.abc import Collection, Iterator, Mapping
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from leafcoop.network.documents import first_fault
 from leafcoop.network.hub.connections import FarmConnections
@@ -13,6 +14,8 @@ from leafcoop.privacy.cohorts import Membership, Objection, Terms, listed, refin
 from leafcoop.privacy.ledger import WEAK_EPSILON
 from leafcoop.privacy.secure_aggregation import Aborted
 
+T = TypeVar("T", bound=BaseModel)
+
 _CHOOSE = "To take part now, it runs `leafcoop farm set on_change=accept`"
 
 
@@ -22,7 +25,7 @@ class Objected(Aborted):
 
 def settle(connections: FarmConnections, ready: Collection[str]) -> tuple[Membership, dict[str, bytes]]:
     """The run's membership, and the signed consent of each farm that has left."""
-    stated, records = dict(_ask_terms(connections, ready)), connections.hub.farm_records()
+    stated, records = dict(ask_terms(connections, ready, FarmTerms)), connections.hub.farm_records()
     members = read_members(connections.hub.path)
     groups = refined(tuple(members.groups), {group for each in stated.values() for group in each.groups})
     earlier = {name for group in groups for name in group}
@@ -62,10 +65,10 @@ def exchange_records(
     return dict(connections.ask(questions, MAX_OFFER, needed=needed))
 
 
-def _ask_terms(connections: FarmConnections, ready: Collection[str]) -> Iterator[tuple[str, FarmTerms]]:
+def ask_terms(connections: FarmConnections, ready: Collection[str], kind: type[T]) -> Iterator[tuple[str, T]]:
     for name, body in exchange_records(connections, ready).items():
         try:
-            yield name, FarmTerms.model_validate_json(body)
+            yield name, kind.model_validate_json(body)
         except ValidationError as error:
             connections.mark_dropped(name, "refused", f"Its terms are malformed ({first_fault(error)}).")
 

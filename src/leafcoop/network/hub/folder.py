@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -155,6 +155,15 @@ class HubFolder:
                     )
                 return name
         raise AccessDenied("The hub no longer knows this farm. Ask its coordinator for a new invitation.")
+
+    def enrolled_named(self, flag: str, typed: Collection[str]) -> list[str]:
+        """The enrolled farms that a flag names, in the spellings that they were invited by."""
+        spelt = {name_key(name): name for name in self.roster()}
+        if unknown := [name for name in typed if name_key(name) not in spelt]:
+            raise LeafcoopError(
+                f"{flag} {unknown[0]}: the enrolled farms are {', '.join(spelt.values()) or 'none'}."
+            )
+        return [spelt[name_key(name)] for name in typed]
 
     def farm_named(self, name: str) -> str:
         """In the spelling that it was invited by."""

@@ -5,7 +5,6 @@ from collections.abc import Collection
 import numpy as np
 
 from leafcoop.config import TrainConfig
-from leafcoop.data.labels import name_key
 from leafcoop.domain_gap.distance import choose_alpha, held
 from leafcoop.domain_gap.federated import (
     DEVIATIONS,
@@ -42,11 +41,8 @@ def open_run(hub: HubFolder, test: str, only: Collection[str], config: TrainConf
     enrolled, labels = hub.roster(), hub.labels().without_crops_or_descriptions()
     if not task_for(labels).per_photo:
         raise LeafcoopError("This hub trains on masks, and the gap measure is for folders of classes.")
-    spelt = {name_key(name): name for name in enrolled}
-    for flag, name in [("--test", test), *(("--only", name) for name in only)]:
-        if name_key(name) not in spelt:
-            raise LeafcoopError(f"{flag} {name}: the enrolled farms are {', '.join(enrolled) or 'none'}.")
-    names = {spelt[name_key(name)] for name in (test, *(only or enrolled))}
+    (site,) = hub.enrolled_named("--test", [test])
+    names = {site, *(hub.enrolled_named("--only", only) or enrolled)}
     if len(names) - 1 <= config.colluders:
         raise LeafcoopError(
             f"Besides the test site there are {len(names) - 1} farms, and with --colluders "
@@ -54,7 +50,7 @@ def open_run(hub: HubFolder, test: str, only: Collection[str], config: TrainConf
         )
     offer = Offer(
         run=f"gap-{new_run_id()}",
-        plan=gap_plan(len(labels.names), count_features(encoder), spelt[name_key(test)]),
+        plan=gap_plan(len(labels.names), count_features(encoder), site),
         privacy=privacy_for(config.model_copy(update={"quorum": len(names)}), len(names), one_computer=False),
         labels=labels,
         encoder=encoder,

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
-from pydantic import ValidationError
 
 from leafcoop.config import MAX_WEEKS, TrainConfig
 from leafcoop.data.labels import Labels, name_key
@@ -13,9 +12,8 @@ from leafcoop.federation.loop import RoundRunner
 from leafcoop.federation.plan import privacy_for
 from leafcoop.model import storage
 from leafcoop.model.provenance import new_run_id
-from leafcoop.network.documents import first_fault
 from leafcoop.network.hub.aggregation import NetworkAggregator
-from leafcoop.network.hub.cohort import exchange_records
+from leafcoop.network.hub.cohort import ask_terms
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.kept_models import KeptModels
@@ -60,10 +58,7 @@ def open_run(
 ) -> Run:
     """Nothing is written until the run's first `update`."""
     enrolled, records = hub.roster(), hub.farm_records()
-    spelt = {name_key(name): name for name in enrolled}
-    if unknown := [name for name in only if name_key(name) not in spelt]:
-        raise LeafcoopError(f"--only {unknown[0]}: the enrolled farms are {', '.join(enrolled) or 'none'}.")
-    if not (names := sorted({spelt[name_key(name)] for name in only or enrolled})):
+    if not (names := sorted(set(hub.enrolled_named("--only", only) or enrolled))):
         raise LeafcoopError("No farm is enrolled. Invite some first.")
     offer = Offer(
         run=f"trends-{new_run_id()}",
@@ -110,16 +105,12 @@ def count(
 
 def _settle(connections: FarmConnections) -> tuple[dict[str, AreaTerms], Survey]:
     """Ask the farms for their areas, and offer the run again to those that can be pooled."""
-    run, offer, terms = connections.run, connections.run.offer, {}
+    run, offer = connections.run, connections.run.offer
     assert offer.survey
     ready = connections.wait_for(offer.roster, len(offer.roster), preparing_too=True)
     for name in offer.roster.keys() - ready - run.record.left_out.keys():
         connections.mark_dropped(name, "silent", "It is not connected.")
-    for name, body in exchange_records(connections, ready).items():
-        try:
-            terms[name] = AreaTerms.model_validate_json(body)
-        except ValidationError as error:
-            connections.mark_dropped(name, "refused", f"Its terms are malformed ({first_fault(error)}).")
+    terms = dict(ask_terms(connections, ready, AreaTerms))
     survey = offer.survey.model_copy(update={"pools": choose_pools(terms, offer.survey.weeks)})
     pooled = sorted({name for pool in survey.pools for name in pool.farms})
     for name in terms.keys() - set(pooled):

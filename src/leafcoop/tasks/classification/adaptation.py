@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -20,16 +19,13 @@ from leafcoop.data.tree import IMAGE_FOLDERS
 from leafcoop.encoders.embedding import embed
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem, naming, printable
-from leafcoop.model.card import SavedModel, Settings
+from leafcoop.model.card import SavedModel
 from leafcoop.model.diagnosis import Predictions
 from leafcoop.model.scores import Advice, Scores, confusion_counts, score
 from leafcoop.progress import inform
 from leafcoop.sums import Array, normalised
-from leafcoop.tasks.classification.descriptions import without_photos
-from leafcoop.tasks.classification.domain_shift import adapt_head
-from leafcoop.tasks.classification.head import Head
-from leafcoop.tasks.classification.lda import Statistics
 from leafcoop.tasks.classification.learning_curve import MoreLabels, more_labels
+from leafcoop.tasks.classification.site_head import fitting, resized, shared_classes
 
 if TYPE_CHECKING:
     from leafcoop.tasks.classification.model import ClassModel
@@ -85,8 +81,7 @@ def adapt(
         )
     if not 0 <= suggest <= MOST_SUGGESTIONS:
         raise LeafcoopError(f"--suggest {suggest}: give from 0 to {MOST_SUGGESTIONS} photos.")
-    # No description is read for a class that an earlier `adapt` added, so it goes with that farm's photos.
-    kept = len(settings.prior.vectors) if settings.prior else len(card.classes)
+    kept = len(shared_classes(model))
     card, shared = card.model_copy(update={"classes": card.classes[:kept]}), resized(shared, kept)
     labels = card.labels.merged(labels)
     site = read_site(folder, unlabelled, labels, columns)
@@ -94,7 +89,6 @@ def adapt(
     if site.unlabelled:
         inform(f"{site.farm.name}: {len(site.unlabelled):,} photos without a label.")
     farm = without_ignored(site.farm, labels)
-    start = model.head() if card.personal_to is None else shared_head(shared, settings)
     found = training_labels([farm])[farm.name]
     labels = labels.covering(found)
     held = labels.resolved(found)
@@ -116,9 +110,7 @@ def adapt(
     problems += naming("new_class", "Learnt from this farm's photos alone", classes[kept:])
     if settings.prior:
         problems += _unread_descriptions(card.labels, labels)
-        photos = [own.features[own.labels == at] for at in range(kept, len(classes))]
-        settings = replace(settings, prior=settings.prior.extended(photos))
-    fit = partial(adapt_head, start, shared, settings, unlabelled=loose.features, private=private)
+    fit = fitting(model, len(classes), own, loose.features)
     adapted = fit(own)
     if adapted.kept:
         message = f"The diagnoses stay the shared model's: {adapted.kept}. Label a few photos."
@@ -147,18 +139,6 @@ def adapt(
         more_labels=more_labels(own, adapted.held_out, lambda half: cast(Predictions, fit(half).held_out)),
         advice=adapted.advice,
     )
-
-
-def resized(shared: Statistics, classes: int) -> Statistics:
-    more = (0, max(classes - shared.counts.shape[1], 0))
-    counts, sums = np.pad(shared.counts, [(0, 0), more]), np.pad(shared.sums, [(0, 0), more, (0, 0)])
-    return replace(shared, counts=counts[:, :classes], sums=sums[:, :classes])
-
-
-def shared_head(shared: Statistics, settings: Settings) -> Head:
-    if settings.prior and not shared.counts.any():
-        return without_photos(settings.prior)[0]
-    return settings.applied(shared.gaussians().head(settings.shrinkage))
 
 
 def _unread_descriptions(before: Labels, now: Labels) -> list[Problem]:
