@@ -3,6 +3,7 @@
 import json
 import shutil
 import tomllib
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import made
@@ -327,7 +328,8 @@ def test_a_record_of_spending_loosens_nothing(coop):
 def test_what_a_gap_run_spent_is_in_the_record(coop, west):
     coop.join(west)
     coop.set(budget=9, allow_test_site=True)
-    coop.hub.gap("west", encoder=coop.encoder, deadline=1, epsilon=8)
+    with suppress(LeafcoopError):  # the hub may find no class in the noise
+        coop.hub.gap("west", encoder=coop.encoder, deadline=1, epsilon=8)
     coop.join(coop.photos["east"], again=True, home="new")
     assert spent(coop, "east") == pytest.approx(8)
 

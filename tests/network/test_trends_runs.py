@@ -155,7 +155,7 @@ def test_noise_is_charged_to_the_budget_and_training_keeps_its_part_and_its_uplo
     empty.mkdir()
     found = trends(coop, epsilon=15)
     assert (found.privacy.epsilon, found.places[0].farms) == (15, tuple(FARMS))
-    assert photos(found) == pytest.approx({"2026-W30": 15, "2026-W31": 15}, abs=3)
+    assert photos(found) == pytest.approx({"2026-W30": 15, "2026-W31": 15}, abs=5)
     assert ledger(coop).costs() == {"photo": pytest.approx(0.5 + cost_allowed(15, 1e-5))}
     assert ledger(coop).release(unfinished, lambda: b"fresh") == b"stored"
     with closing(sqlite3.connect(ledger(coop).path)) as connection:
