@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from made_exports import BETWEEN, CLASSES, SCRIPT, STRANGE, encoded, photo
 from PIL import Image
 
-from leafcoop.export.page import engine, files, write_page
+from leafcoop.export.page import files, npm, write_page
 from leafcoop.export.runtime import load_exported
 from leafcoop.export.server import serve
 
@@ -132,7 +132,7 @@ def test_a_lone_segmenter_is_served_with_advice_and_its_folder_is_left_alone(tmp
 
 def test_without_the_engine_the_endpoint_is_still_served(tmp_path, monkeypatch):
     def unavailable():
-        raise engine.EngineUnavailable("No registry.")
+        raise npm.EngineUnavailable("No registry.")
 
     monkeypatch.setattr(files, "engine_files", unavailable)
     with serve(made_exports.classifier(tmp_path), port=0) as server:

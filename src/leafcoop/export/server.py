@@ -14,8 +14,8 @@ from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT,
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page
 from leafcoop.export.contract import FILE
-from leafcoop.export.page.engine import EngineUnavailable
 from leafcoop.export.page.files import page_files
+from leafcoop.export.page.npm import EngineUnavailable
 from leafcoop.export.routes import Limits, application
 from leafcoop.export.runtime import load_exported
 from leafcoop.http_server import listening, running

@@ -4,7 +4,7 @@ from made_browser import unavailable
 from made_phones import Host, Phone
 
 from leafcoop.config import cache_folder
-from leafcoop.export.page import engine, files, write_page
+from leafcoop.export.page import engine, files, npm, write_page
 
 USERS_CACHE = cache_folder()  # before each session is given a cache of its own
 ADVICE = """class,local name,What to do
@@ -21,7 +21,7 @@ def real_engine(browser):
         patch.setenv("LEAFCOOP_CACHE", str(USERS_CACHE))
         try:
             return engine.engine_files()
-        except engine.EngineUnavailable as error:
+        except npm.EngineUnavailable as error:
             unavailable(str(error))
 
 

@@ -16,7 +16,8 @@ from leafcoop.atomic import write_atomically
 from leafcoop.data.own_files import encode_marked
 from leafcoop.export.contract import FILE
 from leafcoop.export.page.advice import Advice, read_advice
-from leafcoop.export.page.engine import engine_files, integrity
+from leafcoop.export.page.engine import engine_files
+from leafcoop.export.page.npm import integrity
 from leafcoop.export.runtime import load_exported
 from leafcoop.progress import announce
 from leafcoop.tasks import page_script
