@@ -66,7 +66,7 @@ class Cooperative:
             leafcoop.set_policy(self.homes[name].path, **settings)
 
     def request(self, home, route, body):
-        answer = {LEAVE_ROUTE: requests.leave, PROPOSE_ROUTE: requests.propose}[route]
+        answer = requests.ROUTES[route]
         return answer(
             self.store, public_pem(home.node_key.public_key()).decode(), body.model_dump_json().encode()
         )

@@ -48,6 +48,8 @@ DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS = 25.0, 64.0
 DEFAULT_WEEKS, MAX_WEEKS = 26, 106
 MAX_AREA = 60
 MIN_COHORT = 3
+MAX_PHONES, MAX_SPONSORED = 1000, 200
+"""At a hub, and of one member."""
 PAPER_BETA = 2.0
 
 # The groups of `train --help`, in its order.

@@ -1,20 +1,22 @@
 """The hub's side of one sum: its request, and the collection of the uploads over any transport."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_serializer
 from safetensors import SafetensorError
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.compression import compressor_for
 from leafcoop.federation.divergence import in_range
 from leafcoop.federation.schedule import RoundSchedule
-from leafcoop.privacy.fixed_point import length_of, unflatten
+from leafcoop.privacy.cohorts import Groups
+from leafcoop.privacy.fixed_point import FixedPointCodec, length_of, unflatten
+from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session, hub_side
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 
@@ -31,6 +33,33 @@ class Release(BaseModel, frozen=True, extra="forbid", ser_json_bytes="hex", val_
     """Raised when a release can no longer be finished and has to be paid for again."""
     cohort: dict[str, bytes]
     """The invited farms and their signing keys."""
+    phones: PhoneSum | None = None
+
+    @model_serializer(mode="wrap")
+    def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """Earlier releases read one without phones."""
+        return {name: value for name, value in dump(self).items() if value is not None}
+
+
+class PhoneShares(Protocol):
+    """One party's shares of the phones' values: the hub's, or a sponsor's."""
+
+    def codec(self, base: FixedPointCodec, phones: PhoneSum, farms: Collection[str]) -> FixedPointCodec:
+        """One that adds the shares for the phones of these farms."""
+
+    def groups(self, farms: Collection[str]) -> Groups:
+        """The sets of farms within which phones hide each other."""
+
+
+def codec_for(
+    schedule: RoundSchedule, release: Release, shares: PhoneShares | None, farms: Collection[str]
+) -> FixedPointCodec:
+    codec = schedule.codec(release.round, len(release.cohort))
+    if release.phones is None:
+        return codec
+    if shares is None or release.round:
+        raise Refused("This sum takes no phones.")
+    return shares.codec(codec, release.phones, farms)
 
 
 def write_request(release: Release, sent: Arrays) -> bytes:
@@ -83,7 +112,7 @@ class Sum:
 
 
 def collect(
-    schedule: RoundSchedule, release: Release, sent: Arrays, exchange: Exchange, offer: bytes = b""
+    schedule: RoundSchedule, release: Release, sent: Arrays, exchange: Exchange, offer: bytes = b"", shares: PhoneShares | None = None
 ) -> Sum:
     """The sum over the farms that stayed, or `Aborted`."""
     request = write_request(release, sent)
@@ -93,7 +122,7 @@ def collect(
         vector, farms = _masked(hub, messages, exchange)
     else:
         vector, farms = _plain(schedule, release, messages, exchange)
-    vector = schedule.codec(release.round, len(release.cohort)).decode(vector)
+    vector = codec_for(schedule, release, shares, farms).decode(vector)
     return Sum(unflatten(vector, schedule.rounds[release.round].shapes), farms)
 
 

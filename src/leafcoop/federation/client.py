@@ -7,12 +7,12 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from leafcoop.data.examples import Examples
-from leafcoop.federation.aggregation import PLAIN, Release, identity_of, read_request, session_for
+from leafcoop.federation.aggregation import PLAIN, PhoneShares, Release, codec_for, identity_of, read_request, session_for
 from leafcoop.federation.checkpoints import Checkpoint, Checkpoints
 from leafcoop.federation.compression import compressor_for
 from leafcoop.federation.round import OWN
 from leafcoop.federation.schedule import RoundSchedule
-from leafcoop.privacy.fixed_point import flatten
+from leafcoop.privacy.fixed_point import FixedPointCodec, flatten
 from leafcoop.privacy.ledger import Entry, Ledger
 from leafcoop.privacy.secure_aggregation import FarmSide, Refused, farm_side
 from leafcoop.sums import Arrays, add_prefix, strip_prefix
@@ -61,6 +61,8 @@ class NetworkContext:
     roster: Mapping[str, bytes]
     """The signing keys that this farm trusts."""
     offer: bytes = b""
+    phones: PhoneShares | None = None
+    """For a run that takes them."""
 
 
 def check_schedule(schedule: RoundSchedule, networked: NetworkContext) -> None:
@@ -109,6 +111,8 @@ class FarmClient:
             raise Refused(
                 f"{len(release.cohort)} farms are invited, and the run's quorum is {privacy.quorum}."
             )
+        shares = networked.phones if networked else None
+        codec = codec_for(self.schedule, release, shares, [self.name])
         identity = identity_of(self.schedule, networked.offer if networked else b"", request)
         entry = Entry(
             id=identity,
@@ -119,12 +123,14 @@ class FarmClient:
             run_cost=self.schedule.total_cost,
             invited=frozenset(release.cohort),
             own_noise=self.schedule.unit != privacy.unit,
+            phones=release.phones,
+            phone_groups=shares.groups if shares else lambda farms: (),
         )
 
         def upload() -> bytes:
             if self.ledger:
-                return self.ledger.release(entry, lambda: self._encoded(release, sent))
-            return self._encoded(release, sent)
+                return self.ledger.release(entry, lambda: self._encoded(release, sent, codec))
+            return self._encoded(release, sent, codec)
 
         if not privacy.masked:
             return upload()
@@ -152,12 +158,12 @@ class FarmClient:
             return reply
         raise Refused(f"There is no stage '{stage[:20]}' in a masked sum.")
 
-    def _encoded(self, release: Release, sent: Arrays) -> bytes:
+    def _encoded(self, release: Release, sent: Arrays, codec: FixedPointCodec) -> bytes:
         number, invited = release.round, len(release.cohort)
         current, memory = self.schedule.rounds[number], self.memory.before(number)
         result = current.farm_step(self.examples, {**sent, **add_prefix(OWN, memory)})
         vector = flatten({name: result[name] for name in current.shapes}, current.shapes)
-        remembered, codec = strip_prefix(OWN, result), self.schedule.codec(number, invited)
+        remembered = strip_prefix(OWN, result)
         if not self.schedule.sends_floats:
             upload = codec.encode(vector, invited).astype("<u8").tobytes()
         elif compressor := compressor_for(self.schedule, number):

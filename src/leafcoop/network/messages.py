@@ -17,6 +17,7 @@ from leafcoop.network.enrolment import FarmName, SigningKey
 from leafcoop.network.spending import SignedSpending
 from leafcoop.privacy.cohorts import Groups, Membership, Terms
 from leafcoop.privacy.config import PrivacyConfig
+from leafcoop.privacy.phones.statement import PhoneUse, with_phones
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
 from leafcoop.privacy.statement import model_statement, with_changes
 from leafcoop.scouting.pools import Survey
@@ -24,7 +25,7 @@ from leafcoop.scouting.pools import Survey
 VERSION = 2
 """Raise it whenever the messages or any method's rounds change.
 
-2 adds `leave_one_out`, crops, the prior, changes of membership, the review, publishing and trends.
+2 adds `leave_one_out`, crops, the prior, changes of membership, the review, publishing, trends and phones.
 A message names the lowest version that can read it, so different releases work together where they can.
 """
 OTHER_VERSION = "A message has protocol version"
@@ -73,10 +74,11 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
     def digest(self) -> bytes:
         return hashlib.sha256(self.as_bytes()).digest()
 
-    def card(self, method: Method, farms: int, cost: float, provenance: Provenance, summed: Groups) -> Card:
+    def card(self, method: Method, farms: int, cost: float, provenance: Provenance, summed: Groups, phones: PhoneUse | None) -> Card:
         statement = model_statement(method, self.privacy, farms, cost)
         if self.membership and not self.privacy.noise:
             statement = with_changes(statement, self.membership, summed)
+        statement = with_phones(statement, phones)
         card = new_card(method, self.plan.task, self.labels, self.encoder, self.plan.seed, statement)
         return card.model_copy(update={"provenance": provenance})
 
@@ -94,7 +96,7 @@ class FarmTerms(Frozen):
 class Question(Extended):
     later = ("hold",)
     version: int = 1
-    kind: Literal["offer", "terms", "sum", "photos", "result", "model", "news"]
+    kind: Literal["offer", "terms", "phones", "sum", "photos", "result", "model", "news"]
     offer: bytes
     """Its digest."""
     stage: str = Field(default="", max_length=20)

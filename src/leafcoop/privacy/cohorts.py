@@ -33,9 +33,17 @@ class Terms(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """As its policy has it in writing. True accepts any change, and False refuses every one."""
     chose_to_wait: bool = False
     """In writing. Even farms that accept any change keep to that."""
+    sponsor_only: bool = False
+    """It has no photos of its own."""
+
+    @property
+    def is_exact(self) -> bool:
+        return self.on_change != "noise" and not self.sponsor_only
 
     def are_met_by(self, stated: "Terms") -> bool:
         """Whether a run that began with the `stated` terms asks no more of the farm than these allow."""
+        if self.sponsor_only or stated.sponsor_only:
+            return self.sponsor_only == stated.sponsor_only
         if "noise" in (self.on_change, stated.on_change):
             return (self.on_change, self.epsilon) == (stated.on_change, stated.epsilon)
         hides = stated.moves_with >= self.moves_with and stated.remains_with >= self.remains_with
@@ -57,8 +65,8 @@ class Membership(BaseModel, frozen=True, extra="forbid"):
     """Those that the hub says have left or were revoked."""
 
     def exact(self, farms: Iterable[str]) -> frozenset[str]:
-        """A farm that adds noise of its own sends nothing exact, so it hides nobody and needs no hiding."""
-        return frozenset(n for n in farms if n not in self.terms or self.terms[n].on_change != "noise")
+        """One that adds noise of its own, or has no photos, hides nobody and needs no hiding."""
+        return frozenset(n for n in farms if n not in self.terms or self.terms[n].is_exact)
 
     def protected(
         self, earlier: Mapping[str, Terms], released: Collection[str], *, any_cohort: bool = False

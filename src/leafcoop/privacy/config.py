@@ -86,6 +86,9 @@ class PrivacyLimits(_Frozen):
     own_epsilon: float = Field(
         default=4, ge=0.1, le=50, description='of the noise that on_change = "noise" adds, in each run'
     )
+    sponsor_only: bool = Field(
+        default=False, description="true for a member with no photos of its own, which only sponsors phones"
+    )
 
     @property
     def written_changed_cohort(self) -> bool | None:
@@ -98,7 +101,7 @@ class PrivacyLimits(_Frozen):
     def terms(self, *, noised: bool) -> Terms:
         """In a run that is `noised`, no farm adds more."""
         choice = self.on_change or ("accept" if self.allow_changed_cohort else "wait")
-        choice = "wait" if noised and choice == "noise" else choice
+        choice = "wait" if (noised or self.sponsor_only) and choice == "noise" else choice
         hidden = self.colluders + FEWEST_REMAINING
         return Terms(
             on_change=choice,
@@ -109,6 +112,7 @@ class PrivacyLimits(_Frozen):
             allow_changed_cohort=self.accepts_any_cohort
             or (False if self.written_changed_cohort is False else None),
             chose_to_wait="wait" in (self.on_change, self.if_gone),
+            sponsor_only=self.sponsor_only,
         )
 
     def check(self, privacy: PrivacyConfig) -> None:

@@ -20,12 +20,15 @@ from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.permissions import create_private_file
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of, exceeds
 from leafcoop.privacy.cohort_history import CohortHistory, EarlierSum
-from leafcoop.privacy.cohorts import Membership
+from leafcoop.privacy.cohorts import Groups, Membership
 from leafcoop.privacy.config import PrivacyLimits
+from leafcoop.privacy.phones.changes import History, objection
+from leafcoop.privacy.phones.history import keep_phones, phones_in
+from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.privacy.secure_aggregation import Refused
 
 FORMAT = 2
-"""2 adds `memberships` and `pools`. A ledger takes it on with its first release in a run that has either."""
+"""2 adds `memberships`, `pools` and `phones`. A ledger takes it on with its first release that has any."""
 REPEAT_ALLOWANCE = 0.5
 """The part of a run's cost that may be spent again, on releases that had to be repeated."""
 WEAK_EPSILON = 10
@@ -68,6 +71,9 @@ class Entry:
     invited: frozenset[str]
     own_noise: bool = False
     """The noise is this farm's alone, in a sum to which the others add none."""
+    phones: PhoneSum | None = None
+    phone_groups: Callable[[Collection[str]], Groups] = lambda farms: ()
+    """From the farms in the sum, to the sets of them within which phones hide each other."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +122,10 @@ class Ledger:
     def history(self) -> CohortHistory:
         with self._transaction() as connection:
             return history_in(connection)
+
+    def phone_history(self, scope: str) -> History:
+        with self._transaction() as connection:
+            return phones_in(connection, scope)
 
     def has_memberships(self) -> bool:
         with self._transaction() as connection:
@@ -172,6 +182,8 @@ class Ledger:
         with self._transaction() as connection:
             self._check_cohort(connection, entry, _to_json(summed))
             connection.execute("UPDATE releases SET summed = ? WHERE id = ?", (_to_json(summed), entry.id))
+            if entry.phones:
+                keep_phones(connection, entry.phones, summed)
 
     def _keep_upload(self, connection: sqlite3.Connection, entry: Entry, upload: bytes) -> None:
         self._drop_uploads(connection)
@@ -182,6 +194,7 @@ class Ledger:
         connection.execute("DELETE FROM last_upload")
 
     def _stored_or_allowed(self, connection: sqlite3.Connection, entry: Entry) -> bytes | None:
+        _check_phones(connection, entry, entry.invited)
         if connection.execute("SELECT 1 FROM releases WHERE id = ?", (entry.id,)).fetchone():
             stored = connection.execute("SELECT upload FROM last_upload WHERE id = ?", (entry.id,)).fetchone()
             if stored is None:
@@ -243,6 +256,7 @@ class Ledger:
         before, exposed = connection.execute(query, (entry.id,)).fetchone()
         if exposed:
             self._check_change(connection, entry, json.loads(summed), is_summed=True)
+        _check_phones(connection, entry, json.loads(summed))
         if before not in (None, summed):
             raise Superseded(f"Round '{entry.round}' was already summed over {_names(before)}.")
 
@@ -285,6 +299,13 @@ class Ledger:
                 f"The ledger {self.path} cannot be used ({error}), so nothing is released. "
                 "Make room on the disk, or restore the ledger from a backup."
             ) from error
+
+
+def _check_phones(connection: sqlite3.Connection, entry: Entry, farms: Collection[str]) -> None:
+    if entry.phones:
+        history = phones_in(connection, entry.phones.scope)
+        if cause := objection(entry.phones, set(farms), entry.phone_groups(farms), history):
+            raise Superseded(cause)
 
 
 def take_on_latest_format(connection: sqlite3.Connection) -> None:

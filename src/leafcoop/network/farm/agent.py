@@ -24,6 +24,9 @@ from leafcoop.network.farm.gap import GapParticipation
 from leafcoop.network.farm.home import POLICY, FarmHome, Sent, log_sent
 from leafcoop.network.farm.participation import Participation, Prepared, described
 from leafcoop.network.farm.policy import read_policy
+from leafcoop.network.farm.sponsor import Sponsor
+from leafcoop.network.phones.layout import layout_of
+from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.network.farm.training import TrainingParticipation
 from leafcoop.network.farm.trends import TrendsParticipation
 from leafcoop.network.messages import (
@@ -47,6 +50,7 @@ from leafcoop.scouting.federated import TRENDS
 
 _AFTER_RUN_SECONDS = 5.0
 _BETWEEN_SUMS_SECONDS = 3.0 * REMINDER_SECONDS
+_MAX_UPLOADS = 10_000_000
 _KINDS: dict[str, type[Participation]] = {GAP: GapParticipation, TRENDS: TrendsParticipation}
 
 
@@ -127,6 +131,8 @@ class FarmAgent:
             return Answer(status="restarted", cause="It does not know this run."), b"", Sent(what="", size=0)
         if question.kind == "terms":
             return self._on_terms(run, body)
+        if question.kind == "phones":
+            return self._on_phones(run, body)
         if question.kind == "result":
             self._deliveries.forget()
             awaits_review = run.schedule.rounds[-1].name == REVIEW
@@ -170,6 +176,16 @@ class FarmAgent:
         terms, self._gave_terms = run.participation.terms(ledger), True
         answer = Answer(status="done", spending=signed_spending(self._home, ledger))
         return answer, terms.model_dump_json().encode(), Sent(what="terms", size=0)
+
+    def _on_phones(self, run: _Run, body: bytes) -> tuple[Answer, bytes, Sent]:
+        if (sponsor := self._sponsor(run.offer, run.schedule)) is None:
+            raise Refused("This run takes no phones.")
+        vouched = sponsor.vouch(parsed(PhoneSum, body, "list of uploads", _MAX_UPLOADS), run.participation.ledger())
+        return Answer(status="done"), vouched.model_dump_json().encode(), Sent(what="word on phones", size=0)
+
+    def _sponsor(self, offer: Offer, schedule: RoundSchedule) -> Sponsor | None:
+        layout = layout_of(offer, schedule)
+        return Sponsor(self._home.path, self._home.identity.name, layout) if layout else None
 
     def _on_offer(self, body: bytes) -> bool:
         """Whether the farm is ready. Embedding goes on in the background, while the hub keeps asking."""
@@ -216,7 +232,8 @@ class FarmAgent:
         except LeafcoopError as error:
             raise Refused(f"This farm cannot run the hub's offer. {error}") from None
         policy.check_photos(schedule, name)
-        networked = NetworkContext(part.ledger(), offer.run, offer.roster, offer.as_bytes())
+        sponsor = self._sponsor(offer, schedule)
+        networked = NetworkContext(part.ledger(), offer.run, offer.roster, offer.as_bytes(), sponsor)
         check_schedule(schedule, networked)
         self._home.pin(offer.roster, offer.former_keys, self._tell)
         self._deliveries.note_gone(offer.membership.gone if offer.membership else ())

@@ -63,7 +63,7 @@ def install(
             write_atomically(home.path / storage.REPORT, report.read_bytes(), secret=True)
         else:
             remove_file(home.path / storage.REPORT)
-        if not task_named(model.card.task).per_photo:
+        if policy.sponsor_only or not task_named(model.card.task).per_photo:
             return
         made = model.card.provenance
         personal = next(

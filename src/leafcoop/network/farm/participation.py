@@ -76,7 +76,7 @@ class Participation(ABC):
     @property
     def adds_noise(self) -> bool:
         """Of its own, in a run that has none."""
-        return self.policy.on_change == "noise" and not self.offer.privacy.noise
+        return self.policy.terms(noised=bool(self.offer.privacy.noise)).on_change == "noise"
 
     @property
     def is_private(self) -> bool:
@@ -114,6 +114,8 @@ class Participation(ABC):
                 f"The encoder gives {features} features, and the hub's plan has {offer.plan.features}."
             )
         labels = offer.labels.merged(spellings)
+        if self.policy.sponsor_only:
+            return Prepared(Examples.none(offer.plan.features), labels, encoder, [])
         try:
             return self._load(photos, spellings, encoder)
         except Exception as error:

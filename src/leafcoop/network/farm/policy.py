@@ -28,7 +28,7 @@ from leafcoop.scouting.federated import TRENDS
 
 BY_DIGEST = "sha256:"
 _FORMAT = 2
-"""2 adds on_change, if_gone, own_epsilon, share_scores, share_doubts and the four settings of trends."""
+"""2 adds on_change, if_gone, own_epsilon, share_scores, share_doubts, sponsor_only and the four settings of trends."""
 _MAX_BYTES = 1_000_000
 _BUILT_IN = (*(name for name, each in built_in().items() if not each.baseline), GAP)
 
@@ -124,8 +124,11 @@ class Policy(PrivacyLimits):
         """Before any of the method's code is loaded."""
         spelt, method = {name_key(name): name for name in _BUILT_IN}, offer.plan.method.partition(",")[0]
         if offer.plan.method == TRENDS:
-            if lacking := [name for name in ("allow_trends", "area", "scouting") if not getattr(self, name)]:
+            needed = ("allow_trends", "area") if self.sponsor_only else ("allow_trends", "area", "scouting")
+            if lacking := [name for name in needed if not getattr(self, name)]:
                 raise Refused(f"The run asks for scouting counts, and its policy lacks {', '.join(lacking)}.")
+        elif self.sponsor_only and not (offer.plan.leave_one_out and offer.plan.review):
+            raise Refused("It only sponsors phones, and this run takes none.")
         elif method not in {spelt.get(name_key(name), name.lower()) for name in self.methods}:
             raise Refused(f"This farm's policy does not allow the method {method}.")
         if offer.plan.test_site == own_name and not self.allow_test_site:

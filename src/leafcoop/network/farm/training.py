@@ -31,6 +31,7 @@ from leafcoop.network.farm.participation import Participation, Prepared, describ
 from leafcoop.network.farm.review import FarmReview
 from leafcoop.network.messages import Question
 from leafcoop.privacy.cohorts import Groups
+from leafcoop.privacy.phones.statement import PhoneUse
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.progress import announce
 from leafcoop.report.findings import Findings
@@ -109,9 +110,10 @@ class TrainingParticipation(Participation):
             made = TypeAdapter(Provenance | None).validate_json(further.get("provenance", "null"))
             made = made or Provenance.now(own[0] if own else offer.roster, offer.run)
             groups = TypeAdapter(Groups).validate_json(further.get("groups", "[]"))
+            phones = TypeAdapter(PhoneUse | None).validate_json(further.get("phones", "null"))
             cost = max(question.cost, ledger.run_cost(offer.run))
             card = offer.card(
-                schedule.context.method, question.farms, cost, made, (*groups, *map(tuple, own))
+                schedule.context.method, question.farms, cost, made, (*groups, *map(tuple, own)), phones
             )
             outcome = Outcome(schedule, state, card.model_copy(update={"encoder": prepared.encoder}))
             outcome.model  # noqa: B018 (it is made here, so that a fault is the hub's)
@@ -197,6 +199,6 @@ class TrainingParticipation(Participation):
     def _review_upload(self) -> Arrays:
         found = FarmReview.latest(self.home.path)
         upload = found.upload if found and found.offer == self.offer.digest() else {}
-        if not (upload or self.is_private):  # its zeros would leave the others' answers bare
+        if not (upload or self.is_private or self.policy.sponsor_only):  # its zeros would leave the others' answers bare
             raise Refused("It has not looked over this run's model.")
         return {name: np.array(values, float) for name, values in upload.items()}

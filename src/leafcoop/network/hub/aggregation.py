@@ -7,6 +7,8 @@ from leafcoop.federation.aggregation import PLAIN, Release, Sum, collect
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network import transport
 from leafcoop.network.hub.connections import FarmConnections
+from leafcoop.network.hub.phones.summing import HubPhones
+from leafcoop.network.phones.layout import layout_of
 from leafcoop.network.hub.run_record import Pending
 from leafcoop.network.messages import MAX_HEADER, Question
 from leafcoop.network.photo_transfer import PhotoReceiver
@@ -19,9 +21,10 @@ _SMALL_REPLY = 64_000
 
 
 class NetworkAggregator:
-    def __init__(self, schedule: RoundSchedule, connections: FarmConnections) -> None:
+    def __init__(self, schedule: RoundSchedule, connections: FarmConnections, *, phones: bool = True) -> None:
         self._schedule, self._connections, self._run = schedule, connections, connections.run
         self._release = Release(run="", round=0, cohort={})
+        self._phones = HubPhones(connections, layout_of(self._run.offer, schedule), None if phones else "chosen")
         self._asked: set[str] = set()
         self._all_or_nothing = False
         self._survivors: tuple[str, ...] = ()
@@ -32,7 +35,8 @@ class NetworkAggregator:
             self._release = self._choose_release(number, attempt, superseded)
             connections.faults.clear()
             try:
-                summed = collect(self._schedule, self._release, sent, self, self._run.offer.as_bytes())
+                offer = self._run.offer.as_bytes()
+                summed = collect(self._schedule, self._release, sent, self, offer, self._phones)
             except Aborted as error:
                 cause, faults = error, set(connections.faults.values())
                 if faults <= {"refused"}:  # asking again would change nobody's mind
@@ -42,6 +46,10 @@ class NetworkAggregator:
                 superseded = "superseded" in faults
                 connections.tell(f"Trying round {number + 1} again: {error}")
             else:
+                if not (number or self._phones.accepts(self._release.phones, summed)):
+                    cause = Aborted("The phones' uploads did not add up.")
+                    connections.tell(f"Trying round 1 again: {cause}")
+                    continue
                 farms = tuple(sorted(summed.farms))
                 self._run.update(summed=farms, **({} if number else {"in_first_sum": farms}))
                 connections.mark_returned(set(farms) - connections.faults.keys())
@@ -110,7 +118,7 @@ class NetworkAggregator:
         if len(ready) < privacy.quorum:
             raise connections.below_quorum(len(ready))
         self._all_or_nothing = attempt < _ATTEMPTS - 1 if fixed else exact and attempt == 0
-        if pending and not superseded:
+        if pending and not superseded and self._phones.allows(pending.release.phones):
             self._asked = ready & set(pending.summed or pending.release.cohort)
             needed = max(len(pending.summed or ()), privacy.enough(len(pending.release.cohort)))
             if len(self._asked) >= needed:
@@ -124,4 +132,5 @@ class NetworkAggregator:
             round=number,
             generation=generation,
             cohort={name: record.offer.roster[name] for name in sorted(ready)},
+            phones=None if number else self._phones.choose(ready),
         )

@@ -104,6 +104,8 @@ def _explained(
             cure = _why_it_waits(why, membership.terms[name])
         elif name in records and records[name].revoked:
             cure = "It has gone. It can still agree, by `leafcoop farm leave --accept`."
+        elif name in membership.terms and membership.terms[name].sponsor_only:
+            cure = "It now sends no sums, which would show its earlier ones. It can set sponsor_only=false."
         elif name in membership.terms:
             cure = "It now adds noise, which would show its earlier sums. It can set on_change=wait again."
         else:

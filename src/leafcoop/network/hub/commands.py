@@ -43,6 +43,7 @@ from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.departures import check_publishing, departure_of, return_of
 from leafcoop.network.hub.folder import HubFolder, Standing
 from leafcoop.network.hub.kept_models import KeptModel, KeptModels
+from leafcoop.network.hub.phones.alerts import keep_alerts
 from leafcoop.network.hub.publishing import Publisher, lacking_model
 from leafcoop.network.hub.results import set_up_publishing
 from leafcoop.network.hub.run_record import Run, RunRecord
@@ -206,6 +207,7 @@ class Hub:
         deadline: float = DEFAULT_DEADLINE,
         restart: bool = False,
         hold: bool = False,
+        phones: bool = True,
         tell: Tell = _silent,
         **settings: Any,
     ) -> Training:
@@ -233,12 +235,11 @@ class Hub:
             if not restart:
                 _check_resumable(hub)
             found = encoder_for(config, task_for(hub.labels()))
-            run = training.open_run(hub, config, found, expected, restart, hold, tell)
+            run = training.open_run(hub, config, found, expected, restart, hold, phones, tell)
             with FarmConnections(hub, run, deadline, tell) as connections:
                 model, findings, report = training.train(connections, farms, only, Path(out))
-        problems = (Problem("farm_left_out", f"{name}: {why}") for name, why in run.record.left_out.items())
         reviewed = findings.review.problems if findings.review else ()
-        return Training(Model(model), findings, report, (*problems, *findings.warnings, *reviewed))
+        return Training(Model(model), findings, report, (*run.record.problems, *findings.warnings, *reviewed))
 
     @writes_in_out
     def gap(
@@ -273,6 +274,7 @@ class Hub:
         only: Collection[str] = (),
         labelled: Place | Iterable[Place] | None = None,
         labels: Place | None = None,
+        phones: bool = True,
         epsilon: float | None = None,
         delta: float | None = None,
         colluders: int = 0,
@@ -287,7 +289,9 @@ class Hub:
             confusions, problems = scouting.known_confusions(model, None, labelled, labels, ColumnNames())
             run = trends.open_run(hub, model, asked, only, config)
             with FarmConnections(hub, run, deadline, tell) as connections:
-                return scouting.save(trends.count(connections, model, confusions, problems), out)
+                found = trends.count(connections, model, confusions, problems, phones)
+            keep_alerts(hub.path, found)
+            return scouting.save(found, out)
 
     def status(self) -> HubStatus:
         hub, online = self._folder, None

@@ -8,6 +8,10 @@ from leafcoop.network.departure import Notice, is_consent
 from leafcoop.network.documents import Frozen, first_fault
 from leafcoop.network.enrolment import AccessDenied, Proposal
 from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.phones.page_settings import read_page_settings
+from leafcoop.network.hub.phones.records import PhoneRecords
+from leafcoop.network.phones.messages import PhoneRequest, PhonesAtHub
+from leafcoop.network.transport.protocol import LEAVE_ROUTE, PHONES_ROUTE, PROPOSE_ROUTE
 
 _MOST_PROPOSALS = 20
 
@@ -43,6 +47,22 @@ def propose(hub: HubFolder, key: str, body: bytes) -> bytes:
             raise AccessDenied(f"This farm already has {_MOST_PROPOSALS} proposals waiting at the hub.")
         farms[name] = farm.model_copy(update={"proposals": tuple(waiting)})
     return b"{}"
+
+
+def phones(hub: HubFolder, key: str, body: bytes) -> bytes:
+    asked, sponsor, records = _read(PhoneRequest, body), hub.enrolled_farm(key), PhoneRecords(hub.path)
+    page = read_page_settings(hub.path)
+    if asked.add and page is None:
+        raise AccessDenied("The hub has no page for phones. Its coordinator runs `leafcoop hub page` first.")
+    if asked.add:
+        records.invite(asked.add, sponsor, asked.least)
+    if asked.revoke and (record := records.find(asked.revoke)) and record.sponsor == sponsor:
+        records.revoke(asked.revoke)
+    own = {phone: each.summary for phone, each in records.of(sponsor).items()}
+    return PhonesAtHub(page=page.url if page else None, phones=own).model_dump_json().encode()
+
+
+ROUTES = {LEAVE_ROUTE: leave, PROPOSE_ROUTE: propose, PHONES_ROUTE: phones}
 
 
 def _read(kind: type[M], body: bytes) -> M:

@@ -23,7 +23,7 @@ from leafcoop.privacy.cohorts import refined
 def outcome_of(run: Run, schedule: TrainingSchedule, provenance: Provenance) -> Outcome:
     record = run.record
     cost = record.cost(with_review(schedule, 0))
-    card = run.offer.card(schedule.context.method, len(record.members), cost, provenance, record.groups)
+    card = run.offer.card(schedule.context.method, len(record.members), cost, provenance, record.groups, record.phones)
     return Outcome(schedule, run.checkpoints().load().state, card)
 
 
@@ -35,6 +35,7 @@ def deliver(connections: FarmConnections) -> bool:
     run, offer, kept = connections.run, connections.run.offer, KeptModels(connections.hub.path)
     schedule, is_held = build_schedule(offer.plan, offer.privacy), kept.publication().model != offer.run
     further = {"provenance": to_json(kept.provenance(offer.run)), "groups": to_json(run.record.groups)}
+    further |= {"phones": to_json(run.record.phones)} if run.record.phones else {}
     body = pack_result(
         schedule, run.checkpoints().load().state, **{n: t.decode() for n, t in further.items()}
     )

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leafcoop.atomic import remove_file, replace_file
-from leafcoop.errors import LeafcoopError
+from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.aggregation import Release
 from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.cohorts import Groups
+from leafcoop.privacy.phones.statement import PhoneUse
 
 _CURRENT = "run.json"
 _PREVIOUS = "previous-run.json"
@@ -34,7 +35,7 @@ class RunRecord(Document):
     """Format 2 holds an offer of protocol version 2, and only a run that began with one is written so."""
 
     latest_format = 2
-    later = ("groups",)
+    later = ("groups", "phones", "phone_notes")
     offer: Offer
     stage: str = "waiting for farms"
     members: tuple[str, ...] = ()
@@ -55,6 +56,16 @@ class RunRecord(Document):
     """The latest cause for which each farm dropped out, until it is back."""
     groups: Groups = ()
     """Of the farms in this run's sums, where its offer has a membership."""
+    phones: PhoneUse | None = None
+    phone_notes: tuple[str, ...] = ()
+    """These two are of the first sum, at a hub that holds any phone's upload."""
+
+    @property
+    def problems(self) -> list[Problem]:
+        problems = [Problem("farm_left_out", f"{name}: {why}") for name, why in self.left_out.items()]
+        if self.phones and self.phones.left_out:
+            problems.append(Problem("phones_left_out", self.phones.summary))
+        return problems + [Problem("phones", note) for note in self.phone_notes]
 
     @property
     def learnt_from(self) -> tuple[str, ...]:

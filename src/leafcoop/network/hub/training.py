@@ -49,6 +49,7 @@ _SETTLED = ("sizes", "leave_one_out", "review", "compared_with")
 class TrainingRun(Run):
     last_round: bool = False
     hold: bool = False
+    phones: bool = True
     """These are the hub's own choices, so they are not in the offer, and may differ on resuming."""
 
 
@@ -65,13 +66,13 @@ def check_method(method: Method) -> None:
 
 
 def open_run(
-    hub: HubFolder, config: TrainConfig, encoder: Encoder, farms: int, restart: bool, hold: bool, tell: Tell
+    hub: HubFolder, config: TrainConfig, encoder: Encoder, farms: int, restart: bool, hold: bool, phones: bool, tell: Tell
 ) -> Run:
     """The unfinished run, if it was started with the same flags; else a new one."""
     run = _resumed_or_new(hub, config, encoder, farms, restart, hold, tell)
     if opening := build_schedule(run.offer.plan, run.offer.privacy).opening(run.offer.plan.method):
         tell(opening)
-    return TrainingRun(run.path, run.record, config.last_round, hold)
+    return TrainingRun(run.path, run.record, config.last_round, hold, phones)
 
 
 def _resumed_or_new(
@@ -125,7 +126,7 @@ def train(
     publisher = Publisher(connections.hub, connections.tell, connections.deadline)
     if not run.record.members:
         publisher.deliver()  # so that a newcomer has a model to compare, and to add its own noise by
-    schedule, name = _run_rounds(connections, farms, only, run.last_round), run.offer.run
+    schedule, name = _run_rounds(connections, farms, only, run.last_round, run.phones), run.offer.run
     made = kept.provenance(name) or Provenance.now(run.record.learnt_from, name)
     outcome = outcome_of(run, schedule, made)
     model, findings = outcome.model, outcome.findings(blind=True)
@@ -168,14 +169,14 @@ def train(
 
 
 def _run_rounds(
-    connections: FarmConnections, farms: int | None, only: Collection[str], last_round: bool
+    connections: FarmConnections, farms: int | None, only: Collection[str], last_round: bool, phones: bool
 ) -> TrainingSchedule:
     run, checkpoints = connections.run, connections.run.checkpoints()
     try:
         if not run.record.members:
             run.update(members=wait_for_farms(connections, farms, only))
         schedule = build_schedule(run.offer.plan, run.offer.privacy, run.offer.encoder)
-        aggregator = TrainingAggregator(with_review(schedule, len(run.offer.roster)), connections)
+        aggregator = TrainingAggregator(with_review(schedule, len(run.offer.roster)), connections, phones=phones)
         for checkpoint in training_steps(
             schedule, aggregator, checkpoints.load(), run.offer.labels, last_round
         ):

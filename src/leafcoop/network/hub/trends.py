@@ -21,6 +21,7 @@ from leafcoop.network.hub.run_record import TRENDS_RECORD, Run, RunRecord
 from leafcoop.network.hub.waiting import change_offer
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.cohorts import listed
+from leafcoop.privacy.phones.statement import with_phones
 from leafcoop.privacy.secure_aggregation import Aborted
 from leafcoop.privacy.statement import Statement, privacy_statement
 from leafcoop.scouting.confusions import Confusions
@@ -74,13 +75,13 @@ def open_run(
 
 
 def count(
-    connections: FarmConnections, model: ClassModel, confusions: Confusions, problems: Sequence[Problem]
+    connections: FarmConnections, model: ClassModel, confusions: Confusions, problems: Sequence[Problem], phones: bool
 ) -> Trends:
     run = connections.run
     try:
         terms, survey = _settle(connections)
         schedule = trends_schedule(run.offer.plan, run.offer.privacy, survey, None)
-        total = RoundRunner(schedule, NetworkAggregator(schedule, connections))(0, {})
+        total = RoundRunner(schedule, NetworkAggregator(schedule, connections, phones=phones))(0, {})
     except Aborted as error:
         connections.set_stage(f"aborted: {error}")
         raise Aborted(f"No counts were added up. {error}") from None
@@ -91,15 +92,14 @@ def count(
     if not any(place.weeks for place in places):
         cure = " Raise --epsilon, or leave it out." if noise else ""
         raise LeafcoopError(f"No area has enough photos in any week from {week_name(survey.first)} on.{cure}")
-    left_out = [Problem("farm_left_out", f"{name}: {why}") for name, why in run.record.left_out.items()]
     return describe(
         places,
         model.classes,
         model.card.labels,
         confusions,
         warnings=[*problems, *changes, *_missing_weeks(survey, run.offer.roster), *_noise(deviation, model)],
-        problems=[*_merged(survey, terms), *left_out],
-        privacy=_statement(run.offer, run.record.cost(schedule)),
+        problems=[*_merged(survey, terms), *run.record.problems],
+        privacy=with_phones(_statement(run.offer, run.record.cost(schedule)), run.record.phones),
     )
 
 

@@ -29,7 +29,7 @@ from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import AccessDenied, Application
 from leafcoop.network.hub.encoders import HubEncoders
 from leafcoop.network.hub.folder import HubFolder
-from leafcoop.network.hub.requests import leave, propose
+from leafcoop.network.hub.requests import ROUTES
 from leafcoop.network.transport import chunks, protocol
 from leafcoop.network.transport.control import ControlServer
 from leafcoop.network.transport.ipc import Kind, Parent
@@ -84,7 +84,7 @@ class Gateway:
         self._hub = hub
         self._fleet = fleet
         self._encoders = HubEncoders(hub.path)
-        self._requests = {protocol.LEAVE_ROUTE.encode(): leave, protocol.PROPOSE_ROUTE.encode(): propose}
+        self._requests = {route.encode(): answer for route, answer in ROUTES.items()}
         self._routes = {(FLEET_PREFIX + route).encode(): route for route in fleet.routes}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

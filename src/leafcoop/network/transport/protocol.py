@@ -16,6 +16,7 @@ CONTROL_FILE = "desk.json"
 ENROL_ROUTE = "/v1/leafcoop/enrol"
 LEAVE_ROUTE = "/v1/leafcoop/leave"
 PROPOSE_ROUTE = "/v1/leafcoop/propose"
+PHONES_ROUTE = "/v1/leafcoop/phones"
 ENCODER_ROUTE = "/v1/leafcoop/encoders/"
 """Then a digest, for the manifest; or a digest, a slash and a name in that manifest, for the file."""
 TRANSIENT_STATUSES = {408, 425, 429, 502, 503, 504}
