@@ -40,6 +40,7 @@ _CLASSIFIER = """
     unsure = Greater (nearest, reach)
     cells = Div (distances, wide)
     evidence = Exp (cells)
+    features = LpNormalization (means)
 }"""
 _SEGMENTER = (
     "(float[1, COUNT, SIDE, SIDE] logits, float[1] strangeness) { DISTANCES logits = Div (distances, scale) }"
@@ -91,6 +92,7 @@ def _write(folder, body, cell, classes, masks):
         privacy=("No noise was added.",),
         crops={"bean": (0, 2)} if classes is CLASSES else {},
         described_only=(2,) if classes is CLASSES else (),
+        encoder=f"distances to {[*classes.values()]}",
     )
     onnx.helper.set_model_props(model, {KEY: json.dumps(contract.model_dump())})
     folder.mkdir(parents=True, exist_ok=True)

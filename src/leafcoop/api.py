@@ -77,13 +77,24 @@ class Model:
         advice: Place | None = None,
         int8: Place | Iterable[Place] | None = None,
         farm: str | None = None,
+        words: Place | None = None,
+        fp32: bool = False,
+        learning: bool = True,
     ) -> "Export":
-        """Write `model.onnx` and the phone page in `out`. `int8` are photos to check a smaller form on."""
+        """Write `model.onnx` and the phone page in `out`.
+
+        The model is in int8 where that is known to be safe, unless `fp32`. `int8` are photos to check that
+        form on, for any encoder. `advice` and `words` are the page's sheets. Without `learning`, the page
+        does not learn from corrections, and holds none of the shared sums.
+        """
         photos = None if int8 is None else as_paths(int8)
         with writing_in(out):
             from leafcoop.export.run import export  # it imports PyTorch
 
-            return export(self._stored, Path(out), None if advice is None else Path(advice), photos, farm)
+            advice, words = (None if sheet is None else Path(sheet) for sheet in (advice, words))
+            return export(
+                self._stored, Path(out), advice, photos, farm, words=words, fp32=fp32, learning=learning
+            )
 
     def evaluate(
         self,

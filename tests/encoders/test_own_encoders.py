@@ -64,7 +64,7 @@ def test_features_are_cached_only_under_an_identity(cached, farms):
 
 
 def test_a_module_is_tuned_in_a_copy_and_exported(farms, tmp_path, monkeypatch):
-    monkeypatch.setattr("leafcoop.export.page.write_page", lambda out, advice: None)
+    monkeypatch.setattr("leafcoop.export.page.files.engine_files", lambda: {"ort.js": b"", "ort.wasm": b""})
     given, recipe = network(), {"train": "blocks", "blocks": 1, "start": "scratch", "lr": 0.1}
     leafcoop.train(
         farms, encoder=given, size=32, method="fedavg", rounds=2, recipe=recipe, out=tmp_path / "m"

@@ -30,11 +30,11 @@ ONE_ROUND = {"method": "fedavg", "rounds": 1}
 
 @pytest.fixture(scope="module", autouse=True)
 def exact_and_offline(tmp_path_factory):
-    """The page has tests of its own, and fetches its engine."""
+    """The page would fetch its engine."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LEAFCOOP_PRECISION", "full")
         patch.setenv("LEAFCOOP_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr("leafcoop.export.page.write_page", lambda out, advice: (out / "index.html").touch())
+        patch.setattr("leafcoop.export.page.files.engine_files", lambda: {"ort.js": b"", "ort.wasm": b""})
         yield
 
 

@@ -119,22 +119,34 @@ def compare(
         printing.lines(result.summary())
 
 
+_Words = Annotated[Path | None, option("FILE", "The page's words in your languages: words.csv, filled in.")]
+_Fp32 = Annotated[bool, option("--fp32", "Keep the model in float32, at about four times the download.")]
+_NoLearning = Annotated[
+    bool, option("--no-learning", "Leave out the shared sums, by which a phone learns from corrections.")
+]
+
+
 def export(
     model: flags.Model,
     out: Annotated[Path, option("FOLDER", "Where to put model.onnx and the phone page.")],
     advice: Annotated[
         Path | None, option("FILE", "Your own local names and advice, for the page to show.")
     ] = None,
+    words: _Words = None,
     int8: Annotated[
         list[Path] | None,
-        option("PHOTOS", "Make it a quarter of the size, if it still answers alike on these."),
+        option("PHOTOS", "Use int8, a quarter of the size, only if it still answers alike on these."),
     ] = None,
+    fp32: _Fp32 = False,
+    no_learning: _NoLearning = False,
     farm: flags.Farm = None,
     encoder: flags.EncoderFolder = None,
     json: flags.Json = False,
 ) -> None:
     """Write a model as one ONNX file, with a page that runs it on a phone."""
-    result = leafcoop.load(model, encoder=encoder).export(out, advice=advice, int8=int8 or None, farm=farm)
+    result = leafcoop.load(model, encoder=encoder).export(
+        out, advice=advice, int8=int8 or None, farm=farm, words=words, fp32=fp32, learning=not no_learning
+    )
     if printing.as_json(result, json, result.problems):
         return
     if result.check and result.check.passed:
@@ -147,6 +159,7 @@ def serve(
     host: Annotated[str, option("ADDRESS", "Where to listen. 0.0.0.0 lets other devices in.")] = "127.0.0.1",
     port: Annotated[int, option("N", "0 takes a free one.")] = DEFAULT_PORT,
     advice: Annotated[Path | None, option("FILE", "A CSV of your own local names and advice.")] = None,
+    words: _Words = None,
     cert: Annotated[Path | None, option("FILE", "Serve HTTPS with this certificate and its chain.")] = None,
     key: Annotated[Path | None, option("FILE", "The certificate's private key.")] = None,
     name: Annotated[
@@ -155,6 +168,8 @@ def serve(
     max_megabytes: Annotated[float, option("MB", "The largest request.")] = DEFAULT_MEGABYTES,
     max_megapixels: Annotated[float, option("MP", "The largest photo.")] = DEFAULT_MEGAPIXELS,
     farm: flags.Farm = None,
+    fp32: _Fp32 = False,
+    no_learning: _NoLearning = False,
 ) -> None:
     """Serve the phone page and a JSON endpoint, until stopped."""
     printing.tell("Getting the model ready.")
@@ -169,6 +184,9 @@ def serve(
         max_megabytes=max_megabytes,
         max_megapixels=max_megapixels,
         farm=farm,
+        words=words,
+        fp32=fp32,
+        learning=not no_learning,
     )
     with serving as running, stop_signal() as stop:
         printing.problems(running.problems)

@@ -13,6 +13,9 @@ Outputs for the task `classes`:
 - `evidence`: float32 [1, class, row, column], from 0 to 1: where the photo speaks for each class. It is a
   coarse grid over the whole photo, to be enlarged smoothly.
 
+The value `features` is float32 [1, feature]: what the head reads. It is no output, so that a program which
+takes every output gets these four. `layout.Layout` says how the page reads it.
+
 With the crop known, keep its classes' probabilities and divide them by their sum. If that sum is under
 `least_crop_share`, the photo counts as unlike the training photos. "Too close to call" follows from the new
 probabilities. The shortlist is each class for which those that rank above it add up to at most
@@ -45,6 +48,7 @@ KEY = "leafcoop"
 FORMAT = 2
 """2 adds crops, a calibrated shortlist and `described_only`. An export gets the lowest that holds it."""
 FILE = "model.onnx"
+FEATURES = "features"
 
 
 class _Part(BaseModel):
@@ -96,6 +100,8 @@ class Contract(_Part):
     least_crop_share: float = LEAST_CROP_SHARE
     described_only: tuple[int, ...] = ()
     """Positions of the classes that the model knows from a description, and from no photo."""
+    encoder: str | None = None
+    """`Encoder.identity`: equal for two models whose features agree, but for rounding."""
 
     @model_validator(mode="after")
     def _crops_have_classes(self) -> Self:

@@ -4,7 +4,8 @@ import onnx
 
 from leafcoop.data import quality
 from leafcoop.encoders.vit import has_graph
-from leafcoop.export.contract import KEY, Contract, Hints
+from leafcoop.export.contract import FEATURES, KEY, Contract, Hints
+from leafcoop.export.layout import put_encoder_first
 from leafcoop.model.card import SavedModel
 from leafcoop.model.diagnosis import LEAST_CONFIDENCE, LEAST_LEAD
 from leafcoop.model.shortlist import UNCALIBRATED
@@ -22,6 +23,7 @@ def contract_of(model: SavedModel, farm: str | None) -> Contract:
         precision="int8" if card.encoder.reads_text and has_graph(card.encoder) else "fp32",
         hints=Hints(**{name: getattr(quality, name.upper()) for name in Hints.model_fields}),
         privacy=(*card.privacy.guarantee, *card.privacy.trust),
+        encoder=card.encoder.identity,
     )
     is_second = contract.crops or contract.described_only or contract.shortlist_threshold != UNCALIBRATED
     return contract.model_copy(update={"format": 2 if is_second else 1})
@@ -37,5 +39,9 @@ def graph_of(model: SavedModel, farm: str | None, contract: Contract) -> onnx.Mo
 
 
 def serialised(graph: onnx.ModelProto, contract: Contract) -> bytes:
+    """The content of `model.onnx`."""
+    if graph.graph.output[-1].name == FEATURES:
+        graph.graph.output.pop()
+    put_encoder_first(graph.graph)
     onnx.helper.set_model_props(graph, {KEY: contract.model_dump_json()})
     return bytes(graph.SerializeToString())

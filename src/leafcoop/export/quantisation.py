@@ -9,7 +9,9 @@ from onnx import helper, numpy_helper
 from pydantic import BaseModel
 
 from leafcoop.data.pictures import squash
+from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.export.layout import HEAD
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.diagnose import pictures_of
 from leafcoop.sums import Arrays
@@ -20,6 +22,8 @@ MOST_CHANGED = 0.01
 MOST_WAVERING = 0.05
 _LEAST_WEIGHTS = 1 << 14
 """Smaller layers save little, and are the most easily hurt."""
+_MEASURED = {"841979360ebc5a2880fca1c78ec69e7b8449f55957dc10102004b6985682bbd2"}  # DINOv2-small
+"""The digests of the encoders whose int8 form docs/export.md compares with the original."""
 
 
 class Check(BaseModel, frozen=True):
@@ -35,6 +39,11 @@ class Check(BaseModel, frozen=True):
     summary: str
 
 
+def is_known_safe(encoder: Encoder) -> bool:
+    """Whether int8 needs no check on photos. Eight bits ruin some networks, and training makes a new one."""
+    return encoder.digest in _MEASURED and not encoder.tuned
+
+
 def quantised(graph: onnx.ModelProto) -> onnx.ModelProto:
     """The large layers' weights as symmetric int8, with a scale for each output channel.
 
@@ -47,7 +56,7 @@ def quantised(graph: onnx.ModelProto) -> onnx.ModelProto:
     nodes, scales = [], []
     for tensor in small.graph.initializer:
         name = tensor.name
-        if name not in axes or name.startswith("head.") or tensor.data_type != onnx.TensorProto.FLOAT:
+        if name not in axes or name.startswith(HEAD) or tensor.data_type != onnx.TensorProto.FLOAT:
             continue
         weights = numpy_helper.to_array(tensor)
         if weights.size < _LEAST_WEIGHTS or weights.ndim < 2:

@@ -2,7 +2,9 @@
 
 import asyncio
 import io
+import threading
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -15,9 +17,10 @@ from starlette.requests import ClientDisconnect
 
 from leafcoop.data.pictures import UnreadablePhoto, opened
 from leafcoop.errors import LeafcoopError
-from leafcoop.export.contract import Contract
+from leafcoop.export.contract import FILE, Contract
 from leafcoop.export.page.files import HEADERS, INDEX
-from leafcoop.export.runtime import ExportedModel
+from leafcoop.export.page.listing import read_listing
+from leafcoop.export.runtime import ExportedModel, load_exported
 from leafcoop.http_server import MEDIA_TYPES
 from leafcoop.installation import version
 from leafcoop.model.diagnosis import Diagnoser, Diagnosis
@@ -25,6 +28,7 @@ from leafcoop.model.diagnosis import Diagnoser, Diagnosis
 MAX_PHOTOS = 12
 UPLOAD_SECONDS = 300
 
+_HEADERS = HEADERS | {"Cache-Control": "no-cache"}
 _HOW = 'Send a photo\'s file as the whole body, or JSON such as {"photos": [BASE64, ...]}.'
 
 
@@ -47,10 +51,47 @@ class Refusal(BaseModel):
     detail: str = Field(description="The cause and the cure.")
 
 
-def application(
-    model: ExportedModel, folder: Path, files: Collection[str], limits: Limits, names: Collection[str] | None
-) -> FastAPI:
-    """Serves only `files` of `folder`. With `names`, it answers only requests that call it by one of them."""
+def add_page_routes(app: FastAPI, folder: Callable[[], Path | None], prefix: str = "") -> None:
+    """Answer `prefix/` and `prefix/NAME` from an export's `folder()`, which is asked at each request.
+
+    Only the files that its files.json lists are served. With no folder the answer is 404. Add this after any
+    other route that has a single name under `prefix`.
+    """
+
+    def file(name: str) -> FileResponse:
+        current = folder()
+        listing = current and read_listing(current)
+        if not (current and listing and name in listing.names and (current / name).is_file()):
+            raise HTTPException(HTTPStatus.NOT_FOUND, "No such file.")
+        media_type = MEDIA_TYPES.get(Path(name).suffix, "application/octet-stream")
+        return FileResponse(current / name, media_type=media_type, headers=_HEADERS)
+
+    for path, respond in {"/": lambda: file(INDEX), "/{name}": file}.items():
+        app.add_api_route(prefix + path, respond, methods=["GET", "HEAD"], include_in_schema=False)
+
+
+class _Latest:
+    """The model in a file that an export may replace. While the file is missing or damaged, the last one."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self._stamp, self._model = self._stamp_now(), load_exported(file)
+
+    def __call__(self) -> ExportedModel:
+        with self._lock:
+            with suppress(OSError, LeafcoopError):
+                if (stamp := self._stamp_now()) != self._stamp:
+                    self._stamp, self._model = stamp, load_exported(self._file)
+            return self._model
+
+    def _stamp_now(self) -> tuple[int, int, int]:
+        status = self._file.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def application(folder: Path, limits: Limits, names: Collection[str] | None) -> FastAPI:
+    """For an export's `folder`. With `names`, it answers only requests that call it by one of them."""
+    model = _Latest(folder / FILE)
     # FastAPI's pages of documentation load their scripts from a CDN.
     app = FastAPI(title="leafcoop", version=version(), docs_url=None, redoc_url=None)
     one_at_a_time = asyncio.Lock()  # a decoded photo may take hundreds of megabytes
@@ -62,13 +103,13 @@ def application(
             detail = "This server is not known by that name. Start it with --name HOST to allow one."
             return JSONResponse({"detail": detail}, HTTPStatus.MISDIRECTED_REQUEST)
         response = await respond(request)
-        response.headers.update(HEADERS | {"Cache-Control": "no-cache"})
+        response.headers.update(_HEADERS)
         return response
 
     @app.get("/v1/model", operation_id="model")
     def describe() -> Contract:
         """The model's classes, task and privacy statement."""
-        return model.contract
+        return model().contract
 
     @app.post("/v1/diagnose", operation_id="diagnose", **_openapi(limits))
     async def diagnose(request: Request, crop: str | None = None) -> Diagnosis:
@@ -78,16 +119,10 @@ def application(
             raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Forms are not read. {_HOW}")
         body = await _read_body(request, limits)
         async with one_at_a_time:
-            return await asyncio.to_thread(_answer, model, body, kind == "application/json", crop, limits)
+            is_json = kind == "application/json"
+            return await asyncio.to_thread(lambda: _answer(model(), body, is_json, crop, limits))
 
-    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-    @app.api_route("/{name}", methods=["GET", "HEAD"], include_in_schema=False)
-    def page(name: str = INDEX) -> FileResponse:
-        if name not in files or not (folder / name).is_file():
-            raise HTTPException(HTTPStatus.NOT_FOUND, "No such file. /openapi.json describes the endpoint.")
-        media_type = MEDIA_TYPES.get(Path(name).suffix, "application/octet-stream")
-        return FileResponse(folder / name, media_type=media_type)
-
+    add_page_routes(app, lambda: folder)
     return app
 
 

@@ -13,9 +13,10 @@ from leafcoop.data.folders import find_photos
 from leafcoop.data.lists import is_hidden
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page, quantisation
-from leafcoop.export.contract import FILE, KEY
+from leafcoop.export.contract import FILE, KEY, Contract
 from leafcoop.export.graph import contract_of, graph_of, serialised
 from leafcoop.export.page.advice import read_advice
+from leafcoop.export.page.npm import EngineUnavailable
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.card import SavedModel
 
@@ -31,30 +32,32 @@ class Export(BaseModel, frozen=True):
 
 
 def export(
-    model: SavedModel, out: Path, advice: Path | None, int8: Sequence[Path] | None, farm: str | None
+    model: SavedModel,
+    out: Path,
+    advice: Path | None = None,
+    int8: Sequence[Path] | None = None,
+    farm: str | None = None,
+    *,
+    words: Path | None = None,
+    fp32: bool = False,
+    learning: bool = True,
+    extra: page.PageExtra | None = None,
 ) -> Export:
+    """As `Model.export`. If the page cannot be made, an earlier export in `out` is left as it is."""
+    if fp32 and int8 is not None:
+        raise LeafcoopError("--fp32 and --int8 ask for different forms. Give one of them.")
     contract, problems = contract_of(model, farm), list[Problem]()
-    _check_destination(out, advice)
+    _check_destination(out, [advice, words])
     if advice is not None:
         read_advice(advice, contract.classes)  # a mistake in it is told before the long work
-    photos = None if int8 is None or contract.precision == "int8" else find_photos(int8)
-    if photos is not None and len(photos) < quantisation.LEAST_PHOTOS:
-        raise LeafcoopError(
-            f"--int8 needs {quantisation.LEAST_PHOTOS} photos or more, and was given {len(photos)}."
-        )
-    graph = graph_of(model, farm, contract)
-    data, check = serialised(graph, contract), None
-    if photos is not None:
-        small_contract = contract.model_copy(update={"precision": "int8"})
-        small = serialised(quantisation.quantised(graph), small_contract)
-        check = quantisation.check(ExportedModel(data), ExportedModel(small), photos, problems)
-        if check.passed:
-            data, contract = small, small_contract
-        else:
-            message = f"int8 failed its check, so the model is in fp32. {check.summary}"
-            problems.append(Problem("int8_refused", message))
-    write_atomically(out / FILE, data)
-    page.write_page(out, advice)
+    data, contract, check = _model_file(model, farm, contract, int8, fp32, problems)
+    try:
+        problems += page.write_page(out, advice, words=words, extra=extra, model=data)
+    except EngineUnavailable as error:
+        if page.holds_page(out):
+            raise EngineUnavailable(f"{error} The earlier export in {out} is unchanged.") from None
+        write_atomically(out / FILE, data)
+        raise EngineUnavailable(f"{error} {FILE} was written without a page.") from None
     if (owner := model.card.personal_to) is not None:
         message = f"This is {owner}'s personal model. Whoever opens the page gets a copy of it."
         problems.append(Problem("personal_model", message))
@@ -68,10 +71,46 @@ def export(
     )
 
 
-def _check_destination(folder: Path, advice: Path | None) -> None:
+def _model_file(
+    model: SavedModel,
+    farm: str | None,
+    contract: Contract,
+    int8: Sequence[Path] | None,
+    fp32: bool,
+    problems: list[Problem],
+) -> tuple[bytes, Contract, quantisation.Check | None]:
+    """In int8 if that passes its check on the photos `int8` or, with none, is known to be safe."""
+    if contract.precision == "int8":
+        if fp32:
+            message = "This encoder's weights are in int8 on every computer, so --fp32 changes nothing."
+            problems.append(Problem("int8_already", message))
+        return serialised(graph_of(model, farm, contract), contract), contract, None
+    photos = None if int8 is None else find_photos(int8)
+    if photos is not None and len(photos) < quantisation.LEAST_PHOTOS:
+        raise LeafcoopError(
+            f"--int8 needs {quantisation.LEAST_PHOTOS} photos or more, and was given {len(photos)}."
+        )
+    graph = graph_of(model, farm, contract)
+    if photos is None and (fp32 or not quantisation.is_known_safe(model.card.encoder)):
+        return serialised(graph, contract), contract, None
+    small_contract = contract.model_copy(update={"precision": "int8"})
+    small = serialised(quantisation.quantised(graph), small_contract)
+    if photos is None:
+        return small, small_contract, None
+    data = serialised(graph, contract)
+    check = quantisation.check(ExportedModel(data), ExportedModel(small), photos, problems)
+    if check.passed:
+        return small, small_contract, check
+    problems.append(
+        Problem("int8_refused", f"int8 failed its check, so the model is in fp32. {check.summary}")
+    )
+    return data, contract, check
+
+
+def _check_destination(folder: Path, given: Sequence[Path | None]) -> None:
     """The whole folder is to be published, and some of its names are replaced."""
-    own = None if advice is None else os.path.realpath(advice)
-    held = [p.name for p in folder.glob("*") if not is_hidden(p.name) and os.path.realpath(p) != own]
+    own = {os.path.realpath(path) for path in given if path is not None}
+    held = [p.name for p in folder.glob("*") if not is_hidden(p.name) and os.path.realpath(p) not in own]
     if held and not _is_export(folder, held):
         raise LeafcoopError(f"--out {folder} holds files and is not an earlier export. Name a new folder.")
 

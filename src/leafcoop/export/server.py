@@ -7,7 +7,7 @@ import ssl
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT, Place
@@ -27,6 +27,17 @@ class Server:
     problems: tuple[Problem, ...]
 
 
+@dataclass(frozen=True)
+class _Asked:
+    """Keywords of `export`."""
+
+    advice: Path | None
+    words: Path | None
+    farm: str | None
+    fp32: bool
+    learning: bool
+
+
 @contextmanager
 def serve(
     model: Place,
@@ -40,20 +51,27 @@ def serve(
     max_megabytes: float = DEFAULT_MEGABYTES,
     max_megapixels: float = DEFAULT_MEGAPIXELS,
     farm: str | None = None,
+    words: Place | None = None,
+    fp32: bool = False,
+    learning: bool = True,
 ) -> Iterator[Server]:
-    """Serve a model's folder, an export's folder or a model.onnx until the block ends. None is changed."""
+    """Serve a model's folder, an export's folder or a model.onnx until the block ends. None is changed.
+
+    A new export into an export's folder is served from then on, by the page and the endpoint alike.
+    """
     for flag, limit in (("--max-megabytes", max_megabytes), ("--max-megapixels", max_megapixels)):
         if not 0 < limit < math.inf:
             raise LeafcoopError(f"{flag} must be a number above 0.")
-    advice = None if advice is None else Path(advice)
+    advice, words = (None if sheet is None else Path(sheet) for sheet in (advice, words))
+    asked = _Asked(advice, words, farm, fp32, learning)
     tls, problems = _can_use_tls(cert, key), list[Problem]()
     with ExitStack() as stack:
         listener = stack.enter_context(listening(host, port))  # first, since an export takes a while
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leafcoop-")))
         try:
-            folder, files = _page(Path(model), advice, farm, scratch, problems)
+            folder = _folder_for(Path(model), asked, scratch, problems)
         except EngineUnavailable as error:
-            folder, files = scratch, []
+            folder = scratch
             problems.append(Problem("no_page", f"Only the JSON endpoint is served. {error}"))
 
         address, port = listener.getsockname()[:2]
@@ -64,16 +82,14 @@ def serve(
             problems.append(Problem("open_server", message + plain))
         known = {name.lower() for name in (*names, host, address, "localhost")} if local else None
         limits = Limits(max_megabytes, max_megapixels)
-        app = application(load_exported(folder / FILE), folder, files, limits, known)
+        app = application(folder, limits, known)
         stack.enter_context(running(app, listener, cert, key))
         shown = f"[{host}]" if ":" in host else host
         yield Server(f"{'https' if tls else 'http'}://{shown}:{port}/", tuple(problems))
 
 
-def _page(
-    model: Path, advice: Path | None, farm: str | None, scratch: Path, problems: list[Problem]
-) -> tuple[Path, list[str]]:
-    """A folder with model.onnx, and the page's files in it. An export's own page is used if it is whole."""
+def _folder_for(model: Path, asked: _Asked, scratch: Path, problems: list[Problem]) -> Path:
+    """A folder with model.onnx and its page. An export's own is used if it is whole, and is as `asked`."""
     if not model.exists():
         raise LeafcoopError(f"{model} does not exist. Give a model's folder, an export's, or a model.onnx.")
     file = model / FILE if model.is_dir() else model
@@ -83,13 +99,19 @@ def _page(
         saved = load(model)
         from leafcoop.export.run import export  # it imports PyTorch
 
-        problems += export(saved, scratch, advice, None, farm).problems
-        return scratch, page_files(scratch)
-    if farm is not None:
-        raise LeafcoopError(f"--farm has no use with {file}. Give it to `leafcoop export` instead.")
-    if advice is None and file.name == FILE:
-        if files := page_files(file.parent):
-            return file.parent, files
+        problems += export(saved, scratch, **asdict(asked)).problems
+        return scratch
+    for flag, given in {
+        "--farm": asked.farm,
+        "--fp32": asked.fp32,
+        "--no-learning": not asked.learning,
+    }.items():
+        if given:
+            raise LeafcoopError(f"{flag} has no use with {file}. Give it to `leafcoop export` instead.")
+    is_whole = file.name == FILE and bool(page_files(file.parent))
+    if asked.advice is None and asked.words is None and file.name == FILE:
+        if is_whole:
+            return file.parent
         if (file.parent / "settings.json").exists():
             message = (
                 f"The page beside {file} is damaged or another model's. A new one is served, with no advice."
@@ -97,8 +119,8 @@ def _page(
             problems.append(Problem("stale_page", message))
     load_exported(file)  # so that an error names the user's file
     shutil.copyfile(file, scratch / FILE)
-    page.write_page(scratch, advice)
-    return scratch, page_files(scratch)
+    problems += page.write_page(scratch, asked.advice, words=asked.words)
+    return scratch
 
 
 def _can_use_tls(cert: Place | None, key: Place | None) -> bool:

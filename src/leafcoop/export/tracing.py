@@ -14,7 +14,7 @@ from PIL import Image
 from leafcoop.data.pictures import squash
 from leafcoop.encoders.graph import OPSET
 from leafcoop.errors import LeafcoopError, first_line
-from leafcoop.export.contract import Contract
+from leafcoop.export.contract import FEATURES, Contract
 from leafcoop.export.graph import serialised
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.card import SavedModel
@@ -64,7 +64,12 @@ def _traced(module: torch.nn.Module, pixels: Array, outputs: list[str]) -> onnx.
     assert program is not None
     # Each node is noted with a stack trace, and so with this computer's paths and its user's name.
     ClearMetadataAndDocStringPass()(program.model)
-    return program.model_proto
+    model: onnx.ModelProto = program.model_proto
+    if len(model.graph.output) > len(outputs):  # a classifier's module gives its features last
+        model.graph.node.append(
+            onnx.helper.make_node("Identity", [model.graph.output.pop().name], [FEATURES])
+        )
+    return model
 
 
 @contextmanager

@@ -1,30 +1,31 @@
 """Putting the page's files beside a model, and telling later whether they are still intact."""
 
-import hashlib
 import json
 import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
 
 from PIL import Image, ImageDraw
-from pydantic import BaseModel, ValidationError
 
-from leafcoop.atomic import write_atomically
+from leafcoop.atomic import remove_file, write_atomically
 from leafcoop.data.own_files import encode_marked
+from leafcoop.errors import Problem
 from leafcoop.export.contract import FILE
+from leafcoop.export.layout import layout_of
 from leafcoop.export.page.advice import Advice, read_advice
 from leafcoop.export.page.engine import engine_files
+from leafcoop.export.page.listing import LISTING, PART_NAME, SERVICE_WORKER, listing_of, read_listing
 from leafcoop.export.page.npm import integrity
-from leafcoop.export.runtime import load_exported
+from leafcoop.export.runtime import ExportedModel, load_exported
 from leafcoop.progress import announce
 from leafcoop.tasks import page_script
 
 INDEX = "index.html"
-LISTING = "files.json"
-SERVICE_WORKER = "sw.js"
+_FOR_HUB = re.compile(r"(member|upload).*\.js")
 _GREEN = "#14532d"
 _ICON_SIDES = (192, 512)
 
@@ -43,72 +44,105 @@ HEADERS = {
 """Sent by `serve`, and added by the service worker on any other host."""
 
 
-class Listed(BaseModel):
-    integrity: str
-    size: int
+@dataclass(frozen=True)
+class PageExtra:
+    """What is added to a page: keys of settings.json, and files that a phone keeps with the rest."""
+
+    settings: Mapping[str, object] = field(default_factory=dict)
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def __or__(self, other: "PageExtra") -> "PageExtra":
+        return PageExtra({**self.settings, **other.settings}, {**self.files, **other.files})
 
 
-class Listing(BaseModel):
-    """What a phone must hold to work offline."""
+def write_page(
+    folder: Path,
+    advice: Path | None,
+    *,
+    words: Path | None = None,
+    extra: PageExtra | None = None,
+    model: bytes | None = None,
+) -> list[Problem]:
+    """Write the page for `folder`'s model.onnx, or for the `model` that is to replace it.
 
-    format: Literal[1] = 1
-    version: str
-    files: dict[str, Listed]
-
-
-def write_page(folder: Path, advice: Path | None) -> None:
-    """Write the page beside `folder`'s model.onnx, which is left as it is whatever goes wrong."""
-    contract, model = load_exported(folder / FILE).contract, _listed((folder / FILE).read_bytes())
+    Nothing is written until all of it has been made. Returns the warnings.
+    """
+    contract = (load_exported(folder / FILE) if model is None else ExportedModel(model)).contract
+    data = (folder / FILE).read_bytes() if model is None else model
+    extra, layout, engine = extra or PageExtra(), layout_of(data), engine_files()
     entries, problems = read_advice(advice, contract.classes) if advice else (Advice(), [])
     announce(problems)
-    settings = {"contract": contract.model_dump(), "advice": entries.model_dump(), "model": model.integrity}
+    settings = {
+        "contract": contract.model_dump(),
+        "advice": entries.model_dump(),
+        "model": integrity(data),
+        **({"encoder": contract.encoder} if contract.encoder else {}),
+        "features_output": list(layout.features_output),
+        **extra.settings,
+    }
 
-    made = {path.name: path.read_bytes() for path in (files(__package__) / "static").iterdir()}
+    made = _static_files(with_hub="hub" in settings)
     worker = f"const HEADERS = {json.dumps(HEADERS)};\n".encode() + made.pop(SERVICE_WORKER)
-    made[INDEX] = made[INDEX].replace(b"{{ policy }}", POLICY.encode())
     made["task.js"] = page_script(contract.task)
     made["settings.json"] = json.dumps(settings).encode()
-    made["manifest.json"] = json.dumps(_manifest()).encode()
-    made |= {f"icon-{side}.png": _draw_icon(side) for side in _ICON_SIDES} | engine_files()
-
-    listed = {name: _listed(made[name]) for name in sorted(made)} | {FILE: model}
-    version = hashlib.sha256(worker + "".join(each.integrity for each in listed.values()).encode())
-    listing = Listing(version=version.hexdigest()[:16], files=listed)
+    made |= {**engine, **extra.files, FILE: data}
+    lasting = {name: range(len(content)) for name, content in engine.items()} | {FILE: layout.encoder}
+    listing, parts = listing_of(made, lasting, worker)
     made[SERVICE_WORKER] = f'const VERSION = "{listing.version}";\n'.encode() + worker
-    made[LISTING] = listing.model_dump_json().encode()  # last: it announces the new version to phones
+    made[LISTING] = listing.model_dump_json(exclude_none=True).encode()  # last: it announces the version
+    _replace_files(folder, parts | made)
+    return problems
+
+
+def _static_files(with_hub: bool) -> dict[str, bytes]:
+    paths = (files(__package__) / "static").iterdir()
+    made = {path.name: path.read_bytes() for path in paths if with_hub or not _FOR_HUB.fullmatch(path.name)}
+    made[INDEX] = made[INDEX].replace(b"{{ policy }}", POLICY.encode())
+    made["manifest.json"] = json.dumps(_manifest()).encode()
+    return made | {f"icon-{side}.png": _draw_icon(side) for side in _ICON_SIDES}
+
+
+def _replace_files(folder: Path, made: Mapping[str, bytes]) -> None:
+    """In order. Then what only an earlier export needed is removed, or it would be published too."""
+    earlier = listing.files if (listing := read_listing(folder)) else {}
     for name, data in made.items():
-        write_atomically(folder / name, data)
+        if not _holds(folder / name, data):  # its date stays, so a tool that uploads changes passes it over
+            write_atomically(folder / name, data)
+    for path in list(folder.iterdir()):
+        if path.name not in made and (path.name in earlier or PART_NAME.fullmatch(path.name)):
+            remove_file(path)
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    try:
+        return path.stat().st_size == len(data) and path.read_bytes() == data
+    except OSError:
+        return False
 
 
 def page_files(folder: Path) -> list[str]:
     """The names of the page's files, or none unless they are all intact and made for `folder`'s model."""
-    try:
-        listing = Listing.model_validate_json((folder / LISTING).read_bytes())
-        present = {path.name for path in folder.iterdir()}
-        names = [*listing.files, SERVICE_WORKER, LISTING]
-        whole = present >= {*names, INDEX} and all(
-            _listed((folder / name).read_bytes()) == listed for name, listed in listing.files.items()
-        )
-    except (OSError, ValidationError):
+    listing = read_listing(folder)
+    if listing is None or INDEX not in listing.files:
         return []
-    return names if whole else []
+    try:
+        if not set(listing.names) <= {path.name for path in folder.iterdir()}:
+            return []
+        return listing.names if listing.matches(folder) else []
+    except OSError:
+        return []
 
 
 def holds_page(folder: Path) -> bool:
     """Whether `write_page` wrote in `folder`, whatever has become of some of the files."""
-    with suppress(OSError, ValidationError):
-        if FILE in Listing.model_validate_json((folder / LISTING).read_bytes()).files:
-            return True
+    if (listing := read_listing(folder)) and FILE in listing.files:
+        return True
     with suppress(OSError):
         return (
             re.match(rb'const VERSION = "\w{16}";\nconst HEADERS', (folder / SERVICE_WORKER).read_bytes())
             is not None
         )
     return False
-
-
-def _listed(data: bytes) -> Listed:
-    return Listed(integrity=integrity(data), size=len(data))
 
 
 def _manifest() -> dict[str, object]:

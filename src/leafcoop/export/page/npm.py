@@ -54,7 +54,7 @@ class Package:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise EngineUnavailable(
                 f"The phone page needs {self.name} {self.version} from the npm registry, and it could not be "
-                f"fetched: {error}. model.onnx is not affected. Check the connection and npm's `registry` "
+                f"fetched: {error}. Check the connection and npm's `registry` "
                 f"setting; or run `npm pack {self.name}@{self.version}` on another computer, and copy the "
                 f"result to {path}."
             ) from None

@@ -54,7 +54,7 @@ def head_arrays(head: Head) -> dict[str, Array]:
 
 
 def classifier_graph(encoder: Encoder, head: Head) -> onnx.ModelProto:
-    """With the outputs that `export.contract` describes."""
+    """With the outputs that `export.contract` describes, and then the features."""
     graph, size, classes = Graph(), encoder.preprocessing.size, int(head.known.sum())
     op, pixels = graph.op, graph.input("pixels", np.uint8, [1, size, size, 3])
     features, patches = add_encoder(graph, encoder, op("Cast", pixels, to=onnx.TensorProto.FLOAT), local=True)
@@ -83,6 +83,7 @@ def classifier_graph(encoder: Encoder, head: Head) -> onnx.ModelProto:
             "strangeness": ood_score,
             "unsure": op("Or", op("Greater", ood_score, 1.0), close),
             "evidence": _evidence(graph, slopes, patches, classes),
+            "features": features,
         }
     )
 
@@ -123,7 +124,7 @@ def runner(graph: onnx.ModelProto) -> Callable[[Array], tuple[Array, float, Arra
     session = open_session(graph)
 
     def run(pixels: Array) -> tuple[Array, float, Array]:
-        shares, ood_score, _, evidence = session.run(None, {"pixels": pixels[None]})
+        shares, ood_score, _, evidence, _ = session.run(None, {"pixels": pixels[None]})
         return shares[0], float(ood_score[0]), evidence[0]
 
     return run

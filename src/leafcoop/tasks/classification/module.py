@@ -78,11 +78,11 @@ class Classifier(nn.Module):
         self.network, self.head = Network(encoder, EXACT), HeadModule(head)
         self.eval()
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The outputs that `export.contract` describes."""
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """The outputs that `export.contract` describes, and then the features."""
         features, patches = self.network.read(pixels.float(), local=True)
         shares, ood_score, unsure, slopes = self.head(features)
-        return shares, ood_score, unsure, _evidence(slopes, self._local(patches, features.shape[1]))
+        return shares, ood_score, unsure, _evidence(slopes, self._local(patches, features.shape[1])), features
 
     def _local(self, patches: Tensor, width: int) -> Tensor:
         """The patches, in the terms of the features or of each of their parts."""
@@ -97,7 +97,7 @@ class Classifier(nn.Module):
     def run(self, pixels: Array) -> tuple[Array, float, Array]:
         """For one picture: probabilities, OOD score and evidence."""
         with torch.inference_mode():
-            shares, ood_score, _, evidence = self(torch.tensor(pixels)[None])
+            shares, ood_score, _, evidence, _ = self(torch.tensor(pixels)[None])
         return shares[0].numpy(), float(ood_score), evidence[0].numpy()
 
 

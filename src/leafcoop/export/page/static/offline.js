@@ -1,9 +1,9 @@
-// Saves a version of the page in a cache of its own, for sw.js to serve.
+// Saves a version of the page, for sw.js to serve.
 // The page downloads, not the service worker, whose installation a browser ends after a few minutes.
+import { dropUnfinished, finder, isCopyOf, LISTING, marked, openParts, openVersion, piecesOf, SCOPE } from "./held.js";
+import { Fault } from "./words.js";
 
-const SCOPE = new URL(".", import.meta.url).href;
-const LISTING = "files.json";
-const MARK = "Leafcoop-Integrity";
+const STALL_SECONDS = 30;
 
 export const canKeep = () => "serviceWorker" in navigator;
 
@@ -15,30 +15,48 @@ export async function isKept() {
 export async function newerVersion() {
   try {
     const [kept, listing] = [await keptVersion(), await fetchListing()];
-    return kept && kept !== listing.version ? sizeOf(await lacking(listing)) : null;
+    return kept && kept !== listing.version ? sizeOf(await lacking(listing, await finder())) : null;
   } catch {
     return null; // offline
   }
 }
 
-/** Downloads what this phone lacks, then switches to it. Until then an older version stays whole. */
-export async function keep(report) {
-  const listing = await fetchListing();
-  const cache = await caches.open(`leafcoop ${SCOPE} ${listing.version}`);
-  const total = sizeOf(await lacking(listing));
+/**
+ * Downloads what this phone lacks, then switches to it. Until then an older version stays whole.
+ * `report(done, total)` is given bytes. Whatever ends it early throws a Fault, and the next call goes on from there.
+ */
+export async function keep(report, signal) {
+  const listing = await fetchListing(signal);
+  let total = 0;
   let done = 0;
-  for (const [name, { integrity }] of Object.entries(listing.files)) {
-    const held = await heldCopy(name, integrity);
-    await cache.put(name, held ?? (await download(name, integrity, (bytes) => report((done += bytes), total))));
+  try {
+    await dropUnfinished(listing);
+    const [find, version, parts] = await Promise.all([finder(), openVersion(listing), openParts()]);
+    total = sizeOf(await lacking(listing, find));
+    const { quota = Infinity, usage = 0 } = (await navigator.storage?.estimate?.().catch(() => {})) ?? {};
+    if (total > quota - usage) throw storageFull(total - (quota - usage));
+    for (const piece of piecesOf(listing)) {
+      const cache = piece.isPart ? parts : version;
+      if (isCopyOf(await cache.match(piece.name), piece)) continue;
+      const held = await find(piece);
+      await cache.put(piece.name, held ?? (await download(piece, (bytes) => report(done + bytes, total), signal)));
+      if (!held) done += piece.size;
+    }
+    if (signal?.aborted) throw new Fault("download_cancelled");
+    await version.put(LISTING, new Response(JSON.stringify(listing))); // tells sw.js that the version is whole
+  } catch (error) {
+    if (error instanceof Fault) throw error;
+    throw error.name === "QuotaExceededError" ? storageFull(total - done) : new Fault("storage_refused");
   }
-  await cache.put(LISTING, new Response(JSON.stringify(listing))); // tells sw.js that the cache is whole
-  await activate();
+  await watched(activate, signal);
   navigator.storage?.persist?.();
 }
 
+const storageFull = (bytes) => new Fault("storage_full", { megabytes: Math.max(Math.ceil(bytes / 1e6), 1) });
+
 /** The version that the service worker serves, if its files are still there. */
 async function keptVersion() {
-  const registration = await navigator.serviceWorker.getRegistration();
+  const registration = await navigator.serviceWorker.getRegistration().catch(() => {}); // storage may be blocked
   if (registration?.scope !== SCOPE || !registration.active) return undefined;
   return new Promise((resolve) => {
     const { port1, port2 } = new MessageChannel();
@@ -47,44 +65,70 @@ async function keptVersion() {
   });
 }
 
-/** With a query, a request passes the service worker by. */
-async function fromHost(name) {
-  const response = await fetch(`${name}?fresh=${Date.now()}`, { cache: "no-store" }).catch(() => {
-    throw new Error("Check the connection, and try again.");
-  });
-  if (!response.ok) throw new Error(`The server answered ${response.status} for ${name}.`);
-  return response;
-}
+const sizeOf = (pieces) => pieces.reduce((total, { size }) => total + size, 0);
 
-const fetchListing = async () => (await fromHost(LISTING)).json();
-
-const sizeOf = (files) => files.reduce((total, { size }) => total + size, 0);
-
-async function lacking({ files }) {
+async function lacking(listing, find) {
   const found = [];
-  for (const [name, file] of Object.entries(files)) if (!(await heldCopy(name, file.integrity))) found.push(file);
+  for (const piece of piecesOf(listing)) if (!(await find(piece))) found.push(piece);
   return found;
 }
 
-/** From an earlier version or an interrupted download. */
-async function heldCopy(name, integrity) {
-  for (const cacheName of await caches.keys()) {
-    const response = await caches.match(name, { cacheName });
-    if (response?.headers.get(MARK) === integrity) return response;
+async function fetchListing(signal) {
+  const text = await (await fromHost(LISTING, () => {}, signal)).blob.text();
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Fault("download_cut"); // such as a Wi-Fi's page for signing in
   }
 }
 
-async function download(name, integrity, count) {
-  const response = await fromHost(name);
-  const reader = response.body.getReader();
-  const chunks = [];
-  for (let part; !(part = await reader.read()).done; count(part.value.length)) chunks.push(part.value);
-  const blob = new Blob(chunks);
-  const digest = new Uint8Array(await crypto.subtle.digest("SHA-512", await blob.arrayBuffer()));
-  if (`sha512-${btoa(String.fromCharCode(...digest))}` !== integrity) {
-    throw new Error(`${name} on the server is not the file that was exported.`);
+async function download(piece, count, signal) {
+  const { blob, type } = await fromHost(piece.name, count, signal);
+  const [kind, expected] = piece.integrity.split("-");
+  const digest = await crypto.subtle.digest(kind.replace("sha", "SHA-"), await blob.arrayBuffer());
+  if (btoa(String.fromCharCode(...new Uint8Array(digest))) !== expected) {
+    throw new Fault("download_changed", { name: piece.name });
   }
-  return new Response(blob, { headers: { "Content-Type": response.headers.get("Content-Type"), [MARK]: integrity } });
+  return marked(blob, piece, type);
+}
+
+/** With a query, a request passes the service worker by. `count` is given the bytes so far. */
+function fromHost(name, count, signal) {
+  return watched(async (ending, alive) => {
+    const response = await fetch(`${name}?fresh=${Date.now()}`, { cache: "no-store", signal: ending });
+    if (!response.ok) throw new Fault("download_missing", { name, status: response.status });
+    const reader = response.body.getReader();
+    const chunks = [];
+    for (let size = 0, chunk; !(chunk = await reader.read()).done; alive()) {
+      chunks.push(chunk.value);
+      count((size += chunk.value.length));
+    }
+    return { blob: new Blob(chunks), type: response.headers.get("Content-Type") ?? "" };
+  }, signal);
+}
+
+/** Runs `work(ending, alive)` until it is cancelled by `signal`, or has not called `alive` for too long. */
+function watched(work, signal) {
+  const ending = new AbortController();
+  let timer, cancel;
+  return new Promise((resolve, reject) => {
+    const end = (key) => {
+      reject(new Fault(key));
+      ending.abort();
+    };
+    const alive = () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => end("download_stalled"), STALL_SECONDS * 1000);
+    };
+    cancel = () => end("download_cancelled");
+    if (signal?.aborted) return cancel();
+    signal?.addEventListener("abort", cancel);
+    alive();
+    work(ending.signal, alive).then(resolve, (error) => (error instanceof Fault ? reject(error) : end("download_cut")));
+  }).finally(() => {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", cancel);
+  });
 }
 
 async function activate() {
@@ -92,7 +136,7 @@ async function activate() {
   if (!registration.installing) await registration.update();
   const worker = registration.installing ?? registration.waiting ?? registration.active;
   while (worker?.state !== "activated") {
-    if (!worker || worker.state === "redundant") throw new Error("The files on the server changed. Try again.");
+    if (!worker || worker.state === "redundant") throw new Fault("download_changed", { name: "sw.js" });
     await new Promise((resolve) => worker.addEventListener("statechange", resolve, { once: true }));
   }
 }

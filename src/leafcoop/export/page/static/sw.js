@@ -1,9 +1,30 @@
-// The service worker: serves the cache that offline.js filled. The export puts VERSION and HEADERS above.
+// The service worker: serves the caches that held.js describes. The export puts VERSION and HEADERS above.
 
-const FAMILY = `leafcoop ${self.registration.scope} `;
+const SCOPE = self.registration.scope;
+const FAMILY = `leafcoop ${SCOPE} `;
+const PARTS = `leafcoop-parts ${SCOPE}`;
 const cacheName = FAMILY + VERSION;
 
-const isWhole = async () => (await caches.match("files.json", { cacheName })) !== undefined;
+const readListing = async () => (await caches.match("files.json", { cacheName }))?.json();
+
+/** A large file is held in parts, or whole if a page that predates parts saved it. */
+async function heldFile(name) {
+  const whole = await caches.match(SCOPE + name, { cacheName });
+  const parts = whole ? undefined : (await readListing())?.files[name]?.parts;
+  if (!parts) return whole;
+  const held = await Promise.all(parts.map((part) => caches.match(part.name, { cacheName: PARTS })));
+  return held.every(Boolean) ? new Response(new Blob(await Promise.all(held.map((part) => part.blob())))) : undefined;
+}
+
+async function isWhole() {
+  const listing = await readListing();
+  if (!listing) return false;
+  const held = new Set([...(await urlsIn(cacheName)), ...(await urlsIn(PARTS))]);
+  const has = (name) => held.has(SCOPE + name);
+  return Object.entries(listing.files).every(([name, { parts }]) => has(name) || parts?.every((part) => has(part.name)));
+}
+
+const urlsIn = async (name) => (await (await caches.open(name)).keys()).map(({ url }) => url);
 
 async function install() {
   // A browser finds a new version by itself, long before its files are here. The old one must then stay.
@@ -13,11 +34,16 @@ async function install() {
 
 async function activate() {
   const older = (await caches.keys()).filter((name) => name.startsWith(FAMILY) && name !== cacheName);
-  await Promise.all([...older.map((name) => caches.delete(name)), self.clients.claim()]);
+  const files = Object.values((await readListing()).files);
+  const needed = new Set(files.flatMap(({ parts = [] }) => parts.map(({ name }) => SCOPE + name)));
+  const parts = await caches.open(PARTS);
+  const stale = (await urlsIn(PARTS)).filter((url) => !needed.has(url));
+  await Promise.all([...older.map((name) => caches.delete(name)), ...stale.map((url) => parts.delete(url))]);
+  await self.clients.claim();
 }
 
-async function respond(request, url) {
-  const held = await caches.match(url.pathname.replace(/\/$/, "/index.html"), { cacheName });
+async function respond(request, name) {
+  const held = await heldFile(name || "index.html");
   return held ? new Response(held.body, { headers: { ...Object.fromEntries(held.headers), ...HEADERS } }) : fetch(request);
 }
 
@@ -29,6 +55,7 @@ self.addEventListener("message", (event) => {
 self.addEventListener("fetch", (event) => {
   const { request } = event;
   const url = new URL(request.url);
-  const ours = request.method === "GET" && url.href.startsWith(self.registration.scope);
-  if (ours && !url.searchParams.has("fresh")) event.respondWith(respond(request, url));
+  if (request.method !== "GET" || !url.href.startsWith(SCOPE) || url.searchParams.has("fresh")) return;
+  const name = (url.origin + url.pathname).slice(SCOPE.length);
+  if (!name.startsWith("v1/")) event.respondWith(respond(request, name)); // those are the hub's, or the endpoint's
 });

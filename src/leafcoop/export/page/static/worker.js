@@ -5,16 +5,29 @@ import { readPhoto } from "./photo.js";
 import { squash } from "./resize.js";
 import { decodedSide, read } from "./task.js";
 
+const LEAST_PAGES = 4096; // of 64 kB
+
 let contract, session;
 
-async function load(settings) {
+// Even on one thread the engine reserves 4 GB of shared memory, which an iPhone may refuse. It needs far less.
+WebAssembly.Memory = new Proxy(WebAssembly.Memory, {
+  construct(Memory, [limits]) {
+    for (let { maximum } = limits; ; maximum = Math.floor(maximum / 2)) {
+      try {
+        return new Memory({ ...limits, maximum });
+      } catch (error) {
+        if (!(maximum > LEAST_PAGES)) throw error;
+      }
+    }
+  },
+});
+
+async function load({ settings, model, engine, threads }) {
   contract = settings.contract;
-  ort.env.wasm.wasmPaths = { wasm: new URL("ort.wasm", import.meta.url).href };
-  // With another export's model, the answers would carry the wrong names.
-  const response = await fetch("model.onnx", { integrity: settings.model, cache: "no-cache" }).catch(() => {
-    throw new Error("model.onnx is missing, or is not the one that this page was made for");
-  });
-  session = await ort.InferenceSession.create(new Uint8Array(await response.arrayBuffer()));
+  Object.assign(ort.env.wasm, { wasmBinary: await engine.arrayBuffer(), numThreads: threads });
+  // export/layout.py says how these last bytes add an output.
+  const bytes = await new Blob([model, new Uint8Array(settings.features_output)]).arrayBuffer();
+  session = await ort.InferenceSession.create(new Uint8Array(bytes));
 }
 
 async function examine(file) {
@@ -22,13 +35,18 @@ async function examine(file) {
   const picture = await readPhoto(file, decodedSide(contract));
   const pixels = new ort.Tensor("uint8", squash(picture, side).data, [1, side, side, 3]);
   const outputs = await session.run({ pixels });
-  return { strange: outputs.strangeness.data[0] > 1, ...measure(picture, contract.hints), ...read(outputs, picture) };
+  return {
+    strange: outputs.strangeness.data[0] > 1,
+    ...(outputs.features && { features: outputs.features.data }),
+    ...measure(picture, contract.hints),
+    ...read(outputs, picture),
+  };
 }
 
 self.onmessage = async ({ data }) => {
   try {
-    self.postMessage({ found: await (data.file ? examine(data.file) : load(data.settings)) });
+    self.postMessage({ found: await (data.file ? examine(data.file) : load(data.load)) });
   } catch (error) {
-    self.postMessage({ fault: error.message ?? String(error) });
+    self.postMessage({ fault: { key: error.key, values: error.values, message: error.message ?? String(error) } });
   }
 };
