@@ -41,7 +41,7 @@ def tiny_encoder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def browser():
     """One for all tests, since a thread can run only one Playwright."""
-    yield from made_browser.chromium()
+    yield from made_browser.launched()
 
 
 @pytest.fixture

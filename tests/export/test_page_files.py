@@ -96,7 +96,7 @@ def test_the_version_follows_the_content_and_damage_is_seen(registry, without_np
 
     (tmp_path / "advice.csv").write_text("class,advice\nrust,Ask.\n")
     assert version() == version() != version(tmp_path / "advice.csv")
-    assert sorted(page_files(folder)) == sorted(path.name for path in folder.iterdir())
+    assert sorted([*page_files(folder), "words.csv"]) == sorted(path.name for path in folder.iterdir())
     for icon in json.loads((folder / "manifest.json").read_text())["icons"]:
         with Image.open(folder / icon["src"]) as picture:
             assert "{}x{}".format(*picture.size) == icon["sizes"]

@@ -15,8 +15,8 @@ from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page, quantisation
 from leafcoop.export.contract import FILE, KEY, Contract
 from leafcoop.export.graph import contract_of, graph_of, serialised
-from leafcoop.export.page.advice import read_advice
 from leafcoop.export.page.npm import EngineUnavailable
+from leafcoop.export.page.texts import read_texts
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.card import SavedModel
 
@@ -48,8 +48,7 @@ def export(
         raise LeafcoopError("--fp32 and --int8 ask for different forms. Give one of them.")
     contract, problems = contract_of(model, farm), list[Problem]()
     _check_destination(out, [advice, words])
-    if advice is not None:
-        read_advice(advice, contract.classes)  # a mistake in it is told before the long work
+    read_texts(advice, words, contract)  # a mistake in them is told before the long work
     data, contract, check = _model_file(model, farm, contract, int8, fp32, problems)
     try:
         problems += page.write_page(out, advice, words=words, extra=extra, model=data)

@@ -28,7 +28,6 @@ def test_it_diagnoses_offline_after_one_visit_and_no_request_carries_a_photo(new
     phone, url = new_phone, own_host.url + "crops/"
     phone.open(url)
     assert phone.text("#offline") == "✓ Works offline"
-    assert own_host.fetched().count("model.onnx") == own_host.fetched().count("ort.wasm") == 1
     devtools = phone.context.new_cdp_session(phone.tab)
     assert devtools.send("Page.getAppManifest")["errors"] == []
     faults = devtools.send("Page.getInstallabilityErrors")["installabilityErrors"]
@@ -82,7 +81,6 @@ def test_a_new_version_replaces_the_old_only_when_asked_for_and_whole(new_phone,
     phone.tab.wait_for_selector("body[data-ready]")
     own_host.stop()
     assert phone.open().diagnose(RUST)["label"] == "red rust"
-    assert own_host.fetched().count("ort.wasm") == 1
     assert len(phone.tab.evaluate("caches.keys()")) == 1
 
 

@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw
 
@@ -16,15 +18,18 @@ from leafcoop.data.own_files import encode_marked
 from leafcoop.errors import Problem
 from leafcoop.export.contract import FILE
 from leafcoop.export.layout import layout_of
-from leafcoop.export.page.advice import Advice, read_advice
 from leafcoop.export.page.engine import engine_files
+from leafcoop.export.page.languages import is_filled
 from leafcoop.export.page.listing import LISTING, PART_NAME, SERVICE_WORKER, listing_of, read_listing
 from leafcoop.export.page.npm import integrity
+from leafcoop.export.page.texts import Texts, lost_texts, read_texts, template
 from leafcoop.export.runtime import ExportedModel, load_exported
 from leafcoop.progress import announce
 from leafcoop.tasks import page_script
 
 INDEX = "index.html"
+SETTINGS = "settings.json"
+_TEMPLATES = ("words.csv", "words-new.csv")
 _FOR_HUB = re.compile(r"(member|upload).*\.js")
 _GREEN = "#14532d"
 _ICON_SIDES = (192, 512)
@@ -70,11 +75,13 @@ def write_page(
     contract = (load_exported(folder / FILE) if model is None else ExportedModel(model)).contract
     data = (folder / FILE).read_bytes() if model is None else model
     extra, layout, engine = extra or PageExtra(), layout_of(data), engine_files()
-    entries, problems = read_advice(advice, contract.classes) if advice else (Advice(), [])
+    texts, problems = read_texts(advice, words, contract)
+    problems += _lost_since(folder, texts)
+    sheet = _place_template(template(texts, contract), folder, words, problems)
     announce(problems)
     settings = {
         "contract": contract.model_dump(),
-        "advice": entries.model_dump(),
+        **texts.settings(),
         "model": integrity(data),
         **({"encoder": contract.encoder} if contract.encoder else {}),
         "features_output": list(layout.features_output),
@@ -84,14 +91,46 @@ def write_page(
     made = _static_files(with_hub="hub" in settings)
     worker = f"const HEADERS = {json.dumps(HEADERS)};\n".encode() + made.pop(SERVICE_WORKER)
     made["task.js"] = page_script(contract.task)
-    made["settings.json"] = json.dumps(settings).encode()
+    made[SETTINGS] = json.dumps(settings).encode()
     made |= {**engine, **extra.files, FILE: data}
     lasting = {name: range(len(content)) for name, content in engine.items()} | {FILE: layout.encoder}
     listing, parts = listing_of(made, lasting, worker)
     made[SERVICE_WORKER] = f'const VERSION = "{listing.version}";\n'.encode() + worker
     made[LISTING] = listing.model_dump_json(exclude_none=True).encode()  # last: it announces the version
-    _replace_files(folder, parts | made)
+    _replace_files(folder, sheet | parts | made)
     return problems
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Those of the page in `folder`. Empty if they are missing or damaged."""
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(settings := json.loads((folder / SETTINGS).read_bytes()), dict):
+            return settings
+    return {}
+
+
+def _lost_since(folder: Path, texts: Texts) -> list[Problem]:
+    try:
+        return lost_texts(read_settings(folder), texts)
+    except (ValueError, LookupError, TypeError, AttributeError):  # damaged settings hold nothing to lose
+        return []
+
+
+def _place_template(
+    sheet: bytes, folder: Path, words: Path | None, problems: list[Problem]
+) -> dict[str, bytes]:
+    """The sheet to translate under its name, which is never that of someone's translations."""
+    for name in _TEMPLATES:
+        path = folder / name
+        is_given = words is not None and os.path.realpath(words) == os.path.realpath(path)
+        if _holds(path, sheet) or not (is_given or is_filled(path)):
+            return {name: sheet}
+        if words is None:
+            message = (
+                f"{path} holds translations that the page does not use. To use them, give --words {path}."
+            )
+            problems.append(Problem("unused_words", message))
+    return {}
 
 
 def _static_files(with_hub: bool) -> dict[str, bytes]:
@@ -148,7 +187,6 @@ def holds_page(folder: Path) -> bool:
 def _manifest() -> dict[str, object]:
     return {
         "name": "leafcoop",
-        "description": "Diagnose a plant from photos, with no connection.",
         "start_url": "./",
         "scope": "./",
         "display": "standalone",

@@ -27,14 +27,13 @@ export async function newerVersion() {
  */
 export async function keep(report, signal) {
   const listing = await fetchListing(signal);
-  let total = 0;
-  let done = 0;
   try {
     await dropUnfinished(listing);
     const [find, version, parts] = await Promise.all([finder(), openVersion(listing), openParts()]);
-    total = sizeOf(await lacking(listing, find));
+    const total = sizeOf(await lacking(listing, find));
     const { quota = Infinity, usage = 0 } = (await navigator.storage?.estimate?.().catch(() => {})) ?? {};
-    if (total > quota - usage) throw storageFull(total - (quota - usage));
+    if (total > quota - usage) throw new Fault("storage_full");
+    let done = 0;
     for (const piece of piecesOf(listing)) {
       const cache = piece.isPart ? parts : version;
       if (isCopyOf(await cache.match(piece.name), piece)) continue;
@@ -46,13 +45,11 @@ export async function keep(report, signal) {
     await version.put(LISTING, new Response(JSON.stringify(listing))); // tells sw.js that the version is whole
   } catch (error) {
     if (error instanceof Fault) throw error;
-    throw error.name === "QuotaExceededError" ? storageFull(total - done) : new Fault("storage_refused");
+    throw new Fault(error.name === "QuotaExceededError" ? "storage_full" : "storage_failed", { cause: error.message });
   }
   await watched(activate, signal);
   navigator.storage?.persist?.();
 }
-
-const storageFull = (bytes) => new Fault("storage_full", { megabytes: Math.max(Math.ceil(bytes / 1e6), 1) });
 
 /** The version that the service worker serves, if its files are still there. */
 async function keptVersion() {
