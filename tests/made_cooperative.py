@@ -1,5 +1,7 @@
 """Real hub and farm folders, over a transport that is a function call and can be made to fail."""
 
+import copy
+import shutil
 import time
 from contextlib import contextmanager
 
@@ -40,6 +42,17 @@ class Cooperative:
             store.admit(self.homes[name].application(invitation))
             self.policy(name)
             self.restart(name)
+
+    def copy(self, folder):
+        """The same hub and farms as they are now, in another folder."""
+        twin = copy.copy(self)
+        twin.folder, twin.photos = shutil.copytree(self.folder, folder), dict(self.photos)
+        twin.hub, twin.store = leafcoop.Hub(folder / "hub"), HubFolder.open(folder / "hub")
+        twin.homes = {name: FarmHome.open(folder / "homes" / name) for name in self.homes}
+        twin.agents, twin.away, twin.said = {}, set(), []
+        for name in twin.homes:
+            twin.restart(name)
+        return twin
 
     def in_place_of_the_transport(self, monkeypatch):
         monkeypatch.setattr(transport, "online", self.online)

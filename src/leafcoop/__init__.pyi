@@ -47,6 +47,11 @@ from .network.farm.commands import Preview as Preview
 from .network.farm.commands import farm_status as farm_status
 from .network.farm.commands import preview_farm as preview_farm
 from .network.farm.join import join_farm as join_farm
+from .network.farm.phones import PhoneCode as PhoneCode
+from .network.farm.phones import Phones as Phones
+from .network.farm.phones import list_phones as list_phones
+from .network.farm.phones import revoke_phone as revoke_phone
+from .network.farm.phones import sponsor_phone as sponsor_phone
 from .network.farm.requests import leave_hub as leave_hub
 from .network.farm.requests import propose_class as propose_class
 from .network.farm.requests import set_policy as set_policy
@@ -54,6 +59,7 @@ from .network.hub.commands import Hub as Hub
 from .network.hub.commands import HubStatus as HubStatus
 from .network.hub.commands import Published as Published
 from .network.hub.kept_models import KeptModel as KeptModel
+from .network.hub.phones.page import HubPage as HubPage
 from .network.memory_stick import EncoderCopy as EncoderCopy
 from .network.memory_stick import export_encoder as export_encoder
 from .network.memory_stick import import_encoder as import_encoder

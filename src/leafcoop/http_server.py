@@ -23,14 +23,14 @@ MEDIA_TYPES = {
 }
 
 
-def listening(host: str, port: int) -> socket.socket:
+def listening(host: str, port: int, flags: str = "--host or --port") -> socket.socket:
     if not host.strip():  # which a socket takes for every address
         raise LeafcoopError("--host is empty. Give 127.0.0.1, or 0.0.0.0 to let other devices in.")
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError, TypeError) as error:
         raise LeafcoopError(
-            f"Cannot listen on {host}, port {port}: {error}. Change --host or --port."
+            f"Cannot listen on {host}, port {port}: {error}. Change {flags}."
         ) from None
 
 

@@ -10,7 +10,7 @@ from rich.prompt import Prompt
 from typer import Argument, Typer
 
 import leafcoop
-from leafcoop.cli import flags, printing
+from leafcoop.cli import flags, phones, printing
 from leafcoop.cli.console import stop_signal
 from leafcoop.cli.flags import option
 from leafcoop.cli.printing import say, table
@@ -28,8 +28,8 @@ Home = Annotated[Path, option("DIR", _HOME)]
 @app.command()
 def join(
     invite: Annotated[Path, Argument(help="The invitation from the hub.")],
-    photos: Annotated[Path, Argument(help="A folder of classes or of masks, or a list.")],
     home: Home,
+    photos: Annotated[Path | None, Argument(help="A folder of classes or of masks, or a list.")] = None,
     labels: Annotated[Path | None, option("FILE", "Joins your spellings to the hub's.")] = None,
     file_column: flags.FileColumn = None,
     label_column: flags.LabelColumn = None,
@@ -39,10 +39,15 @@ def join(
     if_gone: Annotated[
         IfGone | None, option("accept|wait", "Whether the others go on, if it vanishes.")
     ] = None,
+    sponsor_only: Annotated[
+        bool, option("--sponsor-only", "In place of photos: only sponsor phones, as a village office does.")
+    ] = False,
     dry_run: Annotated[bool, option("--dry-run", "Show what would be sent, and send nothing.")] = False,
     json: flags.Json = False,
 ) -> None:
     """Enrol, and take part in the hub's runs. Runs until stopped."""
+    if sponsor_only == (photos is not None):
+        raise LeafcoopError("Give the farm's folder of photos, or --sponsor-only if it has none.")
     given: dict[str, Any] = {
         "home": home,
         "labels": labels,
@@ -51,7 +56,7 @@ def join(
     }
     if not dry_run:
         given |= {"on_change": on_change, "if_gone": if_gone}
-        if _can_ask() and not (on_change or if_gone or (home / "policy.toml").exists()):
+        if _can_ask() and not (sponsor_only or on_change or if_gone or (home / "policy.toml").exists()):
             say(choices.WHY)
             given["on_change"] = _choose("If this farm's sums would show:", choices.ON_CHANGE)
             if given["on_change"] != "noise":
@@ -59,6 +64,8 @@ def join(
         with stop_signal() as stop:
             leafcoop.join_farm(invite, photos, tell=printing.log, stop=stop, **given)
         return
+    if photos is None:
+        raise LeafcoopError("A member with no photos sends only what undoes its phones' masks: there is no dry run.")
     preview = leafcoop.preview_farm(invite, photos, **given)
     if printing.as_json(preview, json, preview.problems):
         return
@@ -117,6 +124,10 @@ def set_policy(
         say(f"No farm has joined with --home {home} yet. This will hold for the one that does.")
     say("The policy now sets:")
     _show(policy.model_dump(mode="json", exclude={"format"}, exclude_unset=True))
+
+
+app.command()(phones.sponsor)
+app.command()(phones.phones)
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Typer
 
 import leafcoop
-from leafcoop.cli import flags, printing
+from leafcoop.cli import flags, phones, printing
 from leafcoop.cli import trends as scouting
 from leafcoop.cli.console import stop_signal
 from leafcoop.cli.flags import option, with_settings
@@ -22,6 +22,7 @@ Only = Annotated[list[str] | None, option("NAME", "Just this farm; repeat it for
 Epsilon = Annotated[float | None, flags.setting("epsilon")]
 Delta = Annotated[float | None, flags.setting("delta")]
 Colluders = Annotated[int | None, flags.setting("colluders")]
+NoPhones = Annotated[bool, option("--no-phones", "Leave the phones' uploads out.")]
 Deadline = Annotated[float, option("SECONDS", "How long to wait for a farm.")]
 
 
@@ -107,6 +108,9 @@ def publish(
         say(f"`hub serve` will give it to {', '.join(result.waiting)}.")
 
 
+app.command()(phones.page)
+
+
 @app.command()
 def serve(folder: Folder) -> None:
     """Let farms connect. Runs until stopped."""
@@ -126,12 +130,13 @@ def train(
     hold: Annotated[
         bool, option("--hold", "Make a candidate, and compare it with the farms' model.")
     ] = False,
+    no_phones: NoPhones = False,
     json: flags.Json = False,
     **settings: Any,
 ) -> None:
     """Train with the farms, or resume an unfinished run."""
     settings |= {"farms": farms, "only": only or (), "deadline": deadline, "restart": restart, "hold": hold}
-    result = leafcoop.Hub(folder).train(out=out, tell=printing.log, **settings)
+    result = leafcoop.Hub(folder).train(out=out, phones=not no_phones, tell=printing.log, **settings)
     if not printing.as_json(result.findings, json, result.problems):
         printing.training(result)
 
@@ -175,6 +180,7 @@ def trends(
     only: Only = None,
     labelled: scouting.Labelled = None,
     labels: flags.Labels = None,
+    no_phones: NoPhones = False,
     epsilon: Epsilon = None,
     delta: Delta = None,
     colluders: Colluders = None,
@@ -189,6 +195,7 @@ def trends(
         only=only or (),
         labelled=labelled,
         labels=labels,
+        phones=not no_phones,
         epsilon=epsilon,
         delta=delta,
         colluders=colluders or 0,
@@ -222,6 +229,9 @@ def status(folder: Folder, json: flags.Json = False) -> None:
             for name, farm in found.farms.items()
         ],
     )
+    if found.page:
+        sponsors = ", ".join(f"{name} {farm.phones}" for name, farm in found.farms.items() if farm.phones)
+        say(f"\nThe phone page is {found.page}. Phones that have joined: {sponsors or 'none'}.")
     if found.models:
         say("")
         table(["model of run", "saved as", "trained", "standing", "farms"], map(_model_row, found.models))

@@ -1,6 +1,7 @@
 """The page Membership: a farm's joining, its policy, and what has left it."""
 
 import tempfile
+from base64 import b64encode
 from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from leafcoop.network.farm import choices
 from leafcoop.network.farm.commands import farm_status, preview_farm
 from leafcoop.network.farm.home import POLICY, Sent, is_home, sent_messages
 from leafcoop.network.farm.join import join_farm
+from leafcoop.network.farm.phones import list_phones, revoke_phone, sponsor_phone
 from leafcoop.network.farm.policy import Policy, read_policy
 from leafcoop.network.farm.requests import leave_hub, propose_class, set_policy
 from leafcoop.privacy.ledger import MEANS_OF
@@ -160,6 +162,21 @@ def routes(space: Workspace) -> APIRouter:
     @router.post("/propose")
     def propose(name: Annotated[str, Body(embed=True)]) -> None:
         propose_class(space.home, name)
+
+    @router.get("/phones")
+    def phones() -> Response:
+        found = list_phones(space.home)
+        rows = [each.model_dump(mode="json") | {"use": each.use} for each in found.phones]
+        return as_json(phones=rows, notes=[each.message for each in found.problems])
+
+    @router.post("/phones")
+    def sponsor(name: Annotated[str, Body(embed=True)]) -> Response:
+        code = sponsor_phone(space.home, name)
+        return as_json(picture=b64encode(code.picture()).decode())
+
+    @router.post("/phones/revoke")
+    def revoke(name: Annotated[str, Body(embed=True)]) -> None:
+        revoke_phone(space.home, name)
 
     @router.post("/leave")
     def leave(accept: Annotated[bool, Body(embed=True)]) -> Response:

@@ -1,5 +1,6 @@
 import { dialog } from "./dialogs.js";
 import { button, counted, field, fill, form, h, handler, input, jobLog, mainButton, name, prose, question, say, size, submit, table, warnings, when } from "./dom.js";
+import { phones } from "./phones.js";
 import { changed, questions } from "./policy.js";
 import { address, get, post, watch } from "./server.js";
 
@@ -93,6 +94,7 @@ export async function membership(main, { signal, again }) {
     h("h1", "Membership"),
     live,
     h("section", h("h2", "What this farm agrees to"), form(save, questions(found), submit("Save"))),
+    found.status?.enrolled && !found.status.has_left && phones(),
     h(
       "section",
       h("h2", "A new disease"),

@@ -178,13 +178,18 @@ def _feature_count(entry: str, home: Path, task: Task) -> int:
 
 
 def check_folders(
-    invitation: Place, photos: Place, labels: Place | None, columns: ColumnNames, home: Place
+    invitation: Place, photos: Place | None, labels: Place | None, columns: ColumnNames, home: Place
 ) -> tuple[Invitation, Labels, int, list[Problem]]:
     """Check the folders against the hub's classes before the invitation is spent."""
     invited = Invitation.read(Path(invitation), "Give the file that `leafcoop hub invite` wrote.")
     if (latest := latest_bulletin(Path(home)).labels).names:
         invited = invited.model_copy(update={"labels": latest})
     spellings = read_labels(labels)
+    if photos is None:
+        return invited, spellings, 0, []
+    if Path(home, POLICY).exists() and read_policy(Path(home, POLICY)).sponsor_only:
+        message = "Its policy has sponsor_only, so no photo is used. `leafcoop farm set sponsor_only=` ends that."
+        return invited, spellings, 0, announce([Problem("sponsor_only", message)])
     try:
         return invited, spellings, *_count_usable(Path(photos), columns, invited, spellings)
     except NoPhotos as error:

@@ -48,7 +48,9 @@ def set_up(home: FarmHome, invitation: Invitation, chosen: dict[str, Any]) -> li
     if is_new and lets_others_go_on and not has_ledger and policy.if_gone is None and not wants_hiding:
         chosen = {"if_gone": "accept"} | chosen
     policy = change_policy(path, chosen) if chosen else policy
-    if policy.budget is None and (is_new or chosen or policy.if_gone is None):
+    if policy.sponsor_only:
+        said.append("This member only sponsors phones. `leafcoop farm sponsor NAME` adds one.")
+    elif policy.budget is None and (is_new or chosen or policy.if_gone is None):
         terms = policy.terms(noised=False)
         said += choices.told(terms.on_change, terms.if_gone)
     return said

@@ -44,7 +44,7 @@ class Joined(Document):
 
 def join_farm(
     invitation: Place,
-    photos: Place,
+    photos: Place | None,
     *,
     home: Place,
     labels: Place | None = None,
@@ -57,11 +57,13 @@ def join_farm(
 ) -> None:
     """Enrol if need be, then take part in the hub's runs until `stop` is set. `labels` adds own spellings.
 
-    `on_change` and `if_gone` are written in the farm's policy.
+    `on_change` and `if_gone` are written in the farm's policy. With no `photos`, it only sponsors phones.
     """
-    chosen: dict[str, str] = {
+    chosen: dict[str, object] = {
         name: each for name, each in [("on_change", on_change), ("if_gone", if_gone)] if each
     }
+    if photos is None:
+        chosen["sponsor_only"], photos = True, home
     require("flwr")  # before the invitation is spent
     given = FarmFolders(fspath(home), fspath(photos), file_column, label_column)
     # A farm with a mistyped folder gets no home, so the log of this check cannot be kept there.

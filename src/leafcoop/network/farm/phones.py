@@ -6,14 +6,15 @@ from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
 import segno
+from PIL import Image
 from pydantic import ValidationError
 
 from leafcoop.atomic import check_links, write_atomically
 from leafcoop.config import MAX_PHONES, MIN_COHORT, Place
 from leafcoop.data.labels import name_key
+from leafcoop.data.own_files import encode_marked
 from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.network import transport
 from leafcoop.network.documents import Frozen
@@ -34,12 +35,14 @@ class PhoneCode:
     name: str
     link: str
 
-    def picture(self, kind: Literal["png", "svg"] = "png") -> bytes:
-        segno.make_qr(self.link).save(buffer := io.BytesIO(), kind, scale=8, light="white")
-        return buffer.getvalue()
+    def picture(self) -> bytes:
+        """As PNG."""
+        segno.make_qr(self.link).save(buffer := io.BytesIO(), "png", scale=8)
+        with Image.open(buffer) as picture:
+            return encode_marked(picture, "PNG")  # so that it is never taken for a photo
 
     def text(self) -> str:
-        """For a terminal with a dark background."""
+        """To be printed white on black."""
         segno.make_qr(self.link).terminal(buffer := io.StringIO(), compact=True)
         return buffer.getvalue()
 
@@ -55,6 +58,13 @@ class Phone(Frozen):
     uploaded: datetime | None = None
     summed: bool | None = None
     waiting: bool | None = None
+
+    @property
+    def use(self) -> str:
+        """In words."""
+        if self.summed:
+            return "used, and newer ones wait" if self.waiting else "used"
+        return "wait for a run" if self.waiting else ""
 
 
 class Phones(Frozen):

@@ -97,7 +97,7 @@ class Worker:
         self._polling.join()
         self._end()
 
-    def set_up(self, invitation: str, labels: str | None, chosen: dict[str, str]) -> SetUp:
+    def set_up(self, invitation: str, labels: str | None, chosen: dict[str, object]) -> SetUp:
         """Check the photos, make the home, and check its policy and ledger."""
         with self._lock:
             try:

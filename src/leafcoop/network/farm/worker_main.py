@@ -60,7 +60,8 @@ def main(parent: Parent, folders: dict[str, Any], path: list[str], shown: bool) 
 def _set_up(
     given: FarmFolders, columns: ColumnNames, invitation: str, labels: str | None, chosen: dict[str, Any]
 ) -> SetUp:
-    invited, spellings, _, problems = check_folders(invitation, given.photos, labels, columns, given.home)
+    photos = None if chosen.get("sponsor_only") else given.photos
+    invited, spellings, _, problems = check_folders(invitation, photos, labels, columns, given.home)
     home = FarmHome.prepare(Path(given.home), invited)
     said = set_up(home, invited, chosen)
     notes = [problem.message for problem in untold(problems)]

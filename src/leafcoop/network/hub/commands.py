@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -44,6 +45,10 @@ from leafcoop.network.hub.departures import check_publishing, departure_of, retu
 from leafcoop.network.hub.folder import HubFolder, Standing
 from leafcoop.network.hub.kept_models import KeptModel, KeptModels
 from leafcoop.network.hub.phones.alerts import keep_alerts
+from leafcoop.network.hub.phones.page import HubPage, set_up_page, update_page
+from leafcoop.network.hub.phones.page_settings import read_page_settings
+from leafcoop.network.hub.phones.records import PhoneRecords
+from leafcoop.network.hub.phones.serving import serve_page
 from leafcoop.network.hub.publishing import Publisher, lacking_model
 from leafcoop.network.hub.results import set_up_publishing
 from leafcoop.network.hub.run_record import Run, RunRecord
@@ -67,6 +72,8 @@ class FarmStanding(Frozen):
     left_out: str | None
     has_model: bool = False
     """The published one."""
+    phones: int = 0
+    """That it sponsors, and that have joined."""
 
 
 class HubStatus(Frozen):
@@ -79,6 +86,8 @@ class HubStatus(Frozen):
     models: tuple[KeptModel, ...] = ()
     proposals: dict[str, tuple[str, ...]] = {}
     """Classes that the list lacks, and the farms that ask for each."""
+    page: str | None = None
+    """The address of the phone page."""
 
 
 class Published(Frozen):
@@ -172,6 +181,7 @@ class Hub:
             problems = check_publishing(hub, chosen)
             if not chosen.published:
                 kept.publish(chosen.run)
+            problems = [*problems, *update_page(hub.path)]
             publisher, began = Publisher(hub, tell, deadline), time.monotonic()
             # If `serve` is busy with a slow farm, it delivers this next.
             with suppress(Timeout), FileLock(hub.path / CONNECTIONS_LOCK, timeout=deadline):
@@ -185,6 +195,21 @@ class Hub:
             problems=tuple(problems),
         )
 
+    def page(
+        self,
+        *,
+        url: str | None = None,
+        listen: str | None = None,
+        cert: Place | None = None,
+        key: Place | None = None,
+        advice: Place | None = None,
+        words: Place | None = None,
+    ) -> HubPage:
+        """Have `serve` serve the phone page, with the published model. What is not given stays as it was."""
+        given = {"url": url, "listen": listen, "cert": cert, "key": key, "advice": advice, "words": words}
+        set_up_publishing(self._folder)
+        return set_up_page(self._folder.path, {name: each for name, each in given.items() if each is not None})
+
     def serve(self, *, tell: Tell = _silent, stop: threading.Event | None = None) -> None:
         """Let farms connect until `stop` is set."""
         require("flwr")
@@ -192,7 +217,8 @@ class Hub:
         set_up_publishing(self._folder)
         with transport.run_hub(self._folder) as restart_if_dead:
             tell(f"Serving on {self._folder.settings.listen}. Farms dial {self._folder.settings.address}.")
-            threading.Thread(target=between_runs, args=(self._folder, tell, stop), daemon=True).start()
+            for work in (between_runs, serve_page):
+                threading.Thread(target=work, args=(self._folder, tell, stop), daemon=True).start()
             while not stop.wait(1):
                 restart_if_dead()
 
@@ -300,6 +326,8 @@ class Hub:
         record = run.record if (run := Run.latest(hub.path)) else None
         kept, lacking = KeptModels(hub.path), lacking_model(hub)
         served = hub.roster().keys() - lacking if kept.publication().model else set()
+        phones = PhoneRecords(hub.path).everyone().values()
+        sponsors = Counter(each.sponsor for each in phones if each.standing == "enrolled")
         return HubStatus(
             address=hub.settings.address,
             serving=online is not None,
@@ -315,11 +343,13 @@ class Hub:
                     bytes_to=record.bytes_to.get(name, 0) if record else 0,
                     left_out=record.left_out.get(name) if record else None,
                     has_model=name in served,
+                    phones=sponsors[name],
                 )
                 for name, farm in hub.farm_records().items()
             },
             models=tuple(kept.listing()),
             proposals=hub.proposals(),
+            page=page.url if (page := read_page_settings(hub.path)) else None,
         )
 
     @contextmanager

@@ -12,6 +12,7 @@ from leafcoop.network.hub.phones.page_settings import read_page_settings
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.phones.messages import PhoneRequest, PhonesAtHub
 from leafcoop.network.transport.protocol import LEAVE_ROUTE, PHONES_ROUTE, PROPOSE_ROUTE
+from leafcoop.tasks import task_for
 
 _MOST_PROPOSALS = 20
 
@@ -54,6 +55,8 @@ def phones(hub: HubFolder, key: str, body: bytes) -> bytes:
     page = read_page_settings(hub.path)
     if asked.add and page is None:
         raise AccessDenied("The hub has no page for phones. Its coordinator runs `leafcoop hub page` first.")
+    if asked.add and not task_for(hub.labels()).per_photo:
+        raise AccessDenied("This hub trains on masks, which a phone cannot draw.")
     if asked.add:
         records.invite(asked.add, sponsor, asked.least)
     if asked.revoke and (record := records.find(asked.revoke)) and record.sponsor == sponsor:

@@ -6,6 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from leafcoop.errors import LeafcoopError
+from leafcoop.export.server import can_use_tls
+from leafcoop.http_server import listening, running
+from leafcoop.network.hub.phones.routes import application
+from leafcoop.network.hub.phones.page import is_stale, update_page
 from leafcoop.network.enrolment import host_and_port
 from leafcoop.network.hub.connections import Tell
 from leafcoop.network.hub.folder import HubFolder
@@ -45,19 +49,12 @@ def _listener_of(settings: PageSettings) -> tuple[object, ...]:
 
 
 def _listen(hub: HubFolder, settings: PageSettings, server: ExitStack) -> None:
-    # A hub without a page loads none of these.
-    from leafcoop.export.server import can_use_tls
-    from leafcoop.http_server import listening, running
-    from leafcoop.network.hub.phones.routes import application
-
     can_use_tls(settings.cert, settings.key)
     listener = server.enter_context(listening(*host_and_port(settings.listen), "`leafcoop hub page --listen`"))
     server.enter_context(running(application(hub), listener, settings.cert, settings.key))
 
 
 def _update(hub: HubFolder, tell: Tell) -> None:
-    from leafcoop.network.hub.phones.page import is_stale, update_page
-
     if is_stale(hub.path):
         for problem in update_page(hub.path):
             tell(f"Warning: {problem.message}")

@@ -1,0 +1,119 @@
+// What a member phone shows: a sponsor's invitation, what it shares, and the area's alerts.
+import { byId, button, element } from "./dom.js";
+import { agree, connect, countAnswer, join, readCode, standing } from "./member-sharing.js";
+import { localName } from "./names.js";
+import { remember, remembered } from "./store.js";
+import { explain, megabytes, percent, word } from "./words.js";
+
+const ALERT_DAYS = 28;
+
+export function startMember(settings) {
+  const section = byId("member");
+  const usualPlace = section.nextSibling;
+  const news = Object.assign(element("p", ""), { id: "member-news", role: "status" });
+  let queue = Promise.resolve();
+
+  /** Shows the state that `work` leaves. */
+  const act = (work = async () => {}) =>
+    work()
+      .catch((error) => (news.textContent = explain(error)))
+      .then(() => (queue = queue.then(show, show)));
+
+  const sync = (now = false) =>
+    act(async () => {
+      news.textContent = "";
+      await connect(settings, { now, report: (share) => (news.textContent = word("member_sending", { share: percent(share) })) });
+      news.textContent = "";
+    });
+
+  async function takeCode() {
+    if (!location.hash.startsWith("#join=")) return;
+    const text = location.hash.slice("#join=".length);
+    history.replaceState(null, "", location.pathname); // or sharing the page would share the code
+    await remember("invitation", readCode(text));
+  }
+
+  function invitation(code, member) {
+    const shares = Object.fromEntries(settings.hub.terms.map(({ kind }) => [kind, true]));
+    const answer = (isYes) => async () => {
+      await act(async () => {
+        if (isYes) await join(code, shares);
+        await remember("invitation", undefined);
+      });
+      if (isYes) await sync(true);
+    };
+    const buttons = Object.assign(document.createElement("div"), { className: "pair" });
+    buttons.append(
+      Object.assign(button("check", "member_join", answer(true)), { id: "member-join", className: "main" }),
+      button("cross", "member_decline", answer(false)),
+    );
+    return [
+      paragraph("member_invited", code),
+      member && !member.isOut && paragraph("member_replaces", member),
+      paragraph("member_how", code),
+      paragraph("member_among", { count: code.least }),
+      ...switches(settings, shares, (changed) => Object.assign(shares, changed)),
+      buttons,
+    ];
+  }
+
+  async function membership(member) {
+    if (member.isOut) return [paragraph("member_turned_away")];
+    const found = await standing(settings, member);
+    const { rows = 0, others = 0, state } = found.statistics ?? {};
+    const isUnsent = Object.values(found).some((each) => each.state === "unsent");
+    section.dataset.state = isUnsent ? "unsent" : state;
+    return [
+      paragraph("member_through", member),
+      ...switches(settings, member.shares, (changed) => agree({ ...member.shares, ...changed }).then(() => sync(true))),
+      state && state !== "unsent" && paragraph(rows ? `member_${state}` : "member_nothing", { count: rows }),
+      others > 0 && paragraph("member_others", { count: others }),
+      isUnsent && paragraph("member_unsent"),
+      isUnsent && Object.assign(button("send", "member_send", () => sync(true)), { id: "member-send" }),
+      paragraph("member_stop", member),
+    ];
+  }
+
+  async function show() {
+    const [code, joining, member] = await Promise.all(["invitation", "joining", "member"].map(remembered));
+    section.dataset.state = code ? "invited" : joining ? "joining" : "";
+    const parts = code ? invitation(code, member) : joining ? [paragraph("member_joining")] : member ? await membership(member) : [];
+    section.hidden = !parts.length && !news.textContent;
+    section.replaceChildren(element("h2", word("member_title")), ...parts.filter(Boolean), news);
+    section.parentNode.insertBefore(section, code || (!member && news.textContent) ? section.parentNode.firstChild : usualPlace);
+    const alerts = member && Date.now() - member.heard < ALERT_DAYS * 24 * 3600e3 ? member.alerts : [];
+    byId("alerts").replaceChildren(...alerts.map((alert) => alertOf(settings, alert)));
+  }
+
+  document.addEventListener("kept", () => sync(), { once: true }); // by then the photos' features are current
+  document.addEventListener("kept", () => act());
+  document.addEventListener("language", () => act());
+  document.addEventListener("answered", ({ detail }) => act(() => countAnswer(settings, detail)));
+  // An installed page may stay open for weeks.
+  document.addEventListener("visibilitychange", () => !document.hidden && navigator.onLine && sync());
+  addEventListener("online", () => sync());
+  addEventListener("hashchange", () => act(takeCode));
+  act(takeCode);
+}
+
+const paragraph = (key, values) => element("p", word(key, values));
+
+function switches(settings, shares, changed) {
+  return settings.hub.terms.map(({ kind, classes, features }) => {
+    const size = megabytes(4 * (features * (classes.length + (features + 1) / 2)));
+    const box = Object.assign(document.createElement("input"), { type: "checkbox", name: kind, checked: shares[kind] ?? false });
+    box.onchange = () => changed({ [kind]: box.checked });
+    const label = Object.assign(document.createElement("label"), { className: "switch" });
+    label.append(box, element("span", word(`member_${kind}`, { size })));
+    return label;
+  });
+}
+
+function alertOf(settings, { label, place, before, after }) {
+  const box = Object.assign(document.createElement("div"), { className: "alert" });
+  box.append(
+    element("h2", word("member_alert", { name: localName(settings, label), place })),
+    paragraph("member_alert_shares", { before: percent(before), after: percent(after) }),
+  );
+  return box;
+}
