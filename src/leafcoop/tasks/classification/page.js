@@ -1,6 +1,7 @@
 // The phone page's task.js for a classifier. Every task's has these exports.
 import { onEdge, paint } from "./overlay.js";
 import { enlarge, plane } from "./resize.js";
+import { percent, word } from "./words.js";
 
 const TOP = 3;
 const MOST = 8;
@@ -23,12 +24,12 @@ export function decide(contract, { shares, order: [label, second] }) {
   return { label, confidence, doubt: close ? "close" : null };
 }
 
-export const detail = ({ confidence }) => `${chance(confidence)} confidence`;
+export const detail = ({ confidence }) => word("confidence", { share: chance(confidence) });
 
 /** Under one of several photos. `name` is that of the answer's class. */
 export const caption = (name) => name;
 
-export const marksName = (name) => `Show what points to ${name}`;
+export const marksName = (name) => word("show_evidence", { name });
 
 export function ranking(contract, { order, shares, doubt }) {
   // The shortlist, and enough of the next classes to make three.
@@ -39,7 +40,7 @@ export function ranking(contract, { order, shares, doubt }) {
     return shares[at] > 0 && (listed || rank < TOP);
   });
   const rows = shown.slice(0, MOST).map((at) => ({ at, figure: chance(shares[at]) }));
-  return { title: doubt ? "It could be" : "Most likely", rows };
+  return { title: word(doubt ? "could_be" : "most_likely"), rows };
 }
 
 /** Weak evidence is dimmed and strong evidence is ringed, so that the marks on the leaf stay in plain view. */
@@ -55,5 +56,5 @@ export function draw(canvas, { evidence }, contract, { label }) {
 
 /** Never 100% or 0%: no model is that sure. */
 function chance(share) {
-  return share < 0.005 ? "<1%" : `${Math.min(Math.round(100 * share), 99)}%`;
+  return share < 0.005 ? word("less_than", { share: percent(0.01) }) : percent(Math.min(share, 0.99));
 }

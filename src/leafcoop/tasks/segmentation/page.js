@@ -1,6 +1,7 @@
 // The phone page's task.js for a segmenter. classification/page.js describes the exports.
 import { onEdge, paint } from "./overlay.js";
 import { enlarge, plane } from "./resize.js";
+import { percent, word } from "./words.js";
 
 const LONGEST = 640;
 
@@ -42,17 +43,17 @@ export function decide({ masks: { background, leaf, stress } }, { shares, order,
 }
 
 export function detail({ label, severity, shares }) {
-  return severity === null ? `Covers ${area(shares[label])} of the picture` : `Severity ${area(severity)} of the leaf`;
+  return severity === null ? word("covers", { share: area(shares[label]) }) : word("severity", { share: area(severity) });
 }
 
-export const caption = (name, { severity }) => (severity ? `${name}, ${area(severity)}` : name);
+export const caption = (name, { severity }) => (severity ? word("photo_severity", { name, share: area(severity) }) : name);
 
-export const marksName = () => "Show the outlines";
+export const marksName = () => word("show_outlines");
 
 export function ranking({ masks }, { order, shares }) {
   const shown = order.filter((at) => shares[at] > 0 && at !== masks.background);
   const rows = shown.map((at) => ({ at, figure: area(shares[at]), colour: masks.colours[at] }));
-  return { title: "Share of the picture", rows };
+  return { title: word("areas"), rows };
 }
 
 /** Each class has a solid edge and a thin fill. Sound leaf has only the edge. */
@@ -66,5 +67,6 @@ export function draw(canvas, { mask: { width, height, data } }, { masks: { colou
 }
 
 function area(share) {
-  return share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(share > 0 && share < 0.0995 ? 1 : 0)}%`;
+  if (share > 0 && share < 0.0005) return word("less_than", { share: percent(0.001, 1) });
+  return percent(share, share > 0 && share < 0.0995 ? 1 : 0);
 }

@@ -10,3 +10,10 @@ export function combine(contract, photos) {
   const found = decide(contract, { shares, order, used });
   return { ...found, used, shares, order, doubt: strange ? "strange" : found.doubt };
 }
+
+/** Whether two answers seem to be of different plants. A second photo that settles a close call does not. */
+export function differ(one, other) {
+  if (one.doubt === "strange" || other.doubt === "strange") return one.doubt !== other.doubt;
+  const allows = ({ label, doubt, order }, rival) => label === rival || (doubt === "close" && order[1] === rival);
+  return !allows(one, other.label) && !allows(other, one.label);
+}

@@ -1,12 +1,24 @@
 // Diagnosing among one crop's classes, by the rule in export/contract.py.
 import { byId } from "./dom.js";
+import { remember, remembered } from "./store.js";
+import { translated, word } from "./words.js";
 
 /** `changed` is called at each choice. */
-export function offerCrops({ crops }, changed) {
-  const names = Object.keys(crops).sort((one, other) => one.localeCompare(other));
-  byId("crop").replaceChildren(new Option("Any crop", ""), ...names.map((name) => new Option(name, name)));
-  byId("crop").onchange = changed;
-  byId("crop-field").hidden = !names.length;
+export async function offerCrops({ crops }, changed) {
+  const chooser = byId("crop");
+  const list = (chosen) => {
+    const options = Object.keys(crops).map((name) => new Option(translated("crop", name), name));
+    options.sort((one, other) => one.text.localeCompare(other.text));
+    chooser.replaceChildren(new Option(word("any_crop"), ""), ...options);
+    chooser.value = Object.hasOwn(crops, chosen) ? chosen : "";
+  };
+  list(await remembered("crop").catch(() => ""));
+  document.addEventListener("language", () => list(chooser.value));
+  chooser.onchange = () => {
+    remember("crop", chooser.value).catch(() => {});
+    changed();
+  };
+  byId("crop-field").hidden = chooser.length < 2;
 }
 
 /** The photo as it is judged given the chosen crop. */

@@ -1,131 +1,172 @@
-// Starts the page, and holds the photos of the plant in hand.
-import { offerCorrections } from "./corrections.js";
+// Starts the page, and takes each press through to the plant in hand.
+import { combine, differ } from "./answer.js";
+import { keepPhotos, offerCorrections } from "./corrections.js";
 import { offerCrops, withinCrop } from "./crop.js";
-import { byId, megabytes } from "./dom.js";
+import { byId, say, warn } from "./dom.js";
+import { offerKept } from "./kept.js";
+import { offerLanguages } from "./language.js";
 import { startModel } from "./model.js";
-import { canKeep, isKept, keep, newerVersion } from "./offline.js";
+import { offerOwnModel } from "./own_model.js";
+import { examined, MAX_PHOTOS, Plant } from "./plant.js";
+import { offerUpdates, saveFirst } from "./updates.js";
 import { showAbout, showPlant } from "./view.js";
+import { explain, word } from "./words.js";
 
-const MAX_PHOTOS = 12;
-
-/** Each has `file`, `url`, and what worker.js found in it. */
-let photos = [];
+let settings, examine, models, plant, closeCorrection, showKept, lastAnswer;
 let queue = Promise.resolve();
-
-const say = (text) => (byId("status").textContent = text);
-const warn = (text) => (byId("fault").textContent = text);
-
-async function download() {
-  const bar = byId("download");
-  try {
-    await keep((done, total) => {
-      if (bar.hidden) say(`Saving ${megabytes(total)} on this phone. Stay connected.`);
-      Object.assign(bar, { hidden: false, max: total, value: done });
-    });
-  } finally {
-    bar.hidden = true;
-    say("");
-  }
-}
+/** Resolves once member.js listens. */
+let listening;
 
 async function start() {
-  say("Starting…");
-  // Saving comes first, so that the model is downloaded once and not twice.
-  if (canKeep() && !(await isKept())) {
-    await download().catch((error) => warn(`This page is not saved for offline use. ${error.message}`));
-  }
-  byId("offline").textContent = !canKeep()
-    ? "Offline use needs HTTPS"
-    : (await isKept()) ? "✓ Works offline" : "Needs a connection";
-  say("Loading the model…");
-  const settings = await (await fetch("settings.json", { cache: "no-cache" })).json();
-  showAbout(settings);
-  offerCrops(settings.contract, () => inTurn(() => draw(settings)));
-  const corrections = offerCorrections(settings, () => photos, warn);
-  const examine = await startModel(settings);
-  say("");
+  settings = await (await fetch("settings.json", { cache: "no-cache" })).json();
+  await offerLanguages(settings);
+  byId("unstarted").remove();
+  await offerCrops(settings.contract, () => inTurn(draw));
+  models = await offerOwnModel(settings, {
+    examine: (file) => queued(() => examine(file)),
+    prepared: () => announce("kept"),
+    changed: () => inTurn(draw),
+  });
+  showAbout(settings, models.current());
+  closeCorrection = offerCorrections(settings, (label) => queued(() => name(label)));
+  showKept = offerKept(settings, async () => {
+    await showKept();
+    inTurn(forgetName);
+    models.update();
+  });
+  await saveFirst();
+  say(() => word("loading"));
+  examine = await startModel(settings);
+  plant = await Plant.restored(examine).catch(() => new Plant());
+  if (settings.hub) listening = import("./member.js").then(({ startMember }) => void startMember(settings)).catch(failed);
+  say();
+  draw();
+  announceAnswer();
+  models.update();
+  document.addEventListener("language", () => inTurn(draw));
   document.body.dataset.ready = "";
-  return { settings, corrections, examine };
 }
 
-async function offerUpdate() {
-  const size = await newerVersion();
-  if (size === null) return;
-  Object.assign(byId("update"), { hidden: false, textContent: `Get the new version (${megabytes(size)})` });
-}
+const failed = (error) => warn(() => explain(error));
 
 /** Steps run one after another, so a press during a diagnosis cannot mix two plants. */
-function inTurn(step) {
-  queue = queue.then(() => started.then(step, () => {})).catch((error) => warn(error.message));
+function queued(step) {
+  const done = queue.then(() => started).then(step);
+  queue = done.catch(() => {});
+  return done;
 }
 
-function draw(settings) {
-  const judged = photos.map((photo) => withinCrop(settings.contract, photo));
-  showPlant(settings, judged, ({ url }) => inTurn((page) => drop(page, photos.filter((photo) => photo.url === url))));
+const inTurn = (step) => queued(step).catch((error) => plant && failed(error));
+
+function announce(type, detail) {
+  Promise.resolve(listening).then(() => document.dispatchEvent(new CustomEvent(type, { detail })));
 }
 
-function show({ settings, corrections }) {
-  draw(settings);
-  corrections.reset();
-  window.scrollTo(0, 0);
-  byId(photos.length ? "answer" : "take").focus({ preventScroll: true });
+/** Counts are pooled across phones, so they take the shared model's answer, with no crop. */
+function announceAnswer() {
+  const { label, doubt = null } = plant.photos.length ? combine(settings.contract, plant.photos) : {};
+  const detail = { plant: plant.id, label: settings.contract.classes[label] ?? null, doubt };
+  const isNew = lastAnswer?.plant === plant.id ? JSON.stringify(detail) !== JSON.stringify(lastAnswer) : detail.label !== null;
+  if (isNew) announce("answered", (lastAnswer = detail));
 }
 
-function drop(page, unwanted) {
-  unwanted.forEach((photo) => URL.revokeObjectURL(photo.url));
-  photos = photos.filter((photo) => !unwanted.includes(photo));
-  warn("");
-  show(page);
+function judged(photos) {
+  const { contract, judge } = models.current();
+  return photos.map((photo) => withinCrop(contract, judge(photo)));
 }
 
-async function add(page, files) {
-  const room = MAX_PHOTOS - photos.length;
-  const faults = files.length > room ? [`One plant takes ${MAX_PHOTOS} photos at most. The rest were left out.`] : [];
-  const taken = files.slice(0, room);
-  warn("");
-  byId("result").ariaBusy = "true";
+function draw() {
+  showAbout(settings, models.current());
+  showPlant(settings, models.current(), plant, judged(plant.photos), ({ id }) => change(() => plant.remove(id)));
+}
+
+/** `step` changes the plant's photos, and may give the messages of what went wrong. */
+function change(step) {
+  return inTurn(async () => {
+    const faults = (await step()) ?? [];
+    announceAnswer();
+    if (!plant.photos.length) plant.clear();
+    warn(() => faults.map((fault) => fault()).join("\n"));
+    draw();
+    closeCorrection();
+    window.scrollTo(0, 0);
+    byId(plant.waiting.length ? "question" : plant.photos.length ? "answer" : "take").focus({ preventScroll: true });
+    await save();
+  });
+}
+
+/** A full phone still diagnoses. */
+const save = () => plant.save().catch(() => {});
+
+const noRoom = (count) => (count > 0 ? [() => word("too_many_photos", { count: MAX_PHOTOS })] : []);
+
+async function add(files) {
+  const [taken, faults] = [files.slice(0, MAX_PHOTOS - plant.waiting.length), []];
+  warn();
+  byId("result").setAttribute("aria-busy", true);
   window.scrollTo(0, 0);
   for (const [at, file] of taken.entries()) {
-    say(taken.length > 1 ? `Looking at photo ${at + 1} of ${taken.length}…` : "Looking at the photo…");
-    try {
-      photos.push({ file, ...(await page.examine(file)), url: URL.createObjectURL(file) });
-    } catch (error) {
-      faults.push(`${file.name}: ${error.message}`);
-    }
+    say(() => word("looking", { number: at + 1, count: taken.length }));
+    await examined(file, examine).then(
+      (photo) => plant.waiting.push(photo),
+      (cause) => faults.push(() => word("photo_failed", { name: file.name, cause })),
+    );
   }
-  say("");
-  warn(faults.join("\n"));
-  byId("result").ariaBusy = "false";
-  show(page);
+  say();
+  byId("result").setAttribute("aria-busy", false);
+  if (plant.waiting.length && !mayBeAnother()) plant.join();
+  return [...noRoom(files.length - taken.length), ...faults];
+}
+
+/** A plant that the farmer has named is done with, and so is one with no room for these photos. */
+function mayBeAnother() {
+  const { photos, waiting, named } = plant;
+  if (!photos.length) return false;
+  const answerOf = (some) => combine(models.current().contract, judged(some));
+  const isDone = named !== null || photos.length + waiting.length > MAX_PHOTOS;
+  return isDone || waiting.some((photo) => differ(answerOf(photos), answerOf([photo])));
+}
+
+async function name(label) {
+  // Without the crop, since the farmer may be saying that it was the wrong one.
+  const { contract, judge } = models.current();
+  await keepPhotos(settings, label, combine(contract, plant.photos.map(judge)).used, plant.photos);
+  plant.named = label;
+  models.update();
+  draw();
+  window.scrollTo(0, 0);
+  byId("answer").focus({ preventScroll: true });
+  await Promise.all([showKept(), save()]);
+}
+
+/** The photo that was renamed or deleted may be this plant's. */
+function forgetName() {
+  plant.named = null;
+  closeCorrection();
+  return save();
 }
 
 for (const [button, input] of [["take", "camera"], ["pick", "gallery"]]) {
   byId(button).onclick = () => byId(input).click();
-  byId(input).onchange = ({ target }) => {
-    const files = [...target.files];
-    const start = performance.now();
+  byId(input).onchange = async ({ target }) => {
+    const [files, start] = [[...target.files], performance.now()];
     target.value = ""; // or the same file could not be chosen twice
     if (!files.length) return;
-    inTurn(async (page) => {
-      await add(page, files);
-      performance.measure("diagnosis", { start });
-    });
+    await change(() => add(files));
+    performance.measure("diagnosis", { start });
   };
 }
-byId("next").onclick = () => inTurn((page) => drop(page, photos));
+byId("next").onclick = () => change(() => plant.clear());
+byId("another").onclick = () => change(() => (plant.waiting.length ? noRoom(plant.renew()) : []));
+byId("same").onclick = () => change(() => noRoom(plant.join()));
 byId("marks").onchange = ({ target }) => byId("photos").classList.toggle("unmarked", !target.checked);
-byId("update").onclick = ({ target }) => {
-  target.hidden = true;
-  download().then(() => location.reload(), (error) => {
-    target.hidden = false;
-    warn(`The new version is not saved, and this one still works. ${error.message}`);
-  });
-};
 
 const started = start();
-started.then(offerUpdate, (error) => {
-  say("");
-  warn(`The model could not be loaded. Connect and reload, or try a newer browser. (${error.message})`);
-  byId("take").hidden = byId("pick").hidden = true;
-  return offerUpdate();
-});
+started
+  .catch((cause) => {
+    byId("take").hidden = byId("pick").hidden = true;
+    if (!settings) return; // there are no words but those in index.html
+    say();
+    warn(() => word("not_loaded", { cause }));
+  })
+  .then(() => offerUpdates(() => queue));

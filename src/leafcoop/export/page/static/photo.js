@@ -1,5 +1,6 @@
 // From a file to the upright sRGB picture that data/pictures.py would give.
 import { averageBlocks } from "./resize.js";
+import { Fault } from "./words.js";
 
 const MAX_BYTES = 100e6;
 const MAX_PIXELS = 250e6;
@@ -31,13 +32,13 @@ export async function cleanCopy(file) {
 }
 
 async function decode(file) {
-  if (file.size > MAX_BYTES) throw new Error(`larger than ${MAX_BYTES / 1e6} MB. Take a smaller photo.`);
+  if (file.size > MAX_BYTES) throw new Fault("photo_too_heavy", { count: MAX_BYTES / 1e6 });
   const bitmap = await createImageBitmap(file).catch(() => {
-    throw new Error("damaged, or not a kind of photo that this browser opens. Use JPEG, PNG or WebP.");
+    throw new Fault("photo_unreadable");
   });
   if (bitmap.width * bitmap.height <= MAX_PIXELS) return bitmap;
   bitmap.close();
-  throw new Error(`more than ${MAX_PIXELS / 1e6} megapixels. Take a smaller photo.`);
+  throw new Fault("photo_too_large", { count: MAX_PIXELS / 1e6 });
 }
 
 function whiteCanvas(width, height) {

@@ -61,6 +61,7 @@ export function fill(node, text, stated) {
 function shown(value) {
   if (typeof value === "number") return number(value);
   const text = value instanceof Error ? explain(value) : String(value);
+  if (!/\p{L}/u.test(text)) return text;
   const direction = directionOf(text);
   // An isolate keeps a name from trading places with the numbers and punctuation around it.
   if (direction === "rtl") return `\u2067${text}\u2069`;
