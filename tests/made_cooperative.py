@@ -20,7 +20,6 @@ from leafcoop.network.hub.publishing import Publisher
 from leafcoop.network.hub.results import set_up_publishing
 from leafcoop.network.hub.serving import deliver_result_late
 from leafcoop.network.messages import Question, unpack
-from leafcoop.network.transport.protocol import LEAVE_ROUTE, PROPOSE_ROUTE
 from leafcoop.privacy.config import PrivacyLimits
 from leafcoop.privacy.ledger import Ledger
 

@@ -1,4 +1,4 @@
-"""A member phone in Python, with another library's HPKE than the sponsor's. It calls the hub's real routes."""
+"""A member phone in Python, with another HPKE than the sponsor's. It calls the hub's real routes."""
 
 import hashlib
 import os
@@ -55,7 +55,11 @@ class Member:
         rows = np.random.default_rng(seed).normal(size=(count, terms.features))
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
         members = np.eye(len(terms.classes))[[terms.classes.index(label)] * count]
-        return {"counts": members.sum(axis=0), "sums": members.T @ rows, "moments": pack_symmetric(rows.T @ rows)}
+        return {
+            "counts": members.sum(axis=0),
+            "sums": members.T @ rows,
+            "moments": pack_symmetric(rows.T @ rows),
+        }
 
     def masked(self, arrays, terms=None):
         terms, seed, self.number = terms or self.terms(), os.urandom(32), self.number + 1

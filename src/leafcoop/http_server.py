@@ -29,9 +29,7 @@ def listening(host: str, port: int, flags: str = "--host or --port") -> socket.s
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError, TypeError) as error:
-        raise LeafcoopError(
-            f"Cannot listen on {host}, port {port}: {error}. Change {flags}."
-        ) from None
+        raise LeafcoopError(f"Cannot listen on {host}, port {port}: {error}. Change {flags}.") from None
 
 
 @contextmanager

@@ -15,7 +15,6 @@ import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.export.page import npm
 from leafcoop.network import transport
-from leafcoop.network.farm.enrolling import set_up
 from leafcoop.network.hub.phones import receiving, routes
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.hub.phones.summing import HubPhones
@@ -85,7 +84,9 @@ def test_new_uploads_wait_for_three_and_earlier_ones_stay_meanwhile(coop, three)
     assert smut(waited := coop.train()) == 7 and "wait until more phones" in said(waited)
     three[1].share(5).share(0)  # it takes its photos back
     assert smut(coop.train()) == 10 + 20 + 0 + 4
-    assert [path.name for path in PhoneRecords(coop.store.path).folder(three[1].id).glob("*.bin")] == ["3.bin"]
+    assert [path.name for path in PhoneRecords(coop.store.path).folder(three[1].id).glob("*.bin")] == [
+        "3.bin"
+    ]
 
 
 def test_a_phone_that_agreed_to_show_alone_need_not_wait(coop):
@@ -158,7 +159,9 @@ def test_a_revoked_phone_is_out_at_once_even_if_the_hub_was_away(coop, three, mo
     coop.train()
     with monkeypatch.context() as patch:
         patch.setattr(transport, "request", lambda *_: (_ for _ in ()).throw(transport.HubDown("Away.")))
-        code, out, _ = command("farm", "phones", "--home", coop.homes["west"].path, "--revoke", "Phone WEST", "--json")
+        code, out, _ = command(
+            "farm", "phones", "--home", coop.homes["west"].path, "--revoke", "Phone WEST", "--json"
+        )
     assert code == 0 and json.loads(out)["phones"][0]["standing"] == "revoked"
     assert smut(coop.train()) == 3 == smut(coop.train())
     assert three[2].ask("GET", "news").status_code == 403
@@ -206,9 +209,9 @@ def test_an_office_with_no_photos_joins_at_once_and_hides_no_farm(coop):
         member(coop, "office", name).share(2)
     assert smut(result := coop.train()) == 6 and "office only sponsored phones" in said(result)
     assert result.findings.review and coop.run_at("office") == result.model.card.provenance.run
-    coop.set(on_change="accept")
-    with pytest.raises(LeafcoopError, match="Only 2 of the farms send exact sums"):
-        coop.train(only=["office", "east", "north"])
+    coop.set(min_cohort=5)
+    with pytest.raises(LeafcoopError, match="Only 4 of the farms send exact sums"):
+        coop.train(quorum=5)
 
 
 def test_phones_counts_join_their_sponsors_area_and_they_get_its_alerts(coop, three):
@@ -261,7 +264,9 @@ def test_publishing_updates_the_page_and_a_failure_leaves_the_earlier_one(coop, 
     coop.hub.publish(second)
     assert "smut" in classes() and coop.hub.status().page == "https://leaf.example.org/"
     monkeypatch.setattr(npm.Package, "files", lambda _: (_ for _ in ()).throw(npm.EngineUnavailable("Gone.")))
-    assert "page_not_updated" in [each.kind for each in coop.hub.publish(first).problems] and "smut" in classes()
+    assert (
+        "page_not_updated" in [each.kind for each in coop.hub.publish(first).problems] and "smut" in classes()
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from made_members import RFC_9180
 
 from leafcoop.privacy.phones import changes, masks
 from leafcoop.privacy.phones.uploads import PhoneSum, Upload, UploadTerms
-from made_members import RFC_9180
 
 
 def test_the_sponsor_opens_the_vector_of_the_rfc_and_nothing_altered():
@@ -15,14 +15,16 @@ def test_the_sponsor_opens_the_vector_of_the_rfc_and_nothing_altered():
     assert masks.unseal(key, sealed, given["info"], given["aad"]) == given["pt"]
     for at in (0, 30, 70, len(sealed) - 1):
         with pytest.raises(ValueError):
-            masks.unseal(key, sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :], given["info"], given["aad"])
+            masks.unseal(
+                key, sealed[:at] + bytes([sealed[at] ^ 1]) + sealed[at + 1 :], given["info"], given["aad"]
+            )
     with pytest.raises(ValueError):
         masks.unseal(key, sealed, b"other terms", given["aad"])
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_no_difference_of_the_sums_that_a_farm_allows_is_of_fewer_phones_than_they_asked(seed):
-    """Each upload adds an unknown to its phone's last. The hub tries choices at random, and the honest one."""
+    """Each upload adds an unknown to its phone's last. The hub tries random choices, and the honest one."""
     random, sponsors, groups = np.random.default_rng(seed), "aabbccc", (("a", "b"), ("c",))
     terms = (UploadTerms(kind="counts", classes=("rust",)),)
 
@@ -37,7 +39,9 @@ def test_no_difference_of_the_sums_that_a_farm_allows_is_of_fewer_phones_than_th
         honest = changes.chosen(held, groups, history)
         guessed = [upload(at, n) for at in range(7) if (n := sent[at] - (sent[at] and random.random() < 0.2))]
         uploads = honest if (is_honest := random.random() < 0.1) else guessed
-        cause = changes.objection(PhoneSum(scope="counts", terms=terms, uploads=uploads), "abc", groups, history)
+        cause = changes.objection(
+            PhoneSum(scope="counts", terms=terms, uploads=uploads), "abc", groups, history
+        )
         assert not (is_honest and cause)
         if not cause:
             history = {each.phone: (each.sponsor, each.number) for each in uploads}

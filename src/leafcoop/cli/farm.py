@@ -65,7 +65,7 @@ def join(
             leafcoop.join_farm(invite, photos, tell=printing.log, stop=stop, **given)
         return
     if photos is None:
-        raise LeafcoopError("A member with no photos sends only what undoes its phones' masks: there is no dry run.")
+        raise LeafcoopError("--dry-run shows what photos would send, and --sponsor-only has none.")
     preview = leafcoop.preview_farm(invite, photos, **given)
     if printing.as_json(preview, json, preview.problems):
         return

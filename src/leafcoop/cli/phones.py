@@ -17,7 +17,9 @@ Home = Annotated[Path, option("DIR", "The --home of `leafcoop farm join`.")]
 
 def page(
     folder: Annotated[Path, Argument(metavar="DIR", help="The hub's folder.")],
-    url: Annotated[str | None, option("ADDRESS", "What phones will open, as https://leaf.example.org.")] = None,
+    url: Annotated[
+        str | None, option("ADDRESS", "What phones will open, as https://leaf.example.org.")
+    ] = None,
     listen: Annotated[
         str | None, option("HOST:PORT", f"Where to listen.  [default: 127.0.0.1:{DEFAULT_PORT}, for a proxy]")
     ] = None,
@@ -33,7 +35,8 @@ def page(
         return
     say(f"`hub serve` serves the page on {made.listen}. Phones open {made.url}")
     if made.model:
-        say(f"It has the model of {made.model}. To translate it, fill in a copy of {made.words}, and give --words.")
+        say(f"It has the model of {made.model}.")
+        say(f"To translate it, fill in a copy of {made.words}, and give that by --words.")
     else:
         say("It appears once a model is published, by `hub train` or `hub publish`.")
     say("Whoever can open it can copy the model. Members add phones by `leafcoop farm sponsor`.")
@@ -74,7 +77,13 @@ def phones(
         say("This member sponsors no phone. `leafcoop farm sponsor NAME` adds one.")
         return
     rows = [
-        [each.name, each.id, each.standing or "", f"{each.uploaded.astimezone():%Y-%m-%d}" if each.uploaded else "", each.use]
+        [
+            each.name,
+            each.id,
+            each.standing or "",
+            f"{each.uploaded.astimezone():%Y-%m-%d}" if each.uploaded else "",
+            each.use,
+        ]
         for each in found.phones
     ]
     table(["phone", "id", "standing", "last sent", "its photos"], rows)

@@ -64,7 +64,7 @@ def serve(
             raise LeafcoopError(f"{flag} must be a number above 0.")
     advice, words = (None if sheet is None else Path(sheet) for sheet in (advice, words))
     asked = _Asked(advice, words, farm, fp32, learning)
-    tls, problems = _can_use_tls(cert, key), list[Problem]()
+    tls, problems = can_use_tls(cert, key), list[Problem]()
     with ExitStack() as stack:
         listener = stack.enter_context(listening(host, port))  # first, since an export takes a while
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leafcoop-")))
@@ -123,7 +123,7 @@ def _folder_for(model: Path, asked: _Asked, scratch: Path, problems: list[Proble
     return scratch
 
 
-def _can_use_tls(cert: Place | None, key: Place | None) -> bool:
+def can_use_tls(cert: Place | None, key: Place | None) -> bool:
     if cert is None and key is None:
         return False
     if cert is None or key is None:

@@ -112,7 +112,12 @@ class Sum:
 
 
 def collect(
-    schedule: RoundSchedule, release: Release, sent: Arrays, exchange: Exchange, offer: bytes = b"", shares: PhoneShares | None = None
+    schedule: RoundSchedule,
+    release: Release,
+    sent: Arrays,
+    exchange: Exchange,
+    offer: bytes = b"",
+    shares: PhoneShares | None = None,
 ) -> Sum:
     """The sum over the farms that stayed, or `Aborted`."""
     request = write_request(release, sent)

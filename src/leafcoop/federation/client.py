@@ -7,7 +7,15 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from leafcoop.data.examples import Examples
-from leafcoop.federation.aggregation import PLAIN, PhoneShares, Release, codec_for, identity_of, read_request, session_for
+from leafcoop.federation.aggregation import (
+    PLAIN,
+    PhoneShares,
+    Release,
+    codec_for,
+    identity_of,
+    read_request,
+    session_for,
+)
 from leafcoop.federation.checkpoints import Checkpoint, Checkpoints
 from leafcoop.federation.compression import compressor_for
 from leafcoop.federation.round import OWN

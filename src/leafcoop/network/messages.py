@@ -74,7 +74,15 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
     def digest(self) -> bytes:
         return hashlib.sha256(self.as_bytes()).digest()
 
-    def card(self, method: Method, farms: int, cost: float, provenance: Provenance, summed: Groups, phones: PhoneUse | None) -> Card:
+    def card(
+        self,
+        method: Method,
+        farms: int,
+        cost: float,
+        provenance: Provenance,
+        summed: Groups,
+        phones: PhoneUse | None,
+    ) -> Card:
         statement = model_statement(method, self.privacy, farms, cost)
         if self.membership and not self.privacy.noise:
             statement = with_changes(statement, self.membership, summed)

@@ -78,7 +78,9 @@ class CohortHistory:
         groups = refined(membership.groups, [*self.cohorts, exact])
         check_beside_sites(groups, self.sites, protected | membership.terms)
         # Two minorities, each unaware of the other's sum, could leave one farm over between them.
-        waiting = {name for name, terms in membership.terms.items() if terms.on_change == "wait" and terms.is_exact}
+        waiting = {
+            name for name, terms in membership.terms.items() if terms.on_change == "wait" and terms.is_exact
+        }
         for farms in (self.last_invited & protected.keys(), waiting):
             if farms and 2 * len(farms & exact) <= len(farms):
                 raise Refused(

@@ -72,7 +72,9 @@ def with_changes(statement: Statement, membership: Membership, summed: Groups) -
         )
     members = {name for group in summed for name in group}
     if offices := {name for name in members & membership.terms.keys() if membership.terms[name].sponsor_only}:
-        said.append(f"{listed(offices)} only sponsored phones, with no photos that would hide another farm's.")
+        said.append(
+            f"{listed(offices)} only sponsored phones, with no photos that would hide another farm's."
+        )
     for name in sorted(members - offices - membership.exact(members)):
         said.append(
             f"{name} added noise of its own, at ε = {membership.terms[name].epsilon:g} and "

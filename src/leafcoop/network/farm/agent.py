@@ -25,8 +25,6 @@ from leafcoop.network.farm.home import POLICY, FarmHome, Sent, log_sent
 from leafcoop.network.farm.participation import Participation, Prepared, described
 from leafcoop.network.farm.policy import read_policy
 from leafcoop.network.farm.sponsor import Sponsor
-from leafcoop.network.phones.layout import layout_of
-from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.network.farm.training import TrainingParticipation
 from leafcoop.network.farm.trends import TrendsParticipation
 from leafcoop.network.messages import (
@@ -41,10 +39,12 @@ from leafcoop.network.messages import (
     parsed,
     unpack,
 )
+from leafcoop.network.phones.layout import layout_of
 from leafcoop.network.photo_transfer import pack_photos
 from leafcoop.network.spending import SignedSpending
 from leafcoop.network.transport import HubDown
 from leafcoop.privacy.ledger import Superseded
+from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.scouting.federated import TRENDS
 
@@ -180,7 +180,9 @@ class FarmAgent:
     def _on_phones(self, run: _Run, body: bytes) -> tuple[Answer, bytes, Sent]:
         if (sponsor := self._sponsor(run.offer, run.schedule)) is None:
             raise Refused("This run takes no phones.")
-        vouched = sponsor.vouch(parsed(PhoneSum, body, "list of uploads", _MAX_UPLOADS), run.participation.ledger())
+        vouched = sponsor.vouch(
+            parsed(PhoneSum, body, "list of uploads", _MAX_UPLOADS), run.participation.ledger()
+        )
         return Answer(status="done"), vouched.model_dump_json().encode(), Sent(what="word on phones", size=0)
 
     def _sponsor(self, offer: Offer, schedule: RoundSchedule) -> Sponsor | None:

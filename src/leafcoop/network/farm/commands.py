@@ -188,7 +188,7 @@ def check_folders(
     if photos is None:
         return invited, spellings, 0, []
     if Path(home, POLICY).exists() and read_policy(Path(home, POLICY)).sponsor_only:
-        message = "Its policy has sponsor_only, so no photo is used. `leafcoop farm set sponsor_only=` ends that."
+        message = "No photo is used until you run `leafcoop farm set sponsor_only=false`."
         return invited, spellings, 0, announce([Problem("sponsor_only", message)])
     try:
         return invited, spellings, *_count_usable(Path(photos), columns, invited, spellings)

@@ -93,7 +93,9 @@ def sponsor_phone(
     with editing_sponsored(folder.path) as own:
         if earlier := _named(own, name):
             if _ask(folder, PhoneRequest()).phones.get(earlier, _UNKNOWN).standing == "enrolled":
-                raise LeafcoopError(f"The phone {name} has joined already. Choose another name, or revoke it.")
+                raise LeafcoopError(
+                    f"The phone {name} has joined already. Choose another name, or revoke it."
+                )
             _ask(folder, PhoneRequest(revoke=earlier))
             del own.phones[earlier]
         page = _ask(folder, PhoneRequest(add=phone, least=hidden_among)).page

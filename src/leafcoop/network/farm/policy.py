@@ -28,7 +28,7 @@ from leafcoop.scouting.federated import TRENDS
 
 BY_DIGEST = "sha256:"
 _FORMAT = 2
-"""2 adds on_change, if_gone, own_epsilon, share_scores, share_doubts, sponsor_only and the four settings of trends."""
+"""2 adds on_change, if_gone, own_epsilon, sponsor_only, share_scores, share_doubts and those of trends."""
 _MAX_BYTES = 1_000_000
 _BUILT_IN = (*(name for name, each in built_in().items() if not each.baseline), GAP)
 

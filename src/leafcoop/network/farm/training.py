@@ -199,6 +199,7 @@ class TrainingParticipation(Participation):
     def _review_upload(self) -> Arrays:
         found = FarmReview.latest(self.home.path)
         upload = found.upload if found and found.offer == self.offer.digest() else {}
-        if not (upload or self.is_private or self.policy.sponsor_only):  # its zeros would leave the others' answers bare
+        # Its zeros would leave the others' answers bare.
+        if not (upload or self.is_private or self.policy.sponsor_only):
             raise Refused("It has not looked over this run's model.")
         return {name: np.array(values, float) for name, values in upload.items()}

@@ -60,7 +60,9 @@ class TrendsParticipation(Participation):
     def prepare(self, photos: Path, spellings: Labels, tell: Callable[[str], None]) -> Prepared:
         model, folder = self._published(), self.home.path / Path(self.policy.scouting or "").expanduser()
         if self.policy.sponsor_only:
-            return Prepared(Examples.none(self.offer.plan.features), self.offer.labels, model.card.encoder, [])
+            return Prepared(
+                Examples.none(self.offer.plan.features), self.offer.labels, model.card.encoder, []
+            )
         if not folder.is_dir():
             tell(f"{folder} is not a folder. Name one by `leafcoop farm set scouting=FOLDER`.")
             raise Refused("Its folder of scouting photos is missing.")

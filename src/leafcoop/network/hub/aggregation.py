@@ -8,9 +8,9 @@ from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network import transport
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.phones.summing import HubPhones
-from leafcoop.network.phones.layout import layout_of
 from leafcoop.network.hub.run_record import Pending
 from leafcoop.network.messages import MAX_HEADER, Question
+from leafcoop.network.phones.layout import layout_of
 from leafcoop.network.photo_transfer import PhotoReceiver
 from leafcoop.privacy.fixed_point import length_of
 from leafcoop.privacy.secure_aggregation import MAX_COMPLETE, Aborted, Refused
@@ -24,7 +24,9 @@ class NetworkAggregator:
     def __init__(self, schedule: RoundSchedule, connections: FarmConnections, *, phones: bool = True) -> None:
         self._schedule, self._connections, self._run = schedule, connections, connections.run
         self._release = Release(run="", round=0, cohort={})
-        self._phones = HubPhones(connections, layout_of(self._run.offer, schedule), None if phones else "chosen")
+        self._phones = HubPhones(
+            connections, layout_of(self._run.offer, schedule), None if phones else "chosen"
+        )
         self._asked: set[str] = set()
         self._all_or_nothing = False
         self._survivors: tuple[str, ...] = ()

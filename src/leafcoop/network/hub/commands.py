@@ -208,7 +208,9 @@ class Hub:
         """Have `serve` serve the phone page, with the published model. What is not given stays as it was."""
         given = {"url": url, "listen": listen, "cert": cert, "key": key, "advice": advice, "words": words}
         set_up_publishing(self._folder)
-        return set_up_page(self._folder.path, {name: each for name, each in given.items() if each is not None})
+        return set_up_page(
+            self._folder.path, {name: each for name, each in given.items() if each is not None}
+        )
 
     def serve(self, *, tell: Tell = _silent, stop: threading.Event | None = None) -> None:
         """Let farms connect until `stop` is set."""

@@ -23,7 +23,9 @@ from leafcoop.privacy.cohorts import refined
 def outcome_of(run: Run, schedule: TrainingSchedule, provenance: Provenance) -> Outcome:
     record = run.record
     cost = record.cost(with_review(schedule, 0))
-    card = run.offer.card(schedule.context.method, len(record.members), cost, provenance, record.groups, record.phones)
+    card = run.offer.card(
+        schedule.context.method, len(record.members), cost, provenance, record.groups, record.phones
+    )
     return Outcome(schedule, run.checkpoints().load().state, card)
 
 

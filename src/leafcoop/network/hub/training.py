@@ -66,7 +66,14 @@ def check_method(method: Method) -> None:
 
 
 def open_run(
-    hub: HubFolder, config: TrainConfig, encoder: Encoder, farms: int, restart: bool, hold: bool, phones: bool, tell: Tell
+    hub: HubFolder,
+    config: TrainConfig,
+    encoder: Encoder,
+    farms: int,
+    restart: bool,
+    hold: bool,
+    phones: bool,
+    tell: Tell,
 ) -> Run:
     """The unfinished run, if it was started with the same flags; else a new one."""
     run = _resumed_or_new(hub, config, encoder, farms, restart, hold, tell)
@@ -176,7 +183,9 @@ def _run_rounds(
         if not run.record.members:
             run.update(members=wait_for_farms(connections, farms, only))
         schedule = build_schedule(run.offer.plan, run.offer.privacy, run.offer.encoder)
-        aggregator = TrainingAggregator(with_review(schedule, len(run.offer.roster)), connections, phones=phones)
+        aggregator = TrainingAggregator(
+            with_review(schedule, len(run.offer.roster)), connections, phones=phones
+        )
         for checkpoint in training_steps(
             schedule, aggregator, checkpoints.load(), run.offer.labels, last_round
         ):

@@ -75,7 +75,11 @@ def open_run(
 
 
 def count(
-    connections: FarmConnections, model: ClassModel, confusions: Confusions, problems: Sequence[Problem], phones: bool
+    connections: FarmConnections,
+    model: ClassModel,
+    confusions: Confusions,
+    problems: Sequence[Problem],
+    phones: bool,
 ) -> Trends:
     run = connections.run
     try:

@@ -6,7 +6,7 @@ the one wraps round in the other, and the farms' values keep the finer steps bel
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,13 +25,15 @@ from leafcoop.sums import Array, Arrays, Shapes, unpack_symmetric
 
 _WORD_BITS = 32
 _MOST_OF_A_CLASS = 2**31 * STEPS["statistics"]["sums"]
+_MOST_KEPT = 2000
+"""Photos, on one phone."""
 _ROUNDING = 0.02
 """Of a second moment's eigenvalue, with room to spare for each phone."""
 
 
 @dataclass(frozen=True)
 class SharedCodec(FixedPointCodec):
-    """Adds this party's share of the phones' values: a sponsor's in its upload, and the hub's in the total."""
+    """Adds a share of the phones' values: a sponsor's to its upload, or the hub's to the total."""
 
     scales: Array = field(kw_only=True)
     share: Array = field(kw_only=True)
@@ -60,7 +62,7 @@ class Layout(ABC):
         """The sets of farms within which phones hide each other."""
 
     @abstractmethod
-    def is_possible(self, total: Arrays, phones: int) -> bool:
+    def is_possible(self, total: Arrays, phones: Sequence[UploadTerms]) -> bool:
         """Whether any photos could give this total."""
 
     @abstractmethod
@@ -104,16 +106,17 @@ class _Statistics(Layout):
         assert self.offer.membership
         return groups_in(self.offer.membership, set(farms))
 
-    def is_possible(self, total: Arrays, phones: int) -> bool:
+    def is_possible(self, total: Arrays, phones: Sequence[UploadTerms]) -> bool:
         """Features have length 1, and no scatter has a negative variance."""
         counts, sums = total["counts"][0], total["sums"][0]
         moments, count = unpack_symmetric(total["moments"][0], sums.shape[1]), counts.sum()
         if counts.min() < 0 or counts.max() >= _MOST_OF_A_CLASS:
             return False
         scatter = moments - sums.T @ (sums / np.maximum(counts, 0.01)[:, None])
-        slack = _ROUNDING * math.sqrt(phones) + 1e-5 * count
+        slack = _ROUNDING * math.sqrt(len(phones)) + 1e-5 * count
         # A dropped class leaves its moments behind, until its phones send again.
-        return bool(np.trace(moments) <= 2 * count + 100 * phones and np.linalg.eigvalsh(scatter)[0] >= -slack)
+        most = 2 * count + 1 + _MOST_KEPT * sum(self._classes(terms).min() < 0 for terms in phones)
+        return bool(np.trace(moments) <= most and np.linalg.eigvalsh(scatter)[0] >= -slack)
 
     def _places(self, terms: UploadTerms, sponsor: str, positions: Arrays) -> Arrays:
         classes = self._classes(terms)
@@ -137,7 +140,7 @@ class _Counts(Layout):
     def groups(self, farms: Iterable[str]) -> Groups:
         return refined((), (pool.farms for pool in self._survey.pools))
 
-    def is_possible(self, total: Arrays, phones: int) -> bool:
+    def is_possible(self, total: Arrays, phones: Sequence[UploadTerms]) -> bool:
         return all(array.min() >= 0 and array.max() < 2**20 for array in total.values())
 
     def _places(self, terms: UploadTerms, sponsor: str, positions: Arrays) -> Arrays:
@@ -147,8 +150,13 @@ class _Counts(Layout):
         for row, pool in enumerate(survey.pools):
             for week in pool.weeks if sponsor in pool.farms else ():
                 if 0 <= (at := week - terms.first_week) < MAX_WEEKS:
-                    answers, unsure = (positions[name][row, week - survey.first] for name in (ANSWERS, UNSURE))
-                    places[ANSWERS][at], places[UNSURE][at] = np.where(classes < 0, -1, answers[classes]), unsure
+                    answers, unsure = (
+                        positions[name][row, week - survey.first] for name in (ANSWERS, UNSURE)
+                    )
+                    places[ANSWERS][at], places[UNSURE][at] = (
+                        np.where(classes < 0, -1, answers[classes]),
+                        unsure,
+                    )
         return places
 
 

@@ -22,7 +22,11 @@ def keep_phones(connection: sqlite3.Connection, phones: PhoneSum, farms: Collect
     """Only a sponsor that is in the sum has vouched that its phone is revoked."""
     connection.execute(_TABLE)
     revoked, before = set(phones.revoked), phones_in(connection, phones.scope)
-    gone = [(phones.scope, phone) for phone, (sponsor, _) in before.items() if phone in revoked and sponsor in farms]
+    gone = [
+        (phones.scope, phone)
+        for phone, (sponsor, _) in before.items()
+        if phone in revoked and sponsor in farms
+    ]
     connection.executemany("DELETE FROM phones WHERE scope = ? AND phone = ?", gone)
     rows = [(phones.scope, each.phone, each.sponsor, each.number) for each in phones.of(farms)]
     connection.executemany("INSERT OR REPLACE INTO phones VALUES (?, ?, ?, ?)", rows)

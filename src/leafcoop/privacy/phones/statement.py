@@ -31,7 +31,8 @@ class PhoneUse(Strict):
             return _WHY[self.left_out]
         if not self.summed:
             return "No phone's upload was in the sums."
-        return f"The sums hold the uploads of {self.summed} phone{'s' if self.summed > 1 else ''}, without noise."
+        phones = f"{self.summed} phones" if self.summed > 1 else "1 phone"
+        return f"The sums hold the uploads of {phones}, without noise."
 
 
 def with_phones(statement: Statement, use: PhoneUse | None) -> Statement:

@@ -58,8 +58,6 @@ class UploadTerms(Strict):
         return hashlib.sha256(text.encode()).digest()
 
 
-
-
 class Upload(Strict):
     phone: PhoneId
     sponsor: str = Field(max_length=64)

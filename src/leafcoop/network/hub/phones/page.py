@@ -46,7 +46,9 @@ def set_up_page(hub: Path, given: dict[str, Any]) -> HubPage:
     with FileLock(hub / _LOCK):
         earlier, problems = read_page_settings(hub), []
         if earlier is None and "url" not in given:
-            raise LeafcoopError("Give --url, the address that phones will open: https://leaf.example.org, say.")
+            raise LeafcoopError(
+                "Give --url, the address that phones will open: https://leaf.example.org, say."
+            )
         sheets = {name: Path(given.pop(name)) for name in ("advice", "words") if name in given}
         can_use_tls(given.get("cert"), given.get("key"))
         given |= {name: Path(given[name]).absolute() for name in ("cert", "key") if name in given}
@@ -55,7 +57,7 @@ def set_up_page(hub: Path, given: dict[str, Any]) -> HubPage:
         with checking_flags():
             settings = PageSettings.model_validate(before | given)
         if earlier and settings.url != earlier.url:
-            message = f"Phones keep their photos and their membership under {earlier.url}, and start afresh here."
+            message = f"Phones' photos and memberships stay with {earlier.url}. Here they start afresh."
             problems.append(Problem("page_moved", message))
         copies = {hub / given[name]: _content(path) for name, path in sheets.items()}
         settings, made = _made(hub, settings, sheets)
@@ -64,7 +66,11 @@ def set_up_page(hub: Path, given: dict[str, Any]) -> HubPage:
         settings.write(hub / SETTINGS)
     words = hub / FOLDER / "words.csv" if settings.model else None
     return HubPage(
-        url=settings.url, listen=settings.listen, model=settings.model, words=words, problems=(*problems, *made)
+        url=settings.url,
+        listen=settings.listen,
+        model=settings.model,
+        words=words,
+        problems=(*problems, *made),
     )
 
 
@@ -99,7 +105,12 @@ def _made(hub: Path, settings: PageSettings, sheets: dict[str, Path]) -> tuple[P
     model = storage.load(KeptModels(hub).folder(run))
     kept = {name: hub / file for name in ("advice", "words") if (file := getattr(settings, name))} | sheets
     terms = _terms_of(model)
-    about = {"steps": STEPS, "weeks": MAX_WEEKS, "piece": PIECE_BYTES, "terms": [e.model_dump() for e in terms]}
+    about = {
+        "steps": STEPS,
+        "weeks": MAX_WEEKS,
+        "piece": PIECE_BYTES,
+        "terms": [e.model_dump() for e in terms],
+    }
     extra = PageExtra({"hub": about}, HPKE.files()) if terms else None
     made = export(model, hub / FOLDER, kept.get("advice"), words=kept.get("words"), extra=extra)
     served = tuple(dict.fromkeys([*settings.served, *terms]))
@@ -112,5 +123,7 @@ def _terms_of(model: SavedModel) -> list[UploadTerms]:
         return []
     card, features = model.card, model.head().centres.shape[1]
     counts = UploadTerms(kind="counts", classes=card.classes)
-    sums = UploadTerms(kind="statistics", classes=card.classes, encoder=card.encoder.identity, features=features)
+    sums = UploadTerms(
+        kind="statistics", classes=card.classes, encoder=card.encoder.identity, features=features
+    )
     return [counts] if card.encoder.tuned else [sums, counts]

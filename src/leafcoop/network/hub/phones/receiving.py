@@ -70,7 +70,9 @@ def _held(records: PhoneRecords, phone: str, edited: Editing) -> int:
         remove_file(path)
         raise NotTaken(HTTPStatus.CONFLICT, "The upload arrived damaged.")
     stored = Stored(announced=arriving, checksum=checksum(np.frombuffer(data, WORD)), time=datetime.now(UTC))
-    kept = (each for each in record.uploads if each.offered or each.announced.terms.kind != arriving.terms.kind)
+    kept = (
+        each for each in record.uploads if each.offered or each.announced.terms.kind != arriving.terms.kind
+    )
     edited.update(uploads=(*kept, stored), arriving=None)
     return length
 

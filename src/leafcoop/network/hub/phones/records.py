@@ -3,11 +3,12 @@
 import hashlib
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
 from leafcoop.atomic import remove_file
@@ -15,7 +16,9 @@ from leafcoop.config import DEFAULT_INVITATION_DAYS, MAX_PHONES, MAX_SPONSORED
 from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.enrolment import AccessDenied, FarmName
 from leafcoop.network.phones.messages import PhoneAtHub, Standing
-from leafcoop.privacy.phones.uploads import Least, Number, Sealed, UploadTerms, phone_id
+from leafcoop.privacy.phones.masks import WORD
+from leafcoop.privacy.phones.uploads import Least, Number, Sealed, Upload, UploadTerms, phone_id
+from leafcoop.sums import Array
 
 _RECORD = "phone.json"
 UNKNOWN = "The hub does not know this phone. Ask the sponsor for a new code."
@@ -138,6 +141,30 @@ class PhoneRecords:
     def revoke(self, phone: str) -> None:
         with self.editing(phone) as edited:
             edited.update(revoked=True, uploads=(), arriving=None)
+
+    def stored(self, upload: Upload) -> Stored | None:
+        held = record.uploads if (record := self.find(upload.phone)) else ()
+        return next((each for each in held if each.announced.number == upload.number), None)
+
+    def words(self, upload: Upload) -> Array | None:
+        """Masked. None if its file is gone or damaged."""
+        with suppress(OSError):
+            stored, data = self.stored(upload), self.words_path(upload.phone, upload.number).read_bytes()
+            if stored and hashlib.sha256(data).digest() == stored.announced.digest:
+                return np.frombuffer(data, WORD)
+        return None
+
+    def mark_summed(self, upload: Upload) -> None:
+        """Of its scope, only this upload and the phone's latest are still needed."""
+        with self.editing(upload.phone) as edited:
+            if (summed := self.stored(upload)) is None:
+                return
+            scope, held = summed.announced.terms.scope, edited.record.uploads
+            *_, latest = same = [each for each in held if each.announced.terms.scope == scope]
+            kept = [each for each in held if each not in same]
+            kept += [summed.model_copy(update={"summed": True})]
+            kept += [latest.model_copy(update={"offered": False})] if latest != summed else []
+            edited.update(uploads=tuple(sorted(kept, key=lambda each: each.announced.number)))
 
     @contextmanager
     def editing(self, phone: str) -> Iterator[Editing]:

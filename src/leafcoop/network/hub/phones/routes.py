@@ -91,7 +91,9 @@ def application(hub: HubFolder) -> FastAPI:
     async def add_piece(request: Request, number: int, offset: int) -> Response:
         phone, _ = await caller(request)
         piece = await _body(request, receiving.PIECE_BYTES, _BODY_SECONDS)
-        return _answer(received=await asyncio.to_thread(receiving.add_piece, records, phone, number, offset, piece))
+        return _answer(
+            received=await asyncio.to_thread(receiving.add_piece, records, phone, number, offset, piece)
+        )
 
     add_page_routes(app, lambda: hub.path / FOLDER)
     return app

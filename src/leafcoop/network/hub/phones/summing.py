@@ -1,24 +1,20 @@
 """The hub's choice of phones' uploads for the first sum of a run, and its share of that sum."""
 
-import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 from pydantic import ValidationError
 
-from leafcoop.errors import LeafcoopError
 from leafcoop.federation.aggregation import Sum
 from leafcoop.network.documents import first_fault
 from leafcoop.network.hub.connections import FarmConnections
-from leafcoop.network.hub.phones.records import PhoneRecords, Stored
+from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.messages import VERSION, Question
 from leafcoop.network.phones.layout import Layout, why_no_phones
 from leafcoop.network.phones.messages import Vouched
 from leafcoop.privacy.cohorts import Groups, listed
 from leafcoop.privacy.fixed_point import FixedPointCodec
 from leafcoop.privacy.phones import changes
-from leafcoop.privacy.phones.masks import WORD
 from leafcoop.privacy.phones.statement import LeftOut, PhoneUse
 from leafcoop.privacy.phones.uploads import PhoneSum, Upload, UploadTerms
 from leafcoop.sums import Array
@@ -39,7 +35,9 @@ class HubPhones:
 
     def allows(self, phones: PhoneSum | None) -> bool:
         """Whether a release that was made earlier can be asked for again."""
-        return phones is None or not (self.left_out or any(self._words(each) is None for each in phones.uploads))
+        return phones is None or not (
+            self.left_out or any(self._records.words(each) is None for each in phones.uploads)
+        )
 
     def choose(self, farms: Collection[str]) -> PhoneSum | None:
         """Ask each farm which of its phones' uploads it vouches for, and which were summed before."""
@@ -63,7 +61,9 @@ class HubPhones:
         for each in answers.values():
             if cause := changes.objection(phones, farms, groups, each.history):
                 self.left_out = "objection"
-                self._notes.append(f"{cause} If the hub has lost an upload, its sponsor can revoke that phone.")
+                self._notes.append(
+                    f"{cause} If the hub has lost an upload, its sponsor can revoke that phone."
+                )
                 return None
         return phones if uploads else None
 
@@ -75,7 +75,7 @@ class HubPhones:
         def uploads() -> Iterator[tuple[Upload, UploadTerms, Array]]:
             for each in phones.of(farms):
                 # One that was revoked a moment ago is gone. The total is then noise, and is not accepted.
-                if (words := self._words(each)) is not None:
+                if (words := self._records.words(each)) is not None:
                     yield each, phones.terms[each.terms], words
 
         assert self.layout
@@ -86,17 +86,22 @@ class HubPhones:
         uploads = phones.of(summed.farms) if phones else []
         if uploads and not self.allows(phones):
             return False
-        if self.layout and uploads and not self.layout.is_possible(summed.total, len(uploads)):
+        terms = [phones.terms[each.terms] for each in uploads] if phones else []
+        if self.layout and terms and not self.layout.is_possible(summed.total, terms):
             self.left_out = "nonsense"
-            new = [each for each in uploads if not ((kept := self._stored(each)) and kept.summed)]
-            self._note(new or uploads, "One of these phones may have sent nonsense. Its sponsor can revoke it")
+            new = [each for each in uploads if not ((kept := self._records.stored(each)) and kept.summed)]
+            self._note(
+                new or uploads, "One of these phones may have sent nonsense. Its sponsor can revoke it"
+            )
             return False
         for each in uploads:
-            self._mark_summed(each)
+            self._records.mark_summed(each)
         run = self.connections.run
         if run.offer.version > 1 and any(each.uploads for each in self._records.everyone().values()):
             least = min((each.least for each in uploads), default=0)
-            use = PhoneUse(summed=len(uploads), least=least, left_out=self.left_out or why_no_phones(run.offer))
+            use = PhoneUse(
+                summed=len(uploads), least=least, left_out=self.left_out or why_no_phones(run.offer)
+            )
             run.update(phones=use, phone_notes=tuple(self._notes))
             self.connections.tell(use.summary)
         return True
@@ -122,7 +127,7 @@ class HubPhones:
                     sealed=stored.announced.sealed,
                     checksum=stored.checksum,
                 )
-                uploads += [upload] if self._words(upload) is not None else []
+                uploads += [upload] if self._records.words(upload) is not None else []
             unfit += [phone] if not fit and record.summary.uploaded and not layout.offer.survey else []
         if unfit:
             self._notes.append(
@@ -138,7 +143,9 @@ class HubPhones:
             try:
                 yield name, Vouched.model_validate_json(body)
             except ValidationError as error:
-                self.connections.mark_dropped(name, "refused", f"Its answer is malformed ({first_fault(error)}).")
+                self.connections.mark_dropped(
+                    name, "refused", f"Its answer is malformed ({first_fault(error)})."
+                )
 
     def _revoked(self, answers: dict[str, Vouched], held: PhoneSum, history: changes.History) -> set[str]:
         """A sponsor may have revoked a phone while the hub was away. It speaks only for its own."""
@@ -156,35 +163,8 @@ class HubPhones:
             if (name, phone) in said or (phone in records and records[phone].revoked)
         }
 
-    def _stored(self, upload: Upload) -> Stored | None:
-        record = self._records.find(upload.phone)
-        return next((e for e in (record.uploads if record else ()) if e.announced.number == upload.number), None)
-
-    def _words(self, upload: Upload) -> Array | None:
-        """None if its file is gone or damaged."""
-        try:
-            stored, data = self._stored(upload), self._records.words_path(upload.phone, upload.number).read_bytes()
-        except (OSError, LeafcoopError):
-            return None
-        return np.frombuffer(data, WORD) if stored and hashlib.sha256(data).digest() == stored.announced.digest else None
-
-    def _mark_summed(self, upload: Upload) -> None:
-        """Of its scope, only this upload and the phone's latest are still needed."""
-        assert self.layout
-        with self._records.editing(upload.phone) as edited:
-            uploads = edited.record.uploads
-            same = [each for each in uploads if each.announced.terms.scope == self.layout.scope]
-            summed = {each.announced.number: each.announced.number == upload.number for each in same}
-            edited.update(
-                uploads=tuple(
-                    each.model_copy(update=dict.fromkeys(("offered", "summed"), summed[each.announced.number]))
-                    if each in same
-                    else each
-                    for each in uploads
-                    if each not in same[:-1] or summed[each.announced.number]
-                )
-            )
-
     def _note(self, uploads: Collection[Upload], what: str) -> None:
         if uploads:
-            self._notes.append(f"{what}: {listed({f'{each.phone[:8]} of {each.sponsor}' for each in uploads})}.")
+            self._notes.append(
+                f"{what}: {listed({f'{each.phone[:8]} of {each.sponsor}' for each in uploads})}."
+            )
