@@ -3,7 +3,7 @@
 import hashlib
 from typing import Literal, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from leafcoop.data.labels import Labels
 from leafcoop.encoders.spec import Encoder
@@ -125,7 +125,7 @@ class Answer(Extended):
 
 
 H = TypeVar("H", Question, Answer)
-M = TypeVar("M", bound=Frozen)
+M = TypeVar("M", bound=BaseModel)
 _ANY_HEADER = TypeAdapter(dict[str, object])
 
 

@@ -49,7 +49,9 @@ def set_up_page(hub: Path, given: dict[str, Any]) -> HubPage:
             raise LeafcoopError(
                 "Give --url, the address that phones will open: https://leaf.example.org, say."
             )
-        sheets = {name: Path(given.pop(name)) for name in ("advice", "words") if name in given}
+        sheets: dict[str, Path] = {
+            name: Path(given.pop(name)) for name in ("advice", "words") if name in given
+        }
         can_use_tls(given.get("cert"), given.get("key"))
         given |= {name: Path(given[name]).absolute() for name in ("cert", "key") if name in given}
         given |= {name: f"page-{name}{path.suffix.lower()}" for name, path in sheets.items()}
