@@ -183,7 +183,8 @@ def test_it_works_by_keyboard_with_named_and_large_controls(phone):
     assert tab.evaluate("document.activeElement.id") == "answer"
     assert tab.evaluate("document.documentElement.scrollWidth") == 360
     for _ in range(2):
-        tab.keyboard.press("Tab")
+        for _ in range(1 + tab.locator("#confirm:visible, #correct summary").count()):
+            tab.keyboard.press("Tab")
         assert tab.evaluate("document.activeElement.ariaLabel") == "Remove photo 1"
         count = tab.locator("#photos li").count()
         tab.keyboard.press("Enter")
@@ -226,3 +227,53 @@ def test_choosing_the_crop_answers_again_among_its_classes(phone, site, data):
     phone.tab.click("#photos .remove")
     phone.tab.wait_for_selector("#welcome")
     phone.tab.select_option("#crop", "")
+
+
+def test_the_answer_and_the_advice_are_on_the_first_screen_of_a_small_phone(phone):
+    phone.tab.set_viewport_size({"width": 320, "height": 520})
+    phone.diagnose(RUST)
+    answer, advice, footer = (
+        phone.tab.locator(each).bounding_box() for each in ("#answer", "#advice", "footer")
+    )
+    phone.tab.set_viewport_size({"width": 360, "height": 740})
+    assert 0 < answer["y"] < advice["y"] < advice["y"] + advice["height"] < footer["y"]
+
+
+@pytest.mark.parametrize("other", [HEALTHY, photo(STRANGE)], ids=["familiar", "unfamiliar"])
+def test_a_photo_of_another_plant_raises_a_question_and_gets_no_advice_meanwhile(phone, other):
+    phone.diagnose(RUST)
+    phone.add(photo(CLASSES["rust"], 7))
+    assert phone.tab.is_hidden("#question") and "from 2 photos" in phone.text("#detail")
+    phone.add(other)
+    assert phone.text("#ask-plant") == "Is this another plant?"
+    assert phone.tab.is_hidden("#answer") and phone.tab.is_hidden("#advice")
+    phone.tab.click("#same")
+    phone.tab.wait_for_selector("#hints:has-text('different plants')")
+    assert phone.tab.locator("#photos li").count() == 3
+    phone.add(other)
+    phone.tab.click("#another")
+    phone.tab.wait_for_selector("#answer")
+    assert phone.tab.locator("#photos li").count() == 1 and "Call the office" not in phone.text("main")
+
+
+def test_a_photo_that_settles_a_close_call_raises_no_question(phone):
+    for settling in (RUST, HEALTHY):
+        phone.diagnose(photo(BETWEEN))
+        phone.add(settling)
+        assert phone.tab.is_hidden("#question") and phone.tab.locator("#photos li").count() == 2
+
+
+def test_each_plant_s_answer_is_announced_once_and_without_the_crop(phone):
+    phone.tab.evaluate(
+        "() => { window.heard = []; document.addEventListener('answered', ({ detail }) => heard.push(detail)); }"
+    )
+    phone.tab.select_option("#crop", "bean")
+    phone.diagnose(HEALTHY)
+    phone.add(photo(CLASSES["healthy"], 7))
+    phone.tab.select_option("#crop", "")
+    phone.diagnose(photo(BETWEEN))
+    phone.tab.click("#photos .remove")
+    phone.tab.wait_for_selector("#welcome")
+    first, second, withdrawn = phone.tab.evaluate("heard")
+    assert (first["label"], first["doubt"], second["doubt"]) == ("healthy", None, "close")
+    assert first["plant"] != second["plant"] == withdrawn["plant"] and withdrawn["label"] is None

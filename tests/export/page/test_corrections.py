@@ -3,22 +3,13 @@
 import random
 import zipfile
 
-from made_exports import CLASSES, SCRIPT, photo
+from made_exports import CLASSES, SCRIPT, STRANGE, photo
+from made_farmers import correct, delete_all, kept_labels, submit
 from PIL import ExifTags, Image
 
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import name_key
 from leafcoop.data.lists import is_hidden
-
-
-def correct(phone, photos, label, typed=False):
-    phone.diagnose(*photos)
-    phone.tab.click("#correct summary")
-    phone.tab.select_option("#truth", label="Something else" if typed else label)
-    if typed:
-        phone.tab.fill("#other", label)
-    phone.tab.click("#correction button")
-    phone.tab.wait_for_selector("#corrected:has-text('Kept ')")
 
 
 def test_the_zip_unpacks_to_class_folders_of_upright_photos_without_their_place(phone, tmp_path):
@@ -45,12 +36,54 @@ def test_the_zip_unpacks_to_class_folders_of_upright_photos_without_their_place(
     with Image.open(next((tmp_path / "farm/rust").iterdir())) as kept:
         assert kept.size == (400, 1600) and not kept.getexif()
 
-    phone.tab.once("dialog", lambda dialog: dialog.dismiss())
     phone.tab.click("#forget")
+    phone.tab.click("#ask button:has-text('Cancel')")
     assert phone.text("#kept-count").startswith("4 photos")
-    phone.tab.once("dialog", lambda dialog: dialog.accept())
-    phone.tab.click("#forget")
-    phone.tab.wait_for_selector("#kept", state="hidden")
+    delete_all(phone)
+
+
+def test_a_photo_that_the_answer_left_out_is_not_kept_and_a_local_name_means_its_class(phone):
+    correct(phone, [photo(STRANGE), photo(CLASSES["healthy"])], " KUTÚ ", typed=True)
+    assert kept_labels(phone) == ["rust"] and "Unfamiliar photos were not kept" in phone.text("#corrected")
+    assert phone.text("#verdict") == "Kutu" and "Call the office" in phone.text("#advice")
+    phone.diagnose(photo(CLASSES["rust"]))
+    submit(phone, "...", typed=True)
+    phone.tab.wait_for_selector("#correction .fault:has-text('Choose a name')")
+    correct(phone, [photo(CLASSES["rust"])], "healthy")
+    assert phone.tab.is_hidden("#advice")
+    delete_all(phone)
+
+
+def test_each_kept_photo_can_be_seen_renamed_and_deleted(phone):
+    tab = phone.tab
+    correct(phone, [photo(CLASSES["healthy"])], "Leaf curl", typed=True)
+    phone.diagnose(photo(CLASSES["rust"]))
+    tab.click("#confirm")
+    tab.wait_for_selector("#kept-count:has-text('2 photos')")
+    tab.click("#kept-list summary")
+    tab.wait_for_selector("#kept-photos li >> nth=1")
+    assert tab.locator("#kept-photos p").all_inner_texts() == ["Kutu", "Leaf curl"]
+    tab.click("#kept-photos .rename")
+    assert tab.evaluate("renamed.decode().then(() => renamed.naturalWidth)") == 160
+    tab.select_option("#new-name", label="Something else")
+    tab.fill("#new-other", "leaf_CURL")
+    tab.click("#renaming button")
+    tab.wait_for_selector("#kept-photos p:has-text('Kutu')", state="detached")
+    assert kept_labels(phone) == ["Leaf curl"] * 2
+    tab.click("#kept-photos .delete")
+    tab.click("#agree")
+    tab.wait_for_selector("#kept-count:has-text('1 photo ')")
+    tab.click("#kept-list summary")
+    delete_all(phone)
+
+
+def test_names_are_the_same_class_exactly_when_they_are_in_python(phone):
+    parts = [*"aAß ._-+<1５İıIςΣé稻🌾\u0301\ufe0f\u093e", "ss", "ﬁ"]
+    choose = random.Random(0)
+    names = ["".join(choose.choices(parts, k=choose.randint(1, 3))) + "x" for _ in range(1500)]
+    keys = phone.tab.evaluate("async (names) => names.map((await import('./names.js')).nameKey)", names)
+    expected = list(map(name_key, names))
+    assert len({*keys}) == len({*expected}) == len({*zip(keys, expected, strict=True)}) < len({*names})
 
 
 def test_any_name_gives_a_safe_folder_of_the_same_class(phone):

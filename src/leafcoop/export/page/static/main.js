@@ -91,6 +91,7 @@ function change(step) {
     closeCorrection();
     window.scrollTo(0, 0);
     byId(plant.waiting.length ? "question" : plant.photos.length ? "answer" : "take").focus({ preventScroll: true });
+    performance.mark("shown");
     await save();
   });
 }
@@ -153,7 +154,7 @@ for (const [button, input] of [["take", "camera"], ["pick", "gallery"]]) {
     target.value = ""; // or the same file could not be chosen twice
     if (!files.length) return;
     await change(() => add(files));
-    performance.measure("diagnosis", { start });
+    performance.measure("diagnosis", { start, end: "shown" });
   };
 }
 byId("next").onclick = () => change(() => plant.clear());

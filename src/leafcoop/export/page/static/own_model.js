@@ -1,6 +1,7 @@
 // Keeps the farmer's own model in step with the kept photos. personal.js holds the rule that fits it.
 import { byId, tell } from "./dom.js";
 import { classesNamed } from "./names.js";
+import { fitPersonal, predictPersonal } from "./personal.js";
 import { allKept, amend, remember, remembered } from "./store.js";
 import { Fault, word } from "./words.js";
 
@@ -76,13 +77,12 @@ async function preparedPhotos(settings, examine, report) {
     features ? await amend(name, { features, encoder }) : unread++;
   }
   tell(byId("kept-unread"), () => (unread ? word("kept_unreadable", { count: unread }) : ""));
-  return (await allKept()).filter(isReady).map(({ name, label, features }) => ({ name, label, features }));
+  return (await allKept()).filter(isReady);
 }
 
 /** Null where the photos leave the shared model as it is. The last fit is stored, to spare one at each start. */
 async function fitted(settings, photos, version) {
   if (!photos.length) return remember("personal", null).then(() => null);
-  const { fitPersonal, predictPersonal } = await import("./personal.js");
   const basis = JSON.stringify([version, settings.model, photos.map(({ name, label }) => [name, label])]);
   let stored = await remembered("personal");
   if (stored?.basis !== basis) {
@@ -92,15 +92,13 @@ async function fitted(settings, photos, version) {
     await remember("personal", stored).catch(() => {}); // on a full phone it still answers
   }
   const { personal } = stored;
-  const contract = widened(settings.contract, personal, new Set(photos.map(({ label }) => label)));
   const judge = (photo) => ({ ...photo, ...predictPersonal(personal, photo.features) });
-  return personal.isOwn || contract.added.length ? { contract, isOwn: true, judge } : null;
+  return personal.isOwn ? { contract: widened(settings.contract, personal), isOwn: true, judge } : null;
 }
 
 /** Nothing says which crop an added class is of, so it goes with each. */
-function widened(contract, { classes, shortlist_threshold }, photographed) {
+function widened(contract, { classes, shortlist_threshold, described_only }) {
   const added = [...classes.keys()].slice(contract.classes.length);
   const crops = Object.fromEntries(Object.entries(contract.crops).map(([crop, own]) => [crop, [...own, ...added]]));
-  const described_only = contract.described_only.filter((at) => !photographed.has(classes[at]));
   return { ...contract, classes, shortlist_threshold, crops, described_only, added };
 }

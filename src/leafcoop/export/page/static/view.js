@@ -59,7 +59,8 @@ function showGrounds(settings, { contract, isOwn }, answer, photos, isNamed) {
     return numbers.length ? [word(flaw, { numbers: numbers.join(", "), count: numbers.length })] : [];
   });
   if (!doubt && contract.described_only.includes(label)) hints.push(word("described_only"));
-  if (photos.some((photo) => differ(answer, combine(contract, [photo])))) hints.push(word("photos_differ"));
+  const clear = photos.filter((photo) => !photo.dark && !photo.blurred);
+  if (photos.length > 1 && clear.some((photo) => differ(answer, combine(contract, [photo])))) hints.push(word("photos_differ"));
   byId("hints").replaceChildren(...(isNamed ? [] : hints).map((hint) => element("li", hint)));
 }
 
