@@ -28,8 +28,8 @@ def classifier(data: Path, work: Path) -> dict[str, object]:
     model = _plantdoc(data, work)
     test = data / "plantdoc/test"
     exports = {
-        "fp32": model.export(work / "fp32"),
-        "int8": model.export(work / "int8", int8=find_photos([data / "plantdoc/train"])[::30]),
+        "fp32": model.export(work / "fp32", fp32=True),
+        "int8": model.export(work / "int8"),
     }
     python = model.diagnose(test)
     figures: dict[str, object] = {"photos": len(python), "accuracy in Python": _accuracy(python)}
@@ -42,8 +42,27 @@ def classifier(data: Path, work: Path) -> dict[str, object]:
             "accuracy": _accuracy(found),
             "same label as Python": np.mean([a.label == b.label for a, b in pairs]),
             "same unsure as Python": np.mean([a.unsure == b.unsure for a, b in pairs]),
-            "check": export.check and export.check.summary,
         }
+    return figures
+
+
+def int8(data: Path, work: Path) -> dict[str, object]:
+    """The check of `--int8`, for other models of the default encoder, on photos that they did not see."""
+    rice = find_photos([data / "rice"])
+    trained, others = rice[:: len(rice) // 150], rice[7 :: len(rice) // 150]
+    for at, photo in enumerate(trained):
+        (work / "rice" / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(photo, work / "rice" / photo.parent.name / f"{at}{photo.suffix}")
+    cases = {
+        "coffee segmenter": (data / "coffee", {}, data / "coffee/val/images"),
+        "rice": (work / "rice", {}, others),
+        "rice, --shade": (work / "rice", {"shade": True}, others),
+    }
+    figures = {}
+    for name, (farm, settings, photos) in cases.items():
+        check = leafcoop.train(farm, **settings).model.export(work / "checked", int8=photos).check
+        figures[name] = check.summary
+        print(name, check.summary, file=sys.stderr)
     return figures
 
 
@@ -163,7 +182,7 @@ def _command(*arguments: object, **variables: str) -> tuple[bytes, dict[str, flo
 
 if __name__ == "__main__":
     parser = photo_sets.arguments(__doc__)
-    parser.add_argument("part", choices=["classifier", "start", "heat", "mosaic"])
+    parser.add_argument("part", choices=["classifier", "int8", "start", "heat", "mosaic"])
     parser.add_argument("--work", type=Path, required=True, help="a folder for models and pictures")
     parser.add_argument("--size", type=int, help="for mosaic: the encoder's input size")
     parser.add_argument("--model", type=Path, help="for mosaic: a coffee model, in place of training one")

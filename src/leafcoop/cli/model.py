@@ -152,6 +152,8 @@ def export(
     if result.check and result.check.passed:
         say(f"int8 passed its check. {result.check.summary}")
     say(f"Model: {result.model} ({result.precision}, {result.bytes / 1e6:.1f} MB)\nPage: {result.page}")
+    if result.learning:
+        say(f"{result.privacy[-1]} --no-learning leaves them out.")
 
 
 def serve(

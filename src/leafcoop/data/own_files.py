@@ -46,7 +46,7 @@ _RESULTS = {
         r"sw\.js",
         r"ort\.wasm",
     ): r".*\.(js|wasm|css)|index\.html|(files|manifest|settings)\.json|icon-(192|512)\.png"
-    r"|part-[0-9a-f]{20}\.bin|words(-new)?\.csv",
+    r"|(part-[0-9a-f]{20}|learning)\.bin|words(-new)?\.csv",
     (r"audit\.html",): r"audit\.(html|json)",
     (r"gap\.html",): r"gap\.(html|json)",
     (r"trends\.html",): r"trends\.(html|csv|json)",

@@ -15,10 +15,21 @@ from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page, quantisation
 from leafcoop.export.contract import FILE, KEY, Contract
 from leafcoop.export.graph import contract_of, graph_of, serialised
+from leafcoop.export.page.files import learning_extra
+from leafcoop.export.page.learning import learning_files
 from leafcoop.export.page.npm import EngineUnavailable
 from leafcoop.export.page.texts import read_texts
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model.card import SavedModel
+
+_FOR_LEARNING = "So that a phone can learn from corrections, the page made with this model also holds "
+_SHARED_EXACTLY = _FOR_LEARNING + (
+    "each class's mean and number of photos, and the covariance of all photos' features. Whoever opens the "
+    "page can read them, and they can show whether a given photo was used."
+)
+_SHARED_WITH_NOISE = _FOR_LEARNING + (
+    "class means, counts and a covariance. They follow from the sums with noise, and have the same guarantee."
+)
 
 
 class Export(BaseModel, frozen=True):
@@ -29,6 +40,10 @@ class Export(BaseModel, frozen=True):
     """Of the model's file."""
     check: quantisation.Check | None
     problems: tuple[Problem, ...]
+    learning: bool = False
+    """Whether the page can learn from corrections, and so holds the shared covariance."""
+    privacy: tuple[str, ...] = ()
+    """The export's privacy statement. With `learning`, its last sentence is on what that reveals."""
 
 
 def export(
@@ -49,6 +64,11 @@ def export(
     contract, problems = contract_of(model, farm), list[Problem]()
     _check_destination(out, [advice, words])
     read_texts(advice, words, contract)  # a mistake in them is told before the long work
+    shared = learning_files(model) if learning else {}
+    if shared:
+        sentence = _SHARED_WITH_NOISE if model.card.privacy.epsilon else _SHARED_EXACTLY
+        contract = contract.model_copy(update={"privacy": (*contract.privacy, sentence)})
+    extra = learning_extra(shared) | (extra or page.PageExtra())
     data, contract, check = _model_file(model, farm, contract, int8, fp32, problems)
     try:
         problems += page.write_page(out, advice, words=words, extra=extra, model=data)
@@ -67,6 +87,8 @@ def export(
         bytes=len(data),
         check=check,
         problems=tuple(problems),
+        learning=bool(shared),
+        privacy=contract.privacy,
     )
 
 

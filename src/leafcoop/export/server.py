@@ -14,7 +14,7 @@ from leafcoop.config import DEFAULT_MEGABYTES, DEFAULT_MEGAPIXELS, DEFAULT_PORT,
 from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.export import page
 from leafcoop.export.contract import FILE
-from leafcoop.export.page.files import page_files
+from leafcoop.export.page.files import SETTINGS, learning_in, page_files
 from leafcoop.export.page.npm import EngineUnavailable
 from leafcoop.export.routes import Limits, application
 from leafcoop.export.runtime import load_exported
@@ -64,7 +64,7 @@ def serve(
             raise LeafcoopError(f"{flag} must be a number above 0.")
     advice, words = (None if sheet is None else Path(sheet) for sheet in (advice, words))
     asked = _Asked(advice, words, farm, fp32, learning)
-    tls, problems = _can_use_tls(cert, key), list[Problem]()
+    tls, problems = can_use_tls(cert, key), list[Problem]()
     with ExitStack() as stack:
         listener = stack.enter_context(listening(host, port))  # first, since an export takes a while
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leafcoop-")))
@@ -112,18 +112,21 @@ def _folder_for(model: Path, asked: _Asked, scratch: Path, problems: list[Proble
     if asked.advice is None and asked.words is None and file.name == FILE:
         if is_whole:
             return file.parent
-        if (file.parent / "settings.json").exists():
+        if (file.parent / SETTINGS).exists():
             message = (
                 f"The page beside {file} is damaged or another model's. A new one is served, with no advice."
             )
             problems.append(Problem("stale_page", message))
     load_exported(file)  # so that an error names the user's file
     shutil.copyfile(file, scratch / FILE)
-    problems += page.write_page(scratch, asked.advice, words=asked.words)
+    if is_whole:  # so that what the export has and this page lacks is told
+        shutil.copyfile(file.parent / SETTINGS, scratch / SETTINGS)
+    extra = learning_in(file.parent) if is_whole else None
+    problems += page.write_page(scratch, asked.advice, words=asked.words, extra=extra)
     return scratch
 
 
-def _can_use_tls(cert: Place | None, key: Place | None) -> bool:
+def can_use_tls(cert: Place | None, key: Place | None) -> bool:
     if cert is None and key is None:
         return False
     if cert is None or key is None:

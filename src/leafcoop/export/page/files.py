@@ -18,6 +18,7 @@ from leafcoop.data.own_files import encode_marked
 from leafcoop.errors import Problem
 from leafcoop.export.contract import FILE
 from leafcoop.export.layout import layout_of
+from leafcoop.export.page import learning
 from leafcoop.export.page.engine import engine_files
 from leafcoop.export.page.languages import is_filled
 from leafcoop.export.page.listing import LISTING, PART_NAME, SERVICE_WORKER, listing_of, read_listing
@@ -29,6 +30,7 @@ from leafcoop.tasks import page_script
 
 INDEX = "index.html"
 SETTINGS = "settings.json"
+_LEARNING_FILES = (learning.SHARED, learning.CONSTANTS)
 _TEMPLATES = ("words.csv", "words-new.csv")
 _FOR_HUB = re.compile(r"(member|upload).*\.js")
 _GREEN = "#14532d"
@@ -109,6 +111,17 @@ def read_settings(folder: Path) -> dict[str, Any]:
     return {}
 
 
+def learning_extra(made: Mapping[str, bytes]) -> PageExtra:
+    """For `learning_files`."""
+    return PageExtra({"learning": True} if made else {}, made)
+
+
+def learning_in(folder: Path) -> PageExtra:
+    """What the intact page in `folder` learns with."""
+    names = _LEARNING_FILES if read_settings(folder).get("learning") else ()
+    return learning_extra({name: (folder / name).read_bytes() for name in names})
+
+
 def _lost_since(folder: Path, texts: Texts) -> list[Problem]:
     try:
         return lost_texts(read_settings(folder), texts)
@@ -143,7 +156,7 @@ def _static_files(with_hub: bool) -> dict[str, bytes]:
 
 def _replace_files(folder: Path, made: Mapping[str, bytes]) -> None:
     """In order. Then what only an earlier export needed is removed, or it would be published too."""
-    earlier = listing.files if (listing := read_listing(folder)) else {}
+    earlier = {*(listing.files if (listing := read_listing(folder)) else ()), *_LEARNING_FILES}
     for name, data in made.items():
         if not _holds(folder / name, data):  # its date stays, so a tool that uploads changes passes it over
             write_atomically(folder / name, data)
