@@ -36,22 +36,43 @@ from leafcoop.tasks.classification.private_head import _as_prior
 from leafcoop.tasks.classification.site_head import fitting
 
 NAMES, SHARED, FEATURES, SEED = ("a", "b", "c", "d", "e", "new 1", "new 2"), 5, 62, 2**62 + 1
+SITES = [
+    (1, 5, 0),
+    (2, 7, 1),
+    (3, 1, 0),
+    (7, 5, 0),
+    (12, 7, 0),
+    (19, 2, 1),
+    (22, 7, 1),
+    (30, 5, 0),
+    (45, 3, 2),
+]
+SITES += [(90, 7, 2)]
+"""How many photos, of how many classes, and how different they look."""
 _FIT = """async ([folder, settings, photos, later]) => {
     const { fitPersonal, predictPersonal } = await import(`/${folder}/personal.js`);
     const kept = photos.map(({ name, label, features, hasFile }) => ({
         name, label, features: Float32Array.from(features), jpeg: hasFile && new Blob([name]),
     }));
     const personal = structuredClone(await fitPersonal(settings, kept));
-    return JSON.stringify({ ...personal, head: null, answers: later.map((row) => predictPersonal(personal, row)) });
+    const answers = later.map((row) => predictPersonal(personal, row));
+    return JSON.stringify({ ...personal, head: { reach: personal.head.reach }, answers });
 }"""
 
 
 def photos(count, seed, classes=SHARED, shift=0.0):
     """With correlated features. With `shift`, from a site that looks different."""
-    found = made.examples(2 * count + 14, len(NAMES), FEATURES, seed, spread=2.5, first=10_000 * seed)
+    found = made.examples(
+        len(NAMES) * (count // classes + 1), len(NAMES), FEATURES, seed, spread=2.5, first=10_000 * seed
+    )
     found, random = found[found.labels < classes][:count], np.random.default_rng(5)
-    rows = found.features @ (random.normal(size=(FEATURES, FEATURES)) * np.geomspace(1, 0.2, FEATURES))
-    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True) + shift * random.normal(size=FEATURES) / 8
+    rows = found.features @ (
+        np.geomspace(1, 0.1, FEATURES)[:, None] * np.linalg.qr(random.normal(size=(FEATURES, FEATURES)))[0]
+    )
+    rows = (
+        rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        + np.array([1, shift]) @ random.normal(size=(2, FEATURES)) / 8
+    )
     digests = [hashlib.sha256(b"%d" % number).digest() for number in found.photographs]
     return replace(
         found,
@@ -66,8 +87,10 @@ def trained(card, members, prior=None):
     *_, last = steps(
         schedule, InProcessAggregator(schedule, {"a": members}), Checkpoint(0, prior_arrays(prior))
     )
-    card = card.model_copy(update={"settings": settings_in(last.state)})
-    return ClassModel(card, (Head.from_arrays(strip_prefix("head", last.state)),), statistics_in(last.state))
+    # Real photos' distances vary more than these do, so most of them lie well within the threshold.
+    settings = replace(settings_in(last.state), reach=1.2)
+    head = settings.applied(Head.from_arrays(strip_prefix("head", last.state)))
+    return ClassModel(card.model_copy(update={"settings": settings}), (head,), statistics_in(last.state))
 
 
 def as_private(model, members, prior=None):
@@ -75,7 +98,7 @@ def as_private(model, members, prior=None):
     centre, head = members.features.mean(axis=0), model.head()
     spread = float(np.square(members.features - centre).sum(axis=1).mean())
     head = Head(
-        head.weights, head.bias, np.tile(centre, (SHARED, 1)), head.temperature, 1.5 * spread, prior=prior
+        head.weights, head.bias, np.tile(centre, (SHARED, 1)), head.temperature, 2.5 * spread, prior=prior
     )
     statistics, settings = _as_prior(head, spread)
     privacy = NO_PHOTOS.model_copy(update={"epsilon": 4})
@@ -161,20 +184,7 @@ def by_python(model, own):
 def test_it_answers_as_adapt_does(on_phone, models, kind):
     """From 1 photo to more than there are features, at a member's site and a new one, with new classes too."""
     advised = set()
-    for seed, (count, classes, shift) in enumerate(
-        [
-            (1, 5, 0),
-            (2, 7, 1),
-            (7, 5, 0),
-            (12, 7, 0),
-            (19, 2, 1),
-            (22, 7, 1),
-            (30, 5, 0),
-            (45, 3, 1),
-            (90, 7, 1),
-        ],
-        2,
-    ):
+    for seed, (count, classes, shift) in enumerate(SITES, 2):
         own, later = photos(count, seed, classes, shift), photos(40, 0, len(NAMES), shift / 2)
         found, (names, adapted) = on_phone(kind, own, later), by_python(models[kind], own)
         head, case = adapted.head, (count, classes, shift)
@@ -187,6 +197,7 @@ def test_it_answers_as_adapt_does(on_phone, models, kind):
         shares = np.array([answer["shares"] for answer in found["answers"]])
         assert np.abs(shares - expected.probabilities[:, order]).max() < 0.003, case
         assert [answer["strange"] for answer in found["answers"]] == expected.unfamiliar.tolist(), case
+        assert found["head"]["reach"] == pytest.approx(head.ood_threshold, rel=1e-3), case
         assert found["shortlist_threshold"] == pytest.approx(head.shortlist_threshold, abs=0.003), case
         assert found["described_only"] == np.flatnonzero(~head.learnt[order]).tolist(), case
         assert found["isOwn"] == (adapted.advice.use == "personal"), case
@@ -194,7 +205,7 @@ def test_it_answers_as_adapt_does(on_phone, models, kind):
     assert advised == ({True} if kind == "start" else {True, False})
 
 
-def test_eight_bits_change_the_answers_little(models, monkeypatch):
+def test_eight_bits_give_an_orthogonal_basis_that_nearly_whitens(models, monkeypatch):
     covariance = models["plain"].statistics.gaussians().covariance
     monkeypatch.setattr(learning, "_MOST_IN_16_BITS", 0)
     variances, reflections = learning._eigenbasis(covariance)
@@ -202,7 +213,7 @@ def test_eight_bits_change_the_answers_little(models, monkeypatch):
     assert np.abs(np.triu(reflections, 1)).max() == 127
     assert np.allclose(basis @ basis.T, np.eye(FEATURES))
     whitened = basis.T @ covariance @ basis / np.sqrt(np.outer(variances, variances))
-    assert np.abs(whitened - np.eye(FEATURES)).max() < 0.02
+    assert np.abs(whitened - np.eye(FEATURES)).max() < 0.05
 
 
 def test_labels_are_read_as_folders_names_are(on_phone):

@@ -90,6 +90,8 @@ function withModestConfidence(site, head, settings) {
   const most = Math.max(SHIFT.UNCHECKED_CONFIDENCE, 1 / sum(learnt(head)) + 0.2);
   const isModest = (temperature) => mean(logits.map((row) => largest(softmax(row.map((value) => value / temperature))))) <= most;
   const temperature = TEMPERATURES.find(isModest) ?? TEMPERATURES[TEMPERATURES.length - 1];
-  const reach = Math.max(settings.reach, quantile(distancesOf(head, site.rows), FAMILIAR_SHARE));
+  // Each photo stands twice, as labelled and as guessed at.
+  const distances = distancesOf(head, site.rows);
+  const reach = Math.max(settings.reach, quantile([...distances, ...distances], FAMILIAR_SHARE));
   return applied({ ...settings, temperature, reach }, head);
 }
