@@ -67,7 +67,7 @@ def test_missing_translations_are_counted(read, contract):
         ("en", "ltr"),
     ]
     [warning] = problems.values()
-    needed = [key for key in english_words() if not key.endswith("_one")]
+    needed = [key for key in english_words(with_hub=False) if not key.endswith("_one")]
     assert "no Swahili translation" in warning.message
     assert len(warning.paths) == len(needed) - 1 + len(contract.classes) and "take" not in warning.paths
 

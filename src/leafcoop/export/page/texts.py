@@ -12,6 +12,8 @@ from leafcoop.export.contract import Contract
 from leafcoop.export.page.advice import Advice, AdviceTable, read_table
 from leafcoop.export.page.languages import ENGLISH, Language, is_optional, read_languages, sheet_of
 
+_FOR_HUB = "member.toml"
+
 
 @dataclass(frozen=True)
 class Texts:
@@ -40,25 +42,30 @@ class Texts:
         }
 
 
-def english_words() -> dict[str, str]:
-    """Those that a farmer sees first come first."""
-    tables = sorted(
-        (files(__package__) / "words").iterdir(), key=lambda each: (each.name != "page.toml", each.name)
-    )
-    return {key: text for table in tables for key, text in tomllib.loads(table.read_text("utf-8")).items()}
+def english_words(with_hub: bool = True) -> dict[str, str]:
+    """Those that a farmer sees first come first, and those of a page that a hub serves come last."""
+    tables = {each.name: each for each in (files(__package__) / "words").iterdir()}
+    names = sorted(tables, key=lambda name: (name != "page.toml", name == _FOR_HUB, name))
+    used = [tables[name] for name in names if with_hub or name != _FOR_HUB]
+    return {key: text for table in used for key, text in tomllib.loads(table.read_text("utf-8")).items()}
 
 
-def read_texts(advice: Path | None, words: Path | None, contract: Contract) -> tuple[Texts, list[Problem]]:
-    """From a co-operative's advice file and its sheet of translations, either of which may be absent."""
+def read_texts(
+    advice: Path | None, words: Path | None, contract: Contract, with_hub: bool = False
+) -> tuple[Texts, list[Problem]]:
+    """From a co-operative's advice file and its sheet of translations, either of which may be absent.
+
+    One sheet serves pages with and without a hub, but only the former warn of a member's missing words.
+    """
     # The sheet's languages say how the advice's headings are read, and those headings are rows of the sheet.
-    languages = read_languages(words, _rows(contract, AdviceTable()))[0] if words else []
-    table, problems = (
-        read_table(advice, contract.classes, _with_english(languages)) if advice else (AdviceTable(), [])
-    )
+    table, problems = AdviceTable(), list[Problem]()
+    languages = read_languages(words, _rows(contract, table))[0] if words else []
+    if advice:
+        table, problems = read_table(advice, contract.classes, _with_english(languages))
     if words:
-        rows = _rows(contract, table)
-        languages, found = read_languages(words, rows)
-        problems += found + [problem for each in languages for problem in _untranslated(each, rows, table)]
+        languages, found = read_languages(words, _rows(contract, table))
+        needed = _rows(contract, table, with_hub)
+        problems += found + [problem for each in languages for problem in _untranslated(each, needed, table)]
     return Texts(tuple(languages), table, _privacy_key(contract.privacy)), problems
 
 
@@ -84,10 +91,10 @@ def _with_english(languages: Sequence[Language]) -> tuple[Language, ...]:
     return (*languages, *([] if any(each.is_english for each in languages) else [ENGLISH]))
 
 
-def _rows(contract: Contract, advice: AdviceTable) -> dict[str, str]:
+def _rows(contract: Contract, advice: AdviceTable, with_hub: bool = True) -> dict[str, str]:
     """The English of each row of the sheet."""
     names = {"crop": list(contract.crops), "class": contract.classes, "heading": advice.headings}
-    return english_words() | {f"{kind}: {name}": name for kind in names for name in names[kind]}
+    return english_words(with_hub) | {f"{kind}: {name}": name for kind in names for name in names[kind]}
 
 
 def _untranslated(language: Language, rows: Mapping[str, str], advice: AdviceTable) -> list[Problem]:
