@@ -5,6 +5,7 @@ import made_masks
 import numpy as np
 import pytest
 from made_exports import BETWEEN, CLASSES, SCRIPT, STRANGE, encoded, photo
+from made_farmers import kept_labels
 from PIL import ExifTags, Image, ImageFilter
 
 import leafcoop
@@ -141,6 +142,9 @@ def test_a_segmenter_shows_the_mask_and_the_severity(new_phone, host, site):
     row, column = lesion[np.abs(lesion - np.median(lesion, axis=0)).sum(axis=1).argmin()].tolist()
     assert _painted(new_phone, column / 240, row / 180)[:3] == [255, 0, 0]
     assert _painted(new_phone, 0.01, 0.01)[3] == 0
+    new_phone.tab.click("#confirm")
+    new_phone.tab.wait_for_selector("#own-state:has-text('does not learn')")
+    assert kept_labels(new_phone) == ["lesion"] and new_phone.tab.is_hidden("#use-own")
 
 
 def test_a_trained_segmenter_runs_in_the_browser(new_phone, host, site, real_engine, tmp_path, monkeypatch):

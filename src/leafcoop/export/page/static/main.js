@@ -66,8 +66,8 @@ function announce(type, detail) {
 function announceAnswer() {
   const { label, doubt = null } = plant.photos.length ? combine(settings.contract, plant.photos) : {};
   const detail = { plant: plant.id, label: settings.contract.classes[label] ?? null, doubt };
-  const isNew = lastAnswer?.plant === plant.id ? JSON.stringify(detail) !== JSON.stringify(lastAnswer) : detail.label !== null;
-  if (isNew) announce("answered", (lastAnswer = detail));
+  const before = lastAnswer?.plant === plant.id ? lastAnswer : { label: null, doubt: null };
+  if (before.label !== detail.label || before.doubt !== doubt) announce("answered", (lastAnswer = detail));
 }
 
 function judged(photos) {
@@ -129,6 +129,7 @@ function mayBeAnother() {
 }
 
 async function name(label) {
+  if (!plant.photos.length) return;
   // Without the crop, since the farmer may be saying that it was the wrong one.
   const { contract, judge } = models.current();
   await keepPhotos(settings, label, combine(contract, plant.photos.map(judge)).used, plant.photos);
