@@ -12,6 +12,7 @@ import json
 import os
 import shutil
 import statistics
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ import leafcoop
 from leafcoop.data.pictures import decode
 from leafcoop.demo.leaves import draw_leaf
 from leafcoop.encoders.embedding import embed
+from leafcoop.encoders.graph import Graph
 from leafcoop.encoders.int8 import LAYERS
 from leafcoop.encoders.vit import add_encoder
 from leafcoop.export.server import serve
@@ -138,6 +140,7 @@ def speed(given: argparse.Namespace, scratch: Path) -> dict[str, object]:
                 found = _summary(_compared(scratch / "page", photos, python, threads))
                 name = f"{quality}, {form}, {'one thread' if threads else 'all cores'}"
                 figures[name] = {"MB": round(size / 1e6, 1), **found, "load average": os.getloadavg()[0]}
+                print(name, figures[name], file=sys.stderr)
     return figures
 
 
@@ -177,8 +180,15 @@ def _export(model: Path, form: str, out: Path) -> int:
     saved = leafcoop.load(model)
     if form != "integer layers":
         return saved.export(out, fp32=form == "fp32").bytes
-    with mock.patch.object(
-        graph, "add_encoder", partial(add_encoder, kind=LAYERS[saved.card.encoder.digest])
+    encoder, plain = saved.card.encoder, Graph()
+    size = encoder.preprocessing.size
+    _, patches = add_encoder(
+        plain, encoder, plain.input("pixels", np.float32, [1, size, size, 3]), local=True
+    )
+    with (
+        mock.patch.object(graph, "add_encoder", partial(add_encoder, kind=LAYERS[encoder.digest])),
+        # onnx infers no shape past ONNX Runtime's own operators.
+        mock.patch.object(Graph, "shape", return_value=plain.shape(patches)),
     ):
         return saved.export(out, fp32=True).bytes
 
