@@ -38,7 +38,9 @@ def is_firefox():
 
 def launched():
     given = os.environ.get("LEAFCOOP_BROWSER")
-    names = [given] if is_firefox() else [given or "chromium", "chromium", "chromium-browser", "google-chrome"]
+    names = (
+        [given] if is_firefox() else [given or "chromium", "chromium", "chromium-browser", "google-chrome"]
+    )
     program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
         unavailable("no browser: install Chromium, or set LEAFCOOP_BROWSER to its path")

@@ -47,8 +47,15 @@ _SEGMENTER = (
 )
 
 
-def classifier(folder, classes=CLASSES):
-    return _write(folder, _CLASSIFIER, SIDE // 4, classes, None)
+def classifier(folder, classes=CLASSES, encoder_bytes=0):
+    """`encoder_bytes` of weights that do nothing stand for a large encoder."""
+    path = _write(folder, _CLASSIFIER, SIDE // 4, classes, None) / "model.onnx"
+    if encoder_bytes:
+        model, weights = onnx.load(path), np.random.default_rng(0).integers(0, 256, encoder_bytes, np.uint8)
+        model.graph.initializer.insert(0, onnx.numpy_helper.from_array(weights, "weights"))
+        model.graph.node.insert(0, onnx.helper.make_node("Shape", ["weights"], ["unused"]))
+        onnx.save(model, path)
+    return folder
 
 
 def segmenter(folder):

@@ -1,21 +1,40 @@
 """A phone-sized tab on the page, and a plain web host for it."""
 
+import os
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 
+def _name_in(path):
+    return path.partition("?")[0].rpartition("/")[2]
+
+
 class Host:
-    """Sends a folder's files with none of the page's own headers, and notes every request."""
+    """Sends a folder's files with none of the page's own headers, and notes every request.
+
+    It ignores Range. A file whose name is in `cut` ends half-way, and one in `stalled` waits there.
+    """
 
     def __init__(self, root):
         self.requests = requests = []
+        self.cut, self.stalled, self.is_stalling = set(), set(), threading.Event()
+        self._stopped, host = threading.Event(), self
 
         class Handler(SimpleHTTPRequestHandler):
             def parse_request(self):
                 parsed = super().parse_request()
                 requests.append((self.command, self.path, dict(self.headers)))
                 return parsed
+
+            def copyfile(self, source, connection):
+                name, data = _name_in(self.path), source.read()
+                with suppress(ConnectionError):
+                    connection.write(data[: len(data) // 2] if name in host.cut | host.stalled else data)
+                if name in host.stalled:
+                    host.is_stalling.set()
+                    host._stopped.wait()
 
             def log_message(self, *details):
                 pass
@@ -25,9 +44,10 @@ class Host:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def fetched(self):
-        return [path.partition("?")[0].rpartition("/")[2] for _, path, _ in self.requests]
+        return [_name_in(path) for _, path, _ in self.requests]
 
     def stop(self):
+        self._stopped.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -36,11 +56,18 @@ class Phone:
     def __init__(self, browser, **config):
         self.context = browser.new_context(viewport={"width": 360, "height": 740}, **config)
         self.context.set_default_timeout(60_000)
+        if threads := os.environ.get("LEAFCOOP_PAGE_THREADS"):
+            self.have_cores(int(threads))
         self.requests, self.errors = [], []
         self.context.on("request", lambda request: self.requests.append(request))
         self.tab = self.context.new_page()
         self.tab.on("pageerror", lambda error: self.errors.append(str(error)))
         self.tab.on("console", lambda said: "Content Security" in said.text and self.errors.append(said.text))
+
+    def have_cores(self, count):
+        """From the next page on. The engine takes a thread for each."""
+        script = "Object.defineProperty(navigator, 'hardwareConcurrency', { value: %d, configurable: true })"
+        self.context.add_init_script(script % count)
 
     def open(self, url=None):
         """Or reload."""

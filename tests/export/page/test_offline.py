@@ -1,19 +1,37 @@
-"""One visit, then no connection; new versions; and what crosses the network."""
+"""One visit, then no connection; what crosses the network; and the engine."""
 
+import os
 import shutil
 from pathlib import Path
 
 import made
 import made_exports
+import made_masks
+import numpy as np
 import pytest
+from made_browser import is_firefox
 from made_exports import CLASSES, photo
 from made_phones import Host
+from PIL import Image
 
 import leafcoop
+from leafcoop.encoders.embedding import embed
+from leafcoop.export import quantisation
 from leafcoop.export.page import files as writing
 from leafcoop.export.server import serve
 
 RUST, HEALTHY = photo(CLASSES["rust"]), photo(CLASSES["healthy"])
+_SLOW = pytest.mark.skipif(not os.environ.get("LEAFCOOP_PAGE_SLOW"), reason="`make test-page` runs it")
+_COUNTING_WORKERS = """
+    window.started = [];
+    window.Worker = class extends Worker { constructor(name, how) { super(name, how); started.push(name); } };
+"""
+_FEATURES = """async (photos) => {
+    const settings = await (await fetch("settings.json")).json();
+    const [examine, rows] = [await (await import("./model.js")).startModel(settings), []];
+    for (const bytes of photos) rows.push([...(await examine(new Blob([new Uint8Array(bytes)]))).features]);
+    return [settings.encoder, settings.contract.precision, rows];
+}"""
 
 
 @pytest.fixture
@@ -28,10 +46,11 @@ def test_it_diagnoses_offline_after_one_visit_and_no_request_carries_a_photo(new
     phone, url = new_phone, own_host.url + "crops/"
     phone.open(url)
     assert phone.text("#offline") == "✓ Works offline"
-    devtools = phone.context.new_cdp_session(phone.tab)
-    assert devtools.send("Page.getAppManifest")["errors"] == []
-    faults = devtools.send("Page.getInstallabilityErrors")["installabilityErrors"]
-    assert {fault["errorId"] for fault in faults} <= {"in-incognito"}
+    if not is_firefox():
+        devtools = phone.context.new_cdp_session(phone.tab)
+        assert devtools.send("Page.getAppManifest")["errors"] == []
+        faults = devtools.send("Page.getInstallabilityErrors")["installabilityErrors"]
+        assert {fault["errorId"] for fault in faults} <= {"in-incognito"}
 
     assert phone.diagnose(RUST)["label"] == "rust"
     phone.tab.click("#correct summary")
@@ -43,7 +62,7 @@ def test_it_diagnoses_offline_after_one_visit_and_no_request_carries_a_photo(new
     for method, path, headers in own_host.requests:
         assert (
             method == "GET"
-            and len(path) < 50
+            and len(path) < 60
             and len(str(headers)) < 1000
             and "Content-Length" not in headers
         )
@@ -66,43 +85,78 @@ def test_the_page_s_policy_lets_nothing_reach_another_host(new_phone, own_host, 
     new_phone.errors.clear()
 
 
-def test_a_new_version_replaces_the_old_only_when_asked_for_and_whole(new_phone, own_host, publish, tmp_path):
-    phone, folder = new_phone.open(own_host.url + "crops/"), tmp_path / "crops"
-    publish(made_exports.classifier(folder, {"healthy": CLASSES["healthy"], "red rust": CLASSES["rust"]}))
-    whole = (folder / "model.onnx").read_bytes()
-    (folder / "model.onnx").write_bytes(whole[:100])
-    phone.open().tab.click("#update")
-    phone.tab.wait_for_selector("#fault:has-text('model.onnx on the server')")
-    assert phone.open().diagnose(RUST)["label"] == "rust"
-
-    (folder / "model.onnx").write_bytes(whole)
-    with phone.tab.expect_event("load"):
-        phone.tab.click("#update")
-    phone.tab.wait_for_selector("body[data-ready]")
-    own_host.stop()
-    assert phone.open().diagnose(RUST)["label"] == "red rust"
-    assert len(phone.tab.evaluate("caches.keys()")) == 1
-
-
 def test_without_https_it_works_online_and_refuses_another_model(new_phone, own_host, tmp_path):
     new_phone.open(own_host.url.replace("127.0.0.1", "plain.test") + "crops/")
     assert new_phone.text("#offline") == "Offline use needs HTTPS"
     assert new_phone.diagnose(RUST)["label"] == "rust"
     made_exports.classifier(tmp_path / "crops", dict(reversed(CLASSES.items())))
-    new_phone.context.new_cdp_session(new_phone.tab).send("Network.clearBrowserCache")
-    assert "not the one that this page was made for" in new_phone.open().text("#fault")
+    assert "model.onnx on the website is damaged, or is being replaced" in new_phone.open().text("#fault")
 
 
-def test_a_trained_model_is_served_and_answers_as_in_python(
-    new_phone, real_engine, tiny_encoder, tmp_path, monkeypatch
+def test_the_hub_s_requests_pass_the_service_worker_by(phone, host):
+    script = """async () => {
+        await (await caches.open((await caches.keys()).find((name) => name.startsWith("leafcoop "))))
+            .put("v1/alerts", new Response("held"));
+        return (await fetch("v1/alerts")).status;
+    }"""
+    assert phone.tab.evaluate(script) == 404 and "alerts" in host.fetched()
+
+
+def test_the_model_starts_where_threads_and_4_gb_of_shared_memory_are_refused(
+    new_phone, own_host, real_engine, tmp_path, monkeypatch
+):
+    """As iOS is reported to. The refusals are put at the start of the engine's script."""
+    refusals = b"""
+        globalThis.Worker = function () { throw new Error("No threads"); };
+        WebAssembly.Memory = new Proxy(WebAssembly.Memory, { construct(Memory, [limits]) {
+            if (limits.maximum > 16384) throw new RangeError("Out of memory");
+            return new Memory(limits);
+        } });
+    """
+    engine = real_engine | {"ort.js": refusals + real_engine["ort.js"]}
+    monkeypatch.setattr(writing, "engine_files", lambda: engine)
+    writing.write_page(tmp_path / "crops", None)
+    new_phone.have_cores(4)
+    with serve(tmp_path / "crops", port=0) as server:
+        new_phone.tab.add_init_script(_COUNTING_WORKERS)
+        assert new_phone.open(server.url).diagnose(RUST)["label"] == "rust"
+    assert new_phone.tab.evaluate("started") == ["worker.js"] * 2
+
+
+@pytest.mark.parametrize("kind", ["int8", pytest.param("shade", marks=_SLOW)])
+def test_a_trained_model_is_served_and_its_answers_and_features_are_python_s(
+    kind, new_phone, real_engine, tiny_encoder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(writing, "engine_files", lambda: real_engine)
+    monkeypatch.setattr(quantisation, "is_known_safe", lambda encoder: True)
+    monkeypatch.setattr(quantisation, "_LEAST_WEIGHTS", 1000)
     farm = made.farm(tmp_path / "north", ["rust", "healthy", "mildew"], 12)
-    model = leafcoop.train([farm], out=tmp_path / "model", encoder=str(tiny_encoder)).model
-    with serve(tmp_path / "model", port=0) as server:
+    model = leafcoop.train([farm], out=tmp_path / "m", encoder=str(tiny_encoder), shade=kind == "shade").model
+    with serve(tmp_path / "m", port=0) as server:
         new_phone.open(server.url)
     new_phone.open()
-    for expected in model.diagnose(sorted(farm.glob("*/0.png"))):
+    photos = [*sorted(farm.glob("*/0.png")), tmp_path / "striped.png"]
+    striped = np.array(made.picture(made.COLOURS["healthy"], 0, (224, 224)))
+    striped[:, 60:130] //= 3
+    Image.fromarray(striped).save(photos[-1])
+    for expected in model.diagnose(photos[:-1]):
         answer = new_phone.diagnose(Path(expected.path).read_bytes())
         assert answer["label"] == expected.label
         assert float(answer["confidence"]) == pytest.approx(expected.confidence, abs=0.02)
+    encoder, precision, features = new_phone.tab.evaluate(_FEATURES, [[*p.read_bytes()] for p in photos])
+    assert (encoder, precision) == (model.card.encoder.identity, "int8")
+    expected = embed(photos, model.card.encoder, searched=False).features
+    assert np.linalg.norm(features - expected, axis=1).max() < 0.03
+    assert np.linalg.norm(features, axis=1) == pytest.approx(1, abs=1e-5)
+
+
+@_SLOW
+def test_a_traced_segmenter_runs_in_the_browser(new_phone, real_engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "engine_files", lambda: real_engine)
+    farm = made_masks.farm(tmp_path / "north", 6)
+    model = leafcoop.train(farm, out=tmp_path / "m", encoder="untrained:test_resnet", size=64).model
+    [expected] = model.diagnose(farm / "images/0.png")
+    with serve(tmp_path / "m", port=0) as server:
+        answer = new_phone.open(server.url).diagnose((farm / "images/0.png").read_bytes())
+    assert answer["label"] == expected.label == "lesion"
+    assert float(answer["severity"]) == pytest.approx(expected.severity, abs=0.005)

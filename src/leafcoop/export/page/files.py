@@ -77,7 +77,7 @@ def write_page(
     contract = (load_exported(folder / FILE) if model is None else ExportedModel(model)).contract
     data = (folder / FILE).read_bytes() if model is None else model
     extra, layout, engine = extra or PageExtra(), layout_of(data), engine_files()
-    texts, problems = read_texts(advice, words, contract)
+    texts, problems = read_texts(advice, words, contract, "hub" in extra.settings)
     problems += _lost_since(folder, texts)
     sheet = _place_template(template(texts, contract), folder, words, problems)
     announce(problems)

@@ -1,29 +1,16 @@
 // Runs model.onnx on one photo, as export/contract.py describes.
 import { measure } from "./hints.js";
+import { reserveLessIfRefused } from "./memory.js";
 import * as ort from "./ort.js";
 import { readPhoto } from "./photo.js";
 import { squash } from "./resize.js";
 import { decodedSide, read } from "./task.js";
 
-const LEAST_PAGES = 4096; // of 64 kB
-
 let contract, session;
-
-// Even on one thread the engine reserves 4 GB of shared memory, which an iPhone may refuse. It needs far less.
-WebAssembly.Memory = new Proxy(WebAssembly.Memory, {
-  construct(Memory, [limits]) {
-    for (let { maximum } = limits; ; maximum = Math.floor(maximum / 2)) {
-      try {
-        return new Memory({ ...limits, maximum });
-      } catch (error) {
-        if (!(maximum > LEAST_PAGES)) throw error;
-      }
-    }
-  },
-});
 
 async function load({ settings, model, engine, threads }) {
   contract = settings.contract;
+  reserveLessIfRefused();
   Object.assign(ort.env.wasm, { wasmBinary: await engine.arrayBuffer(), numThreads: threads });
   // export/layout.py says how these last bytes add an output.
   const bytes = await new Blob([model, new Uint8Array(settings.features_output)]).arrayBuffer();
