@@ -66,8 +66,8 @@ function announce(type, detail) {
 function announceAnswer() {
   const { label, doubt = null } = plant.photos.length ? combine(settings.contract, plant.photos) : {};
   const detail = { plant: plant.id, label: settings.contract.classes[label] ?? null, doubt };
-  const isNew = lastAnswer?.plant === plant.id ? JSON.stringify(detail) !== JSON.stringify(lastAnswer) : detail.label !== null;
-  if (isNew) announce("answered", (lastAnswer = detail));
+  const before = lastAnswer?.plant === plant.id ? lastAnswer : { label: null, doubt: null };
+  if (before.label !== detail.label || before.doubt !== doubt) announce("answered", (lastAnswer = detail));
 }
 
 function judged(photos) {
@@ -91,6 +91,7 @@ function change(step) {
     closeCorrection();
     window.scrollTo(0, 0);
     byId(plant.waiting.length ? "question" : plant.photos.length ? "answer" : "take").focus({ preventScroll: true });
+    performance.mark("shown");
     await save();
   });
 }
@@ -128,6 +129,7 @@ function mayBeAnother() {
 }
 
 async function name(label) {
+  if (!plant.photos.length) return;
   // Without the crop, since the farmer may be saying that it was the wrong one.
   const { contract, judge } = models.current();
   await keepPhotos(settings, label, combine(contract, plant.photos.map(judge)).used, plant.photos);
@@ -153,7 +155,7 @@ for (const [button, input] of [["take", "camera"], ["pick", "gallery"]]) {
     target.value = ""; // or the same file could not be chosen twice
     if (!files.length) return;
     await change(() => add(files));
-    performance.measure("diagnosis", { start });
+    performance.measure("diagnosis", { start, end: "shown" });
   };
 }
 byId("next").onclick = () => change(() => plant.clear());
