@@ -8,8 +8,12 @@ CODE := src tests benchmarks examples lite
 WINE_TOOL ?= $(wildcard ../shared/tools/windows-python)
 WINE_HOME ?= $(HOME)/.cache/leafcoop-wine
 WINDOWS_PYTHON ?= $(if $(WINE_TOOL),$(WINE_TOOL) run $(WINE_HOME))
+FIREFOX ?= $(firstword $(shell command -v firefox-esr; command -v firefox) firefox)
+# The pinned Playwright sends a command that no released Firefox knows yet.
+FIREFOX_DRIVER := $(VENV)/playwright-1.62.0
+PAGE_TESTS = OMP_NUM_THREADS=1 LEAFCOOP_PAGE_SLOW=1 $(BIN)/pytest $(ARGS) tests/export/page
 
-.PHONY: install demo test test-lite test-windows lint format pins wheels
+.PHONY: install demo test test-lite test-page test-page-firefox test-page-one-thread test-windows lint format pins wheels
 
 install: $(STAMP)
 
@@ -23,6 +27,19 @@ test: $(STAMP)
 test-lite: $(LITE_STAMP)
 	$(LITE)/bin/python -m pip install --quiet --constraint constraints.txt pytest
 	OMP_NUM_THREADS=1 $(LITE)/bin/pytest tests/lite $(ARGS)
+
+# With the slow cases that `test` skips: --shade and other traced exports.
+test-page: $(STAMP)
+	$(PAGE_TESTS) tests/export/test_exporting.py
+
+test-page-one-thread: $(STAMP)
+	LEAFCOOP_PAGE_THREADS=1 $(PAGE_TESTS)
+
+test-page-firefox: $(STAMP) | $(FIREFOX_DRIVER)
+	PYTHONPATH="$(abspath $(FIREFOX_DRIVER))" LEAFCOOP_BROWSER="$(FIREFOX)" $(PAGE_TESTS)
+
+$(FIREFOX_DRIVER): | $(STAMP)
+	$(BIN)/python -m pip install --quiet --target $@ $(subst -,==,$(notdir $@))
 
 # pip builds them in an environment of its own, so this needs no PyTorch.
 wheels: | $(LITE)/bin/pip

@@ -6,6 +6,10 @@ from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
+slow = pytest.mark.skipif(not os.environ.get("LEAFCOOP_PAGE_SLOW"), reason="`make test-page` runs it")
+
 
 def _name_in(path):
     return path.partition("?")[0].rpartition("/")[2]

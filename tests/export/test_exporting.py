@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import httpx
 import made
 import made_masks
 import numpy as np
@@ -13,15 +14,22 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_phones import slow
 from PIL import Image
 
 import leafcoop
+from leafcoop.encoders.graph import Graph
+from leafcoop.encoders.runtime import runtime_for
+from leafcoop.encoders.session import open_session
 from leafcoop.errors import LeafcoopError
 from leafcoop.export import quantisation
 from leafcoop.export import run as exporting
 from leafcoop.export.contract import KEY
+from leafcoop.export.layout import layout_of
+from leafcoop.export.page.files import read_settings
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model import storage
+from leafcoop.tasks.classification.diagnoser import ClassDiagnoser
 from leafcoop.tasks.classification.head import Head, Hidden
 from leafcoop.tasks.classification.module import HeadModule
 
@@ -206,6 +214,8 @@ def test_only_an_earlier_export_is_replaced(command, home, traced_once, tmp_path
     ("arguments", "named"),
     [
         ("export model --out new --int8 north/mildew", "was given 10"),
+        ("export model --out new --int8 north --fp32", "--fp32 and --int8"),
+        ("export model --out new --words none.csv", "none.csv"),
         ("export model --out new --advice none.toml", "none.toml"),
         ("export model --out model/model.json", "--out model/model.json"),
         ("diagnose none.onnx north", "none.onnx is not a file"),
@@ -242,3 +252,76 @@ def test_a_file_cut_short_is_refused(kept, home, tmp_path):
     (tmp_path / "cut.onnx").write_bytes((home / "out/model.onnx").read_bytes()[:kept])
     with pytest.raises(LeafcoopError, match=r"cut\.onnx does not open as an ONNX model"):
         leafcoop.load_exported(tmp_path / "cut.onnx")
+
+
+def test_int8_is_the_default_only_for_an_encoder_that_was_measured(
+    command, home, tiny_encoder, tmp_path, monkeypatch
+):
+    model = leafcoop.train(home / "north", out=tmp_path / "model", encoder=tiny_encoder).model
+    assert model.export(tmp_path / "out").precision == "fp32"
+    monkeypatch.setattr(quantisation, "_MEASURED", {model.card.encoder.digest})
+    monkeypatch.setattr(quantisation, "_LEAST_WEIGHTS", 1000)
+    assert not quantisation.is_known_safe(
+        leafcoop.load(home / "model").card.encoder
+    )  # it has a trained block
+    small, full = (
+        json.loads(command("export", tmp_path / "model", "--out", tmp_path / "out", "--json", *flags)[1])
+        for flags in ([], ["--fp32"])
+    )
+    assert (small["precision"], small["check"], full["precision"]) == ("int8", None, "fp32")
+    assert small["bytes"] < full["bytes"]
+
+
+@pytest.mark.parametrize(("shape", "transposed"), [((128, 200), 0), ((200, 128), 1), ((130, 200), 0)])
+def test_a_weight_is_rounded_by_the_largest_in_its_block(shape, transposed):
+    weights = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+    weights[0, 0], inputs = 1000, shape[transposed]
+    graph = Graph()
+    product = graph.op("Gemm", graph.input("rows", np.float32, [inputs] * 2), weights, transB=transposed)
+    session = open_session(quantisation.quantised(graph.model({"product": product})))
+    [found] = session.run(None, {"rows": np.eye(inputs, dtype=np.float32)})
+    coarse = np.abs(found - (weights.T if transposed else weights)) > 1 / 250
+    assert not coarse[:, 1:].any() and coarse[:64, 0].any()
+    assert coarse[64:, 0].any() == bool(inputs % 64)
+
+
+def test_the_features_are_no_output_until_the_page_asks(home):
+    data, pixels = (
+        (home / "out/model.onnx").read_bytes(),
+        np.asarray(made.picture((90, 120, 40), 0, (56, 56))),
+    )
+    assert [each.name for each in open_session(data).get_outputs()] == ClassDiagnoser.outputs
+    [features] = open_session(data + layout_of(data).features_output).run(
+        ["features"], {"pixels": pixels[None]}
+    )
+    assert features == pytest.approx(
+        runtime_for(storage.load(home / "model").card.encoder)(pixels[None]), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("traced", [False, pytest.param(True, marks=slow)])
+def test_the_encoder_s_bytes_are_the_same_with_any_head(traced, home, tiny_encoder, tmp_path, monkeypatch):
+    if traced:
+        monkeypatch.setattr("leafcoop.tasks.classification.model.ClassModel.graph", lambda *_: None)
+    monkeypatch.setattr(quantisation, "is_known_safe", lambda encoder: True)
+    monkeypatch.setattr(quantisation, "_LEAST_WEIGHTS", 1000)
+    encoders = set()
+    for farm in (home / "north", made.farm(tmp_path / "south", ["rust", "smut"])):
+        data = leafcoop.train(farm, encoder=tiny_encoder).model.export(tmp_path / "out").model.read_bytes()
+        span = layout_of(data).encoder
+        encoders.add(data[span.start : span.stop])
+    weights = [each for each in onnx.load_from_string(data).graph.initializer if each.name.endswith(".bytes")]
+    [encoder] = encoders
+    assert len(weights) >= 4 and all(each.raw_data in encoder for each in weights)
+
+
+def test_what_a_phone_learns_with_is_stated_and_can_be_left_out(command, home, tiny_encoder, tmp_path):
+    leafcoop.train(home / "north", out=tmp_path / "model", encoder=tiny_encoder)
+    out = tmp_path / "out"
+    (tmp_path / "advice.csv").write_text("class,local name\nmildew,Ukungu\n")
+    for flags in ([], ["--no-learning"]):
+        printed, held = command("export", tmp_path / "model", "--out", out, *flags)[1], read_settings(out)
+        signs = ["covariance" in text for text in (printed, held["contract"]["privacy"][-1])]
+        with leafcoop.serve(out, port=0, advice=tmp_path / "advice.csv") as server:
+            signs.append(httpx.get(server.url + "learning.bin", trust_env=False).is_success)
+        assert {*signs, "learning" in held, (out / "learning.bin").exists()} == {not flags}

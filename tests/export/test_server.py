@@ -13,12 +13,15 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from fastapi import FastAPI
 from made_exports import BETWEEN, CLASSES, SCRIPT, STRANGE, encoded, photo
 from PIL import Image
 
 from leafcoop.export.page import files, npm, write_page
+from leafcoop.export.routes import add_page_routes
 from leafcoop.export.runtime import load_exported
 from leafcoop.export.server import serve
+from leafcoop.http_server import listening, running
 
 RUST = photo(CLASSES["rust"])
 
@@ -195,3 +198,36 @@ def test_the_crop_comes_in_the_query_or_the_json(client):
         assert (answer["shortlist"], answer["unsure"], len(answer["probabilities"])) == (["rust"], False, 2)
     refusal = client.post("/v1/diagnose?crop=rice", content=between)
     assert refusal.status_code == 422 and "Choose bean" in refusal.json()["detail"]
+
+
+def test_a_new_export_into_a_served_folder_reaches_the_page_and_the_endpoint(tmp_path):
+    def classes():
+        page = get(server.url + "settings.json").json()["contract"]["classes"]
+        answer = httpx.post(server.url + "v1/diagnose", content=RUST, trust_env=False).json()
+        assert page == get(server.url + "v1/model").json()["classes"] and answer["label"] in page
+        assert all(get(server.url + name).is_success for name in files.page_files(tmp_path) if "part" in name)
+        return page
+
+    write_page(made_exports.classifier(tmp_path), None)
+    with serve(tmp_path, port=0) as server:
+        assert classes() == list(CLASSES)
+        others = {"red": CLASSES["rust"], "green": CLASSES["healthy"]}
+        write_page(made_exports.classifier(tmp_path, others, encoder_bytes=300_000), None)
+        assert classes() == list(others)
+        (tmp_path / "model.onnx").write_bytes(b"cut")
+        assert classes() == list(others)
+
+
+def test_another_application_serves_the_page_from_whichever_folder_is_current(export):
+    app, current = FastAPI(), [None]
+    add_page_routes(app, lambda: current[0], "/phone")
+    with listening("127.0.0.1", 0) as listener, running(app, listener):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/phone/"
+        assert get(url).status_code == 404
+        current[0] = export
+        assert get(url).headers["cross-origin-opener-policy"] == "same-origin"
+        assert [get(url + name).status_code for name in ("sw.js", "advice.csv", "words.csv")] == [
+            200,
+            404,
+            404,
+        ]

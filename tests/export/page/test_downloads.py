@@ -9,7 +9,7 @@ import pytest
 from made_browser import is_firefox
 from made_exports import CLASSES, photo
 from made_farmers import kept_labels
-from made_phones import Host
+from made_phones import Host, slow
 
 import leafcoop
 from leafcoop.export.page.advice import Advice
@@ -28,7 +28,8 @@ _HASTENED = """
 _FULL_AFTER_5_MB = """
     const put = Cache.prototype.put;
     Cache.prototype.put = async function (...given) {
-        if ((await this.keys()).filter(({ url }) => url.includes("/part-")).length < 5) return put.apply(this, given);
+        const parts = (await this.keys()).filter(({ url }) => url.includes("/part-"));
+        if (parts.length < 5) return put.apply(this, given);
         throw new DOMException("", "QuotaExceededError");
     };
 """
@@ -116,7 +117,7 @@ def test_a_download_goes_on_after_a_cut_a_stall_and_a_cancel_and_so_does_a_new_h
     assert len(tab.evaluate("caches.keys()")) == 2
 
 
-@pytest.mark.parametrize("is_foreseen", [True, False])
+@pytest.mark.parametrize("is_foreseen", [pytest.param(True, marks=slow), False])
 def test_a_full_phone_is_told_once_and_downloads_nothing_twice(new_phone, own_host, export, is_foreseen):
     phone, folder = new_phone, export()
     if is_foreseen:

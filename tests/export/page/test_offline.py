@@ -1,6 +1,5 @@
 """One visit, then no connection; what crosses the network; and the engine."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 from made_browser import is_firefox
 from made_exports import CLASSES, photo
-from made_phones import Host
+from made_phones import Host, slow
 from PIL import Image
 
 import leafcoop
@@ -21,7 +20,6 @@ from leafcoop.export.page import files as writing
 from leafcoop.export.server import serve
 
 RUST, HEALTHY = photo(CLASSES["rust"]), photo(CLASSES["healthy"])
-_SLOW = pytest.mark.skipif(not os.environ.get("LEAFCOOP_PAGE_SLOW"), reason="`make test-page` runs it")
 _COUNTING_WORKERS = """
     window.started = [];
     window.Worker = class extends Worker { constructor(name, how) { super(name, how); started.push(name); } };
@@ -123,7 +121,7 @@ def test_the_model_starts_where_threads_and_4_gb_of_shared_memory_are_refused(
     assert new_phone.tab.evaluate("started") == ["worker.js"] * 2
 
 
-@pytest.mark.parametrize("kind", ["int8", pytest.param("shade", marks=_SLOW)])
+@pytest.mark.parametrize("kind", ["int8", pytest.param("shade", marks=slow)])
 def test_a_trained_model_is_served_and_its_answers_and_features_are_python_s(
     kind, new_phone, real_engine, tiny_encoder, tmp_path, monkeypatch
 ):
@@ -150,7 +148,7 @@ def test_a_trained_model_is_served_and_its_answers_and_features_are_python_s(
     assert np.linalg.norm(features, axis=1) == pytest.approx(1, abs=1e-5)
 
 
-@_SLOW
+@slow
 def test_a_traced_segmenter_runs_in_the_browser(new_phone, real_engine, tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "engine_files", lambda: real_engine)
     farm = made_masks.farm(tmp_path / "north", 6)
