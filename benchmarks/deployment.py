@@ -31,7 +31,7 @@ class Deployment:
     ) -> None:
         self.folder, self.farms, self._inside = folder, farms, inside
         self.hub = leafcoop.Hub.init(
-            folder / "hub", address=address or f"127.0.0.1:{_free_port()}", labels=labels
+            folder / "hub", address=address or f"127.0.0.1:{free_port()}", labels=labels
         )
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         for name in farms:
@@ -114,6 +114,6 @@ def family_of(pid: int) -> list[int]:
     return family
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])

@@ -1,5 +1,6 @@
 // What a member phone shares, and when. Its state is `member` and, until the hub has taken its code, `joining`.
 import * as hub from "./member-hub.js";
+import { nameKey } from "./names.js";
 import { allKept, remember, remembered } from "./store.js";
 import { countsOf, identityOf, masked, randomBytes, sha256, statisticsOf, toHex } from "./upload.js";
 import { Fault } from "./words.js";
@@ -10,7 +11,7 @@ const PAUSE = { statistics: 20 * HOUR, counts: HOUR };
 const WEEK_OF_1970 = 719162 / 7;
 
 /** Also between tabs: two uploads must never have one number. */
-const alone = (work) => navigator.locks.request("leafcoop member", work);
+const alone = (work) => navigator.locks.request("leafcoop sending", work);
 /** For short changes, which must not wait for an upload. */
 const change = (key, changed) => navigator.locks.request(`leafcoop ${key}`, async () => remember(key, changed(await remembered(key))));
 
@@ -96,8 +97,7 @@ async function finishJoining(joining) {
  * off as a change, and so single out the change of another phone.
  */
 async function due(settings, member, shown, now) {
-  const [{ rows, content, isReady }, last] = [await contentOf(settings, member, shown), await remembered(keyOf(member, shown))];
-  if (!isReady) return undefined;
+  const [{ rows, content }, last] = [await contentOf(settings, member, shown), await remembered(keyOf(member, shown))];
   if (!last && !rows.length) return undefined;
   const rests = last?.sent && rows.length && !now && Math.abs(Date.now() - last.made) < PAUSE[shown.kind];
   if (last?.content === content || rests) return last;
@@ -114,17 +114,15 @@ async function due(settings, member, shown, now) {
 /** The `rows` that an upload would hold, a digest of them, and how many `others` are of no class of the hub's. */
 async function contentOf(settings, member, { kind, classes, encoder }) {
   const scouted = async () => Object.entries((await remembered("scouted")) ?? {}).map(([name, each]) => ({ name, ...each }));
-  const all = !member.shares[kind] ? [] : await (kind === "counts" ? scouted() : allKept());
+  const kept = async () => (await allKept()).filter((photo) => photo.encoder === encoder);
+  const all = !member.shares[kind] ? [] : await (kind === "counts" ? scouted() : kept());
   const keys = classes.map(nameKey);
   const rows = all.map((each) => ({ ...each, at: keys.indexOf(nameKey(each.label)) })).filter(({ at }) => at >= 0);
   const content = toHex(await sha256(JSON.stringify(rows.map(({ name, at, doubt }) => [name, keys[at], doubt]))));
-  const isReady = kind === "counts" || rows.every((each) => each.encoder === encoder);
-  return { rows, content, isReady, others: all.length - rows.length };
+  return { rows, content, others: all.length - rows.length };
 }
 
 const keyOf = (member, { kind, encoder }) => `upload ${member.id} ${kind} ${encoder}`;
-
-const nameKey = (name) => name.normalize("NFKC").toLowerCase().replace(/[\s_-]/g, "");
 
 /** As scouting/dates.py numbers them, by this phone's clock. */
 function thisWeek() {

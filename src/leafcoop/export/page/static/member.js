@@ -11,7 +11,11 @@ export function startMember(settings) {
   const section = byId("member");
   const usualPlace = section.nextSibling;
   const news = Object.assign(element("p", ""), { id: "member-news", role: "status" });
+  /** As ticked under an invitation. */
+  const shares = Object.fromEntries(settings.hub.terms.map(({ kind }) => [kind, true]));
   let queue = Promise.resolve();
+  // With a new encoder, the kept photos are read again first.
+  const prepared = new Promise((resolve) => document.addEventListener("kept", resolve, { once: true }));
 
   /** Shows the state that `work` leaves. */
   const act = (work = async () => {}) =>
@@ -21,6 +25,7 @@ export function startMember(settings) {
 
   const sync = (now = false) =>
     act(async () => {
+      await prepared;
       news.textContent = "";
       await connect(settings, { now, report: (share) => (news.textContent = word("member_sending", { share: percent(share) })) });
       news.textContent = "";
@@ -34,7 +39,6 @@ export function startMember(settings) {
   }
 
   function invitation(code, member) {
-    const shares = Object.fromEntries(settings.hub.terms.map(({ kind }) => [kind, true]));
     const answer = (isYes) => async () => {
       await act(async () => {
         if (isYes) await join(code, shares);
@@ -85,7 +89,6 @@ export function startMember(settings) {
     byId("alerts").replaceChildren(...alerts.map((alert) => alertOf(settings, alert)));
   }
 
-  document.addEventListener("kept", () => sync(), { once: true }); // by then the photos' features are current
   document.addEventListener("kept", () => act());
   document.addEventListener("language", () => act());
   document.addEventListener("answered", ({ detail }) => act(() => countAnswer(settings, detail)));
@@ -93,7 +96,7 @@ export function startMember(settings) {
   document.addEventListener("visibilitychange", () => !document.hidden && navigator.onLine && sync());
   addEventListener("online", () => sync());
   addEventListener("hashchange", () => act(takeCode));
-  act(takeCode);
+  act(takeCode).then(() => news.textContent || sync());
 }
 
 const paragraph = (key, values) => element("p", word(key, values));

@@ -11,7 +11,7 @@ import numpy as np
 from leafcoop.atomic import remove_file
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.hub.phones.records import Announced, Editing, PhoneRecords, Stored
-from leafcoop.privacy.phones.masks import WORD, checksum, word_count
+from leafcoop.privacy.phones.masks import WORD, checksum
 
 PIECE_BYTES = 128 * 1024
 UPLOADS_A_DAY = 20
@@ -23,10 +23,6 @@ class NotTaken(LeafcoopError):
         self.status = status
 
 
-def size_of(announced: Announced) -> int:
-    return word_count(announced.terms) * WORD.itemsize
-
-
 def begin(records: PhoneRecords, phone: str, announced: Announced) -> int:
     """How many of its bytes the hub has. A replay of a finished upload changes nothing."""
     with records.editing(phone) as edited:
@@ -34,9 +30,9 @@ def begin(records: PhoneRecords, phone: str, announced: Announced) -> int:
         earlier = [*(each.announced for each in record.uploads), *filter(None, [record.arriving])]
         if announced == record.arriving:
             return _held(records, phone, edited)
-        if announced in earlier:
-            return size_of(announced)
-        if any(each.number >= announced.number for each in earlier):
+        if announced in earlier and records.holds(phone, announced):
+            return announced.size
+        if announced not in earlier and any(each.number >= announced.number for each in earlier):
             raise NotTaken(HTTPStatus.CONFLICT, "The hub has a later upload of this phone.")
         begun = [time for time in record.begun if now - time < timedelta(days=1)]
         if len(begun) >= UPLOADS_A_DAY:
@@ -50,7 +46,7 @@ def add_piece(records: PhoneRecords, phone: str, number: int, offset: int, piece
     with records.editing(phone) as edited:
         if (arriving := edited.record.arriving) is None or arriving.number != number:
             raise NotTaken(HTTPStatus.CONFLICT, "The hub does not wait for this upload.")
-        if offset + len(piece) > size_of(arriving):
+        if offset + len(piece) > arriving.size:
             raise NotTaken(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "The upload is longer than its terms allow.")
         if offset == _length(path := records.words_path(phone, number)):
             with path.open("ab") as file:
@@ -64,16 +60,17 @@ def _held(records: PhoneRecords, phone: str, edited: Editing) -> int:
     """A whole upload is stored, and replaces the phone's others of its kind that no run has seen."""
     record, arriving = edited.record, edited.record.arriving
     assert arriving
-    if (length := _length(path := records.words_path(phone, arriving.number))) < size_of(arriving):
+    if (length := _length(path := records.words_path(phone, arriving.number))) < arriving.size:
         return length
     if hashlib.sha256(data := path.read_bytes()).digest() != arriving.digest:
         remove_file(path)
         raise NotTaken(HTTPStatus.CONFLICT, "The upload arrived damaged.")
-    stored = Stored(announced=arriving, checksum=checksum(np.frombuffer(data, WORD)), time=datetime.now(UTC))
-    kept = (
-        each for each in record.uploads if each.offered or each.announced.terms.kind != arriving.terms.kind
-    )
-    edited.update(uploads=(*kept, stored), arriving=None)
+    uploads = record.uploads
+    if arriving not in (each.announced for each in uploads):  # else its file had been lost
+        kind, words = arriving.terms.kind, np.frombuffer(data, WORD)
+        kept = (each for each in uploads if each.offered or each.announced.terms.kind != kind)
+        uploads = (*kept, Stored(announced=arriving, checksum=checksum(words), time=datetime.now(UTC)))
+    edited.update(uploads=uploads, arriving=None)
     return length
 
 

@@ -16,7 +16,7 @@ from leafcoop.config import DEFAULT_INVITATION_DAYS, MAX_PHONES, MAX_SPONSORED
 from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.enrolment import AccessDenied, FarmName
 from leafcoop.network.phones.messages import PhoneAtHub, Standing
-from leafcoop.privacy.phones.masks import WORD
+from leafcoop.privacy.phones.masks import WORD, word_count
 from leafcoop.privacy.phones.uploads import Least, Number, Sealed, Upload, UploadTerms, phone_id
 from leafcoop.sums import Array
 
@@ -32,6 +32,10 @@ class Announced(Frozen):
     sealed: Sealed
     digest: bytes
     """SHA-256 of the masked words."""
+
+    @property
+    def size(self) -> int:
+        return word_count(self.terms) * WORD.itemsize
 
 
 class Stored(Frozen):
@@ -141,6 +145,10 @@ class PhoneRecords:
     def revoke(self, phone: str) -> None:
         with self.editing(phone) as edited:
             edited.update(revoked=True, uploads=(), arriving=None)
+
+    def holds(self, phone: str, announced: Announced) -> bool:
+        path = self.words_path(phone, announced.number)
+        return path.exists() and path.stat().st_size == announced.size
 
     def stored(self, upload: Upload) -> Stored | None:
         held = record.uploads if (record := self.find(upload.phone)) else ()

@@ -70,10 +70,10 @@ def application(hub: HubFolder) -> FastAPI:
 
     @app.get("/v1/phone/news")
     async def news(request: Request) -> Response:
-        _, record = await caller(request)
+        phone, record = await caller(request)
         alerts = await asyncio.to_thread(alerts_for, hub.path, record.sponsor)
         return _answer(
-            held=[each.announced.number for each in record.uploads],
+            held=[each.announced.number for each in record.uploads if records.holds(phone, each.announced)],
             summed=[each.announced.number for each in record.uploads if each.summed],
             alerts=[each.model_dump() for each in alerts],
         )
