@@ -269,7 +269,7 @@ def test_a_photo_that_settles_a_close_call_raises_no_question(phone):
 
 def test_each_plant_s_answer_is_announced_once_and_without_the_crop(phone):
     phone.tab.evaluate(
-        "() => { window.heard = []; document.addEventListener('answered', ({ detail }) => heard.push(detail)); }"
+        "window.heard = []; document.addEventListener('answered', ({ detail }) => heard.push(detail))"
     )
     phone.tab.select_option("#crop", "bean")
     phone.diagnose(HEALTHY)

@@ -17,9 +17,9 @@ ADVICE = f"""class,Local name (Arabic),Local name (sw),What to do (Arabic),What 
 rust,صدأ,Kutu,{DOSE},Piga simu.
 not sure,,,اتصل بنا,
 """
-_SHOWN = """() => [document.title, ...[...document.body.querySelectorAll("*:not(h1, #language *, #privacy *)")]
-    .flatMap((node) => [node.getAttribute("aria-label"), node.alt, node.children.length ? "" : node.textContent])
-].join(" ")"""
+_SHOWN = """() => [...document.querySelectorAll("title, body *:not(h1, #language *, #privacy *)")]
+    .flatMap((it) => [it.getAttribute("aria-label"), it.alt, it.children.length ? "" : it.textContent])
+    .join(" ")"""
 _LEFT_EDGES = """(paragraph, parts) => parts.map((part) => {
     const [range, at] = [new Range(), paragraph.textContent.indexOf(part)];
     range.setStart(paragraph.firstChild, at);

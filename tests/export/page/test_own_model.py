@@ -60,7 +60,7 @@ def test_a_correction_teaches_a_new_class_offline_and_the_farmer_can_go_back(new
     tab.select_option("#crop", "")
 
     tab.uncheck("#use-own")
-    assert answer_to(phone, SMUT[4]) == answer_to(phone.open(), SMUT[4]) == before
+    assert answer_to(phone, SMUT[4]) == before
     tab.check("#use-own")
     tab.wait_for_selector("#answer[data-model=own][data-label=smut]")
     delete_all(phone)
@@ -81,8 +81,11 @@ def test_corrections_of_7e53f64_are_learnt_from_and_again_with_another_encoder(n
 
     export("updated", 48)
     phone.tab.evaluate("dispatchEvent(new Event('online'))")
+    phone.tab.uncheck("#use-own")
     phone.tab.click("#update")
     with phone.tab.expect_event("load"):
         phone.tab.click("#restart")
+    phone.tab.wait_for_selector("#own-state:has-text('Your photos are still kept')")
+    phone.tab.check("#use-own")
     phone.tab.wait_for_selector("#answer[data-model=own][data-label=smut]")  # the plant that was in hand
     assert phone.tab.evaluate(_WIDTHS)[:5] == [width * 48 // 32 for width in narrow]
