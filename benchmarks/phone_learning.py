@@ -3,7 +3,7 @@
 rice      each rice farm left out in turn, with farms 2 and 4 as one, by a shared model with and without noise
 members   a rice farm that took part, corrected on photographs that were not trained on
 plantdoc  `--quality field`, trained and from `start`, with PlantDoc's test part as the site
-speed     seconds for one refit, and the files' size
+speed     CPU seconds of all the browser for one refit, and the files' size
 page      rice again, through the whole page on the photos' files, against `adapt` on the zip that it saves
 
 But for `page`, both sides get the same features, and so only the learning is compared.
@@ -51,9 +51,9 @@ _FIT = """async ({ settings, kept, features }) => {
     for (const [at, { name, label, path }] of kept.entries()) {
         photos.push({ name, label, features: row(at), jpeg: await (await fetch(path)).blob() });
     }
-    const start = performance.now();
+    const before = await cpuSeconds();
     const personal = await fitPersonal(settings, photos);
-    const seconds = (performance.now() - start) / 1000;
+    const seconds = (await cpuSeconds()) - before;
     const answers = [];
     for (let at = kept.length; at * features.width < all.length; at++) {
         answers.push(predictPersonal(personal, row(at)));
@@ -132,7 +132,10 @@ def phone_for(model: ClassModel) -> Iterator[Phone]:
                 Path(folder, name).write_bytes(data)
         with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=folder)) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
-            tab = playwright.chromium.launch(executable_path=program, args=flags).new_page()
+            browser = playwright.chromium.launch(executable_path=program, args=flags)
+            tab, session = browser.new_page(), browser.new_browser_cdp_session()
+            processes = partial(session.send, "SystemInfo.getProcessInfo")
+            tab.expose_function("cpuSeconds", lambda: sum(each["cpuTime"] for each in processes()["processInfo"]))
             tab.goto(f"http://127.0.0.1:{server.server_port}/")
             yield Phone(model, tab, Path(folder))
             server.shutdown()
@@ -194,7 +197,7 @@ def speed(data: Path, draws: int) -> dict[str, object]:
                 runs = range(draws if count < 2000 else 1)
                 seconds = [phone.fit(photos[:count], names, photos[:0])["seconds"] for _ in runs]
                 found[kind][f"{count} photos"] = round(float(np.median(seconds)), 2)
-    return found | {"load average": os.getloadavg()[0]}
+    return found
 
 
 def _left_out(data: Path) -> Iterator[tuple[str, Examples, Dataset, Labels]]:

@@ -14,9 +14,8 @@ export function dot(one, other) {
   return total;
 }
 
-/** Adds `factor` times `row` to `target`, from the place `from` up to `to`. */
-export function addTo(target, factor, row, from = 0, to = row.length) {
-  for (let at = from; at < to; at++) target[at] += factor * row[at];
+export function addTo(target, factor, row) {
+  for (let at = 0; at < row.length; at++) target[at] += factor * row[at];
   return target;
 }
 
@@ -64,10 +63,10 @@ export function transposed(rows, width) {
 /** Copies of `rows` in the basis that Householder `reflections` give, each `{from, normal}` of length 1. */
 export function reflected(rows, reflections) {
   const found = rows.map((row) => Float64Array.from(row));
-  inFours(found, (four, _, count) => {
+  inFours(found, (four) => {
     for (const { from, normal } of reflections) {
       dotFour(four, normal, from, normal.length);
-      for (let k = 0; k < count; k++) addTo(four[k], -2 * dots[k], normal, from);
+      addToFour(four, -2, normal, from, normal.length);
     }
   });
   return found;
@@ -76,7 +75,7 @@ export function reflected(rows, reflections) {
 /** The solver for a matrix given as its lower triangle, which its Cholesky factor replaces. */
 export function cholesky(lower) {
   inFours(lower, (four, first, count) => {
-    substitute(lower, four, count, first);
+    substitute(lower, four, first);
     for (let at = first; at < first + count; at++) {
       const row = lower[at];
       for (let column = first; column <= at; column++) {
@@ -87,10 +86,13 @@ export function cholesky(lower) {
   });
   return (rows) => {
     const found = rows.map((row) => row.slice());
-    inFours(found, (four, _, count) => substitute(lower, four, count, lower.length));
-    for (let at = lower.length - 1; at >= 0; at--) {
-      for (const row of found) addTo(row, -(row[at] /= lower[at][at]), lower[at], 0, at);
-    }
+    inFours(found, (four) => {
+      substitute(lower, four, lower.length);
+      for (let at = lower.length - 1; at >= 0; at--) {
+        for (let k = 0; k < 4; k++) dots[k] = four[k][at] /= lower[at][at];
+        addToFour(four, -1, lower[at], 0, at);
+      }
+    });
     return found;
   };
 }
@@ -129,10 +131,10 @@ export function downdated(solve, rows) {
 
 const dots = new Float64Array(4);
 
-/** The last four are filled up with repeats, and `count` says how many are real. */
+/** The last four are filled up with zeros, and `count` says how many are real. */
 function inFours(rows, work) {
   for (let first = 0; first < rows.length; first += 4) {
-    const four = range(4).map((k) => rows[Math.min(first + k, rows.length - 1)]);
+    const four = range(4).map((k) => rows[first + k] ?? new Float64Array(rows[rows.length - 1].length));
     work(four, first, Math.min(4, rows.length - first));
   }
 }
@@ -153,6 +155,19 @@ function dotFour(four, row, from, to) {
   dots[3] = s;
 }
 
+/** Adds `row` to each of the four, times `factor` and its place in `dots`. */
+function addToFour(four, factor, row, from, to) {
+  const p = factor * dots[0], q = factor * dots[1], r = factor * dots[2], s = factor * dots[3];
+  const a = four[0], b = four[1], c = four[2], d = four[3];
+  for (let at = from; at < to; at++) {
+    const value = row[at];
+    a[at] += p * value;
+    b[at] += q * value;
+    c[at] += r * value;
+    d[at] += s * value;
+  }
+}
+
 function addFour(target, factors, four) {
   const p = factors[0], q = factors[1], r = factors[2], s = factors[3];
   const a = four[0], b = four[1], c = four[2], d = four[3];
@@ -160,9 +175,9 @@ function addFour(target, factors, four) {
 }
 
 /** Forward substitution, in place, for the first `columns` places. */
-function substitute(lower, four, count, columns) {
+function substitute(lower, four, columns) {
   for (let column = 0; column < columns; column++) {
     dotFour(four, lower[column], 0, column);
-    for (let k = 0; k < count; k++) four[k][column] = (four[k][column] - dots[k]) / lower[column][column];
+    for (let k = 0; k < 4; k++) four[k][column] = (four[k][column] - dots[k]) / lower[column][column];
   }
 }
