@@ -132,7 +132,9 @@ def test_a_full_phone_is_told_once_and_downloads_nothing_twice(new_phone, own_ho
     assert phone.diagnose(RUST)["label"] == "rust"
     assert bool(held_parts(phone)) != is_foreseen
     assert megabytes_sent(own_host, folder) < 1.1 * sum(p.stat().st_size for p in folder.glob("part-*")) / 1e6
+    own_host.requests.clear()
     assert phone.open().text("#fault") == "" and phone.text("#offline") == "Needs a connection"
+    assert megabytes_sent(own_host, folder) < 1
 
 
 def released_page(folder, engine):

@@ -11,11 +11,12 @@ const MARK = "Leafcoop-Integrity";
 export const openVersion = (listing) => caches.open(FAMILY + listing.version);
 export const openParts = () => caches.open(PARTS);
 
-/** What is fetched for a listing: each small file, and each part once. All are `{name, integrity, size}`. */
+/** A piece is what is fetched at once: a small file, or a part of a large one. It is `{name, integrity, size, isPart}`. */
+export const piecesOfFile = (name, file) => file.parts?.map((part) => ({ ...part, isPart: true })) ?? [{ name, ...file }];
+
+/** Those of a listing, each once. */
 export function piecesOf({ files }) {
-  const pieces = Object.entries(files).flatMap(
-    ([name, file]) => file.parts?.map((part) => ({ ...part, isPart: true })) ?? { name, ...file },
-  );
+  const pieces = Object.entries(files).flatMap(([name, file]) => piecesOfFile(name, file));
   return [...new Map(pieces.map((piece) => [piece.name, piece])).values()];
 }
 

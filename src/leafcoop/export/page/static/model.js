@@ -1,5 +1,5 @@
 // The page's side of worker.js, which keeps the slow work off the thread that draws.
-import { finder, LISTING } from "./held.js";
+import { finder, LISTING, piecesOfFile } from "./held.js";
 import { Fault } from "./words.js";
 
 const MOST_THREADS = 4;
@@ -21,9 +21,10 @@ export async function startModel(settings) {
 /** A page that could not be saved still uses the parts that it holds, and the browser's cache for the rest. */
 async function readFile(name, files, find) {
   const blobs = [];
-  for (const piece of files[name].parts?.map((part) => ({ ...part, isPart: true })) ?? [{ name, ...files[name] }]) {
-    const config = { integrity: piece.integrity, cache: piece.isPart ? "default" : "no-cache" };
-    blobs.push(await ((await find(piece)) ?? (await fetched(piece.name, config))).blob());
+  for (const piece of piecesOfFile(name, files[name])) {
+    const from = (cache) => fetched(piece.name, { integrity: piece.integrity, cache });
+    const unsaved = () => (piece.isPart ? from("force-cache").catch(() => from("reload")) : from("reload"));
+    blobs.push(await ((await find(piece)) ?? (await unsaved())).blob());
   }
   return new Blob(blobs);
 }
