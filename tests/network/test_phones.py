@@ -15,10 +15,13 @@ import leafcoop
 from leafcoop import LeafcoopError
 from leafcoop.export.page import npm
 from leafcoop.network import transport
+from leafcoop.network.hub.aggregation import NetworkAggregator
 from leafcoop.network.hub.phones import receiving, routes
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.hub.phones.summing import HubPhones
+from leafcoop.network.hub.run_record import TRENDS_RECORD, Run
 from leafcoop.scouting.dates import this_week
+from leafcoop.sums import unpack_symmetric
 
 FARMS = ["east", "north", "south", "west"]
 
@@ -112,7 +115,7 @@ def with_first(phones, **changes):
 @pytest.mark.parametrize(
     "summed_before, change, cause",
     [
-        (False, lambda p: {"uploads": p.uploads[:1]}, "waits until 3 phones"),
+        (False, lambda p: {"uploads": p.uploads[:1]}, "only among 3"),
         (False, lambda p: {"uploads": p.uploads[:1] * 3}, "in the sum twice"),
         (False, lambda p: {"uploads": (p.uploads[0].model_copy(update={"least": 1}),)}, "does not vouch"),
         (True, lambda p: {"uploads": p.uploads[1:]}, "which an earlier sum had"),
@@ -156,6 +159,7 @@ def test_a_sponsor_that_drops_out_takes_its_phones_along(coop, three, stage, oth
 
 
 def test_a_revoked_phone_is_out_at_once_even_if_the_hub_was_away(coop, three, monkeypatch, command):
+    member(coop, "east", "fourth").share(8)
     coop.train()
     with monkeypatch.context() as patch:
         patch.setattr(transport, "request", lambda *_: (_ for _ in ()).throw(transport.HubDown("Away.")))
@@ -163,7 +167,7 @@ def test_a_revoked_phone_is_out_at_once_even_if_the_hub_was_away(coop, three, mo
             "farm", "phones", "--home", coop.homes["west"].path, "--revoke", "Phone WEST", "--json"
         )
     assert code == 0 and json.loads(out)["phones"][0]["standing"] == "revoked"
-    assert smut(coop.train()) == 3 == smut(coop.train())
+    assert smut(coop.train()) == 1 + 2 + 8
     assert three[2].ask("GET", "news").status_code == 403
     assert not [*PhoneRecords(coop.store.path).folder(three[2].id).glob("*.bin")]
 
@@ -196,19 +200,60 @@ def test_with_noise_phones_are_left_out_and_the_statement_says_so(coop, three):
 
 
 def test_an_upload_outlasts_a_change_of_the_hubs_classes(coop, three):
-    three[0].share(5, "mildew")
+    """One photo does not vary about its mean, so nothing is left of it once its class is dropped."""
+    three[0].share(1, "healthy")
     coop.hub.add_class("blight")
     coop.hub.drop_class("healthy")
-    assert smut(coop.train()) == 6
+    statistics = (result := coop.train()).model._stored.statistics
+    assert smut(result) == 6
+    trace = np.trace(unpack_symmetric(statistics.moments[0], statistics.sums.shape[-1]))
+    assert trace == pytest.approx(statistics.counts.sum(), abs=0.01)
 
 
-def test_an_office_with_no_photos_joins_at_once_and_hides_no_farm(coop):
-    (empty := coop.folder / "office").mkdir()
+def office(coop, name):
+    (empty := coop.folder / name).mkdir()
     coop.join(empty, sponsor_only=True)
+    return name
+
+
+def test_newcomers_cannot_unmask_a_sum_that_lacks_a_farm_which_they_never_knew(coop, monkeypatch):
+    offices, honest, totals = [office(coop, f"office {at}") for at in range(5)], NetworkAggregator.ask, []
+
+    def ask(self, stage, messages):
+        asked = {"upload": messages.keys() - {"west"}, "confirm": offices, "unmask": offices}.get(
+            stage, messages
+        )
+        self._all_or_nothing = False
+        return honest(self, stage, {name: messages[name] for name in asked if name in messages})
+
+    monkeypatch.setattr(NetworkAggregator, "ask", ask)
+    monkeypatch.setattr(HubPhones, "accepts", lambda self, phones, summed: totals.append(summed))
+    with pytest.raises(LeafcoopError, match="could not be summed"):
+        coop.train()
+    assert not totals
+
+
+def test_too_few_phones_at_the_farms_cost_an_office_none_of_its_own(coop, three):
+    coop.train()
+    leafcoop.revoke_phone(coop.homes["west"].path, "phone west")
+    (PhoneRecords(coop.store.path).folder(three[2].id) / "phone.json").write_text("")
+    office(coop, "office")
     for name in "abc":
-        member(coop, "office", name).share(2)
-    assert smut(result := coop.train()) == 6 and "office only sponsored phones" in said(result)
+        member(coop, "office", name).share(10)
+    assert smut(result := coop.train()) == 30 and "phone.json is damaged" in said(result)
+    assert "office only sponsored phones" in said(result) and result.model.card.privacy.farms == 4
     assert result.findings.review and coop.run_at("office") == result.model.card.provenance.run
+
+
+def test_an_office_hides_no_farm(coop):
+    offices = [office(coop, name) for name in ("hall", "school")]
+    coop.serve()
+    (empty := coop.folder / "scouting").mkdir()
+    coop.set(allow_trends=True, area="Valley", scouting=empty)
+    coop.set("west", *offices, area="Hill")
+    with pytest.raises(LeafcoopError, match="No area has enough photos"):
+        coop.hub.trends(deadline=1, weeks=1)
+    assert len(Run.latest(coop.store.path, TRENDS_RECORD).offer.survey.pools) == 1
     coop.set(min_cohort=5)
     with pytest.raises(LeafcoopError, match="Only 4 of the farms send exact sums"):
         coop.train(quorum=5)

@@ -36,16 +36,16 @@ def test_no_difference_of_the_sums_that_a_farm_allows_is_of_fewer_phones_than_th
     for _ in range(200):
         sent += random.random(7) < 0.03
         held = [upload(phone, number) for phone in range(7) for number in range(1, sent[phone] + 1)]
-        honest = changes.chosen(held, groups, history)
+        honest = [
+            e for group in groups for e in changes.chosen((h for h in held if h.sponsor in group), history)
+        ]
         guessed = [upload(at, n) for at in range(7) if (n := sent[at] - (sent[at] and random.random() < 0.2))]
         uploads = honest if (is_honest := random.random() < 0.1) else guessed
-        cause = changes.objection(
-            PhoneSum(scope="counts", terms=terms, uploads=uploads), "abc", groups, history
-        )
+        cause = changes.objection(PhoneSum(scope="counts", terms=terms, uploads=uploads), groups, history)
         assert not (is_honest and cause)
         if not cause:
-            history = {each.phone: (each.sponsor, each.number) for each in uploads}
-            totals.append([history.get(f"{at:032x}", (0, 0))[1] for at in range(7)])
+            history |= (now := {each.phone: (each.sponsor, each.number) for each in uploads})
+            totals.append([now.get(f"{at:032x}", (0, 0))[1] for at in range(7)])
     rows = np.unique((np.arange(sent.max()) < np.array(totals)[..., None]).reshape(len(totals), -1), axis=0)
     owners, rank = np.repeat(np.arange(7), sent.max()), np.linalg.matrix_rank(rows)
     assert rank > 1

@@ -27,10 +27,18 @@ def page(
     key: Annotated[Path | None, option("FILE", "Its private key.")] = None,
     advice: Annotated[Path | None, option("FILE", "Your own local names and advice.")] = None,
     words: Annotated[Path | None, option("FILE", "The page's words in your languages.")] = None,
+    learning: Annotated[
+        bool | None,
+        option(
+            "--learning/--no-learning", "Whether phones learn by themselves, from the farms' shared sums."
+        ),
+    ] = None,
     json: flags.Json = False,
 ) -> None:
     """Have `hub serve` serve the phone page. What is not given stays as it was."""
-    made = leafcoop.Hub(folder).page(url=url, listen=listen, cert=cert, key=key, advice=advice, words=words)
+    made = leafcoop.Hub(folder).page(
+        url=url, listen=listen, cert=cert, key=key, advice=advice, words=words, learning=learning
+    )
     if printing.as_json(made, json, made.problems):
         return
     say(f"`hub serve` serves the page on {made.listen}. Phones open {made.url}")
@@ -39,7 +47,8 @@ def page(
         say(f"To translate it, fill in a copy of {made.words}, and give that by --words.")
     else:
         say("It appears once a model is published, by `hub train` or `hub publish`.")
-    say("Whoever can open it can copy the model. Members add phones by `leafcoop farm sponsor`.")
+    say("Whoever can open it can copy the model and, unless --no-learning, the farms' shared sums.")
+    say("Members add phones by `leafcoop farm sponsor`.")
 
 
 def sponsor(

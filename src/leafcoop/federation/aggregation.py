@@ -47,6 +47,9 @@ class PhoneShares(Protocol):
     def codec(self, base: FixedPointCodec, phones: PhoneSum, farms: Collection[str]) -> FixedPointCodec:
         """One that adds the shares for the phones of these farms."""
 
+    def spare(self, phones: PhoneSum) -> int:
+        """How many values that codec adds to the length of the sum."""
+
     def groups(self, farms: Collection[str]) -> Groups:
         """The sets of farms within which phones hide each other."""
 
@@ -90,10 +93,21 @@ def identity_of(schedule: RoundSchedule, offer: bytes, request: bytes) -> bytes:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
-def session_for(schedule: RoundSchedule, release: Release, identity: bytes) -> Session:
-    length, invited = length_of(schedule.rounds[release.round].shapes), len(release.cohort)
+def length_in(schedule: RoundSchedule, release: Release, shares: PhoneShares | None) -> int:
+    spare = shares.spare(release.phones) if shares and release.phones else 0
+    return length_of(schedule.rounds[release.round].shapes) + spare
+
+
+def session_for(
+    schedule: RoundSchedule,
+    release: Release,
+    identity: bytes,
+    shares: PhoneShares | None = None,
+    unaware: int = 0,
+) -> Session:
+    length, invited = length_in(schedule, release, shares), len(release.cohort)
     bits = schedule.codec(release.round, invited).bits
-    threshold, colluders = schedule.privacy.threshold(invited), schedule.privacy.colluders
+    threshold, colluders = schedule.privacy.threshold(invited, unaware), schedule.privacy.colluders
     return Session(identity, release.cohort, threshold, length, bits, colluders)
 
 
@@ -118,12 +132,13 @@ def collect(
     exchange: Exchange,
     offer: bytes = b"",
     shares: PhoneShares | None = None,
+    unaware: int = 0,
 ) -> Sum:
     """The sum over the farms that stayed, or `Aborted`."""
     request = write_request(release, sent)
     messages = dict.fromkeys(release.cohort, request)
     if schedule.privacy.masked:
-        hub = hub_side(session_for(schedule, release, identity_of(schedule, offer, request)))
+        hub = hub_side(session_for(schedule, release, identity_of(schedule, offer, request), shares, unaware))
         vector, farms = _masked(hub, messages, exchange)
     else:
         vector, farms = _plain(schedule, release, messages, exchange)

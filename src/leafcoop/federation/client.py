@@ -1,6 +1,6 @@
 """A farm's side of every round: farm step, noise, ledger, masks. The same on one computer and on many."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -71,6 +71,7 @@ class NetworkContext:
     offer: bytes = b""
     phones: PhoneShares | None = None
     """For a run that takes them."""
+    unaware: Callable[[Collection[str]], int] = lambda cohort: 0
 
 
 def check_schedule(schedule: RoundSchedule, networked: NetworkContext) -> None:
@@ -144,7 +145,8 @@ class FarmClient:
             return upload()
         if self.ledger:
             self.ledger.check(entry)
-        side = farm_side(session_for(self.schedule, release, identity), self.name, self.key)
+        unaware = networked.unaware(release.cohort) if networked else 0
+        side = farm_side(session_for(self.schedule, release, identity, shares, unaware), self.name, self.key)
         self._attempt = _Attempt(side, entry, upload)
         return side.advertise()
 

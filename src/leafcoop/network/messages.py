@@ -1,6 +1,7 @@
 """The hub's requests and the farms' replies: a header that is one line of JSON, then a body."""
 
 import hashlib
+from collections.abc import Collection
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -68,6 +69,9 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
         )
         return 2 if is_second else 1
 
+    def unaware(self, cohort: Collection[str]) -> int:
+        return self.membership.unaware(cohort) if self.membership and not self.privacy.noise else 0
+
     def as_bytes(self) -> bytes:
         return self.model_dump_json().encode()
 
@@ -83,7 +87,11 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
         summed: Groups,
         phones: PhoneUse | None,
     ) -> Card:
-        statement = model_statement(method, self.privacy, farms, cost)
+        terms, privacy = self.membership.terms if self.membership else {}, self.privacy
+        if offices := sum(terms[name].sponsor_only for name in terms.keys() & set(provenance.members)):
+            farms = max(farms - offices, 1)
+            privacy = privacy.model_copy(update={"quorum": min(privacy.quorum, farms)})
+        statement = model_statement(method, privacy, farms, cost)
         if self.membership and not self.privacy.noise:
             statement = with_changes(statement, self.membership, summed)
         statement = with_phones(statement, phones)

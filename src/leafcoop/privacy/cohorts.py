@@ -68,6 +68,12 @@ class Membership(BaseModel, frozen=True, extra="forbid"):
         """One that adds noise of its own, or has no photos, hides nobody and needs no hiding."""
         return frozenset(n for n in farms if n not in self.terms or self.terms[n].is_exact)
 
+    def unaware(self, cohort: Collection[str]) -> int:
+        """How many are newcomers, or come and go freely. They could not tell that a farm is missing."""
+        exact = self.exact(cohort)
+        aware = exact & {name for group in self.groups for name in group} or exact or cohort
+        return len(cohort) - len(aware)
+
     def protected(
         self, earlier: Mapping[str, Terms], released: Collection[str], *, any_cohort: bool = False
     ) -> dict[str, Terms]:

@@ -35,14 +35,20 @@ class PrivacyConfig(_Frozen):
     def unit(self) -> Unit | None:
         return self.noise.unit if self.noise else None
 
-    def threshold(self, invited: int) -> int:
-        """The quorum, raised until any two quorums of the invited farms share an honest one."""
-        return max(self.quorum, (invited + self.colluders) // 2 + 1) if self.masked else self.quorum
+    def threshold(self, invited: int, unaware: int = 0) -> int:
+        """The quorum, raised until any two quorums of the invited farms share an honest one.
 
-    def enough(self, invited: int) -> int:
+        It must be another than the `unaware`, whose ledgers may know nothing of the earlier sums.
+        """
+        majority = unaware + (invited - unaware + self.colluders) // 2 + 1
+        return (
+            max(self.quorum, min(majority, invited) if unaware else majority) if self.masked else self.quorum
+        )
+
+    def enough(self, invited: int, unaware: int = 0) -> int:
         """How many of the invited farms can be relied on to finish a sum."""
         is_sparse = self.masked and invited > MAX_COMPLETE
-        return max(self.threshold(invited), invited - invited // TOLERATED if is_sparse else 0)
+        return max(self.threshold(invited, unaware), invited - invited // TOLERATED if is_sparse else 0)
 
     def honest(self, invited: int) -> int:
         """The fewest farms whose noise is sure to be in whatever the hub gets to see."""

@@ -304,7 +304,7 @@ class Ledger:
 def _check_phones(connection: sqlite3.Connection, entry: Entry, farms: Collection[str]) -> None:
     if entry.phones:
         history = phones_in(connection, entry.phones.scope)
-        if cause := objection(entry.phones, set(farms), entry.phone_groups(farms), history):
+        if cause := objection(entry.phones, entry.phone_groups(farms), history):
             raise Superseded(cause)
 
 

@@ -33,6 +33,8 @@ class Survey(BaseModel, frozen=True, extra="forbid"):
     last: Week
     pools: tuple[Pool, ...] = ()
     """Added once the farms have named their areas."""
+    offices: tuple[str, ...] = ()
+    """So are the members with no photos of their own. They hide no farm in a pool."""
 
     @model_validator(mode="after")
     def _each_week_has_one_pool(self) -> Self:
@@ -59,6 +61,11 @@ class AreaTerms(BaseModel, frozen=True, extra="forbid"):
     """Farms in any pool that it is in."""
     earlier: tuple[Pool, ...] = Field(max_length=MAX_WEEKS)
     """From its ledger, for the run's weeks."""
+    sponsor_only: bool = False
+
+
+def _size(farms: Iterable[str], terms: Mapping[str, AreaTerms]) -> int:
+    return sum(name in terms and not terms[name].sponsor_only for name in farms)
 
 
 def pools_by_week(pools: Iterable[Pool], farm: str) -> dict[int, frozenset[str]]:
@@ -83,7 +90,7 @@ def choose_pools(terms: Mapping[str, AreaTerms], weeks: Iterable[int]) -> tuple[
         kept = [
             farms
             for farms in distinct
-            if all(n in terms and len(farms) >= terms[n].fewest for n in farms)
+            if all(n in terms and _size(farms, terms) >= terms[n].fewest for n in farms)
             and all(farms.isdisjoint(other) for other in distinct - {farms})
         ]
         taken = frozenset[str]().union(*distinct)
@@ -94,14 +101,15 @@ def choose_pools(terms: Mapping[str, AreaTerms], weeks: Iterable[int]) -> tuple[
 
 def _by_area(terms: Mapping[str, AreaTerms]) -> list[frozenset[str]]:
     """Areas with too few farms are merged with each other, and last with the smallest of the rest."""
-    while shy := {name for name, each in terms.items() if each.fewest > len(terms)}:
+    while shy := {name for name, each in terms.items() if each.fewest > _size(terms, terms)}:
         terms = {name: each for name, each in terms.items() if name not in shy}
     areas = defaultdict(set)
     for name, each in terms.items():
         areas[name_key(each.area)].add(name)
 
     def order(farms: frozenset[str]) -> tuple[bool, int, str]:
-        return len(farms) >= max(terms[name].fewest for name in farms), len(farms), min(farms)
+        size = _size(farms, terms)
+        return size >= max(terms[name].fewest for name in farms), size, min(farms)
 
     pools = sorted(map(frozenset, areas.values()), key=order)
     while pools and not order(pools[0])[0]:

@@ -70,7 +70,7 @@ class Sponsor:
     def vouch(self, offered: PhoneSum, ledger: Ledger) -> Vouched:
         own, history = read_sponsored(self.home), ledger.phone_history(self.layout.scope)
         usable = [each for each in offered.of([self.name]) if self._mask(own, offered, each) is not None]
-        known = {each.phone for each in offered.uploads}
+        known = {each.phone for each in offered.uploads} | set(offered.revoked)
         known |= {phone for phone, (sponsor, _) in history.items() if sponsor == self.name}
         return Vouched(
             usable=tuple((each.phone, each.number) for each in usable),
@@ -81,6 +81,9 @@ class Sponsor:
     def groups(self, farms: Collection[str]) -> Groups:
         return self.layout.groups(farms)
 
+    def spare(self, phones: PhoneSum) -> int:
+        return self.layout.spare(phones)
+
     def codec(self, base: FixedPointCodec, phones: PhoneSum, farms: Collection[str]) -> FixedPointCodec:
         own = read_sponsored(self.home)
         if phones.scope != self.layout.scope or not all(map(self.layout.takes, phones.terms)):
@@ -88,13 +91,13 @@ class Sponsor:
         if any(map(own.is_active, phones.revoked)):
             raise Refused("The hub says that a phone is revoked, which this farm has not revoked.")
 
-        def negated_masks() -> Iterator[tuple[Upload, UploadTerms, Array]]:
+        def negated_masks() -> Iterator[tuple[Upload, Array]]:
             for each in phones.of([self.name]):
                 if (mask := self._mask(own, phones, each)) is None:
                     raise Superseded(f"It does not vouch for an upload of the phone {each.phone[:8]}.")
-                yield each, phones.terms[each.terms], -mask
+                yield each, -mask
 
-        return self.layout.codec(base, negated_masks())
+        return self.layout.codec(base, phones, negated_masks())
 
     def _mask(self, own: Sponsored, phones: PhoneSum, upload: Upload) -> Array | None:
         terms = phones.terms[upload.terms]

@@ -48,6 +48,8 @@ class TrendsParticipation(Participation):
 
     def ledger(self) -> "TrendsLedger":
         own = pools_by_week(self.survey.pools, self.home.identity.name)
+        if own and (self.home.identity.name in self.survey.offices) != self.policy.sponsor_only:
+            raise Refused("The offer is wrong about whether this member has photos of its own.")
         ledger = TrendsLedger(self.home.path / LEDGER, self.policy, self.offer, own)
         ledger.check_offer()
         return ledger
@@ -55,7 +57,12 @@ class TrendsParticipation(Participation):
     def terms(self, ledger: Ledger) -> AreaTerms:
         assert isinstance(ledger, TrendsLedger)
         earlier = [(week, farms) for week, farms in ledger.earlier().items() if week in self.survey.weeks]
-        return AreaTerms(area=self.policy.area or "", fewest=ledger.fewest, earlier=as_pools(earlier))
+        return AreaTerms(
+            area=self.policy.area or "",
+            fewest=ledger.fewest,
+            earlier=as_pools(earlier),
+            sponsor_only=self.policy.sponsor_only,
+        )
 
     def prepare(self, photos: Path, spellings: Labels, tell: Callable[[str], None]) -> Prepared:
         model, folder = self._published(), self.home.path / Path(self.policy.scouting or "").expanduser()
@@ -116,9 +123,10 @@ class TrendsLedger(Ledger):
         if not offer.privacy.masked or offer.privacy.quorum != len(offer.roster):
             raise Refused("A trends run must be masked, and need all its farms.")
         for week, farms in self.pools.items():
-            if len(farms) < self.fewest or not farms <= offer.roster.keys():
+            hiding = farms & offer.roster.keys() - set(offer.survey.offices if offer.survey else ())
+            if len(hiding) < self.fewest or not farms <= offer.roster.keys():
                 raise Refused(
-                    f"The run adds this farm's counts to those of {len(farms & offer.roster.keys()) - 1} "
+                    f"The run adds this farm's counts to those of {max(len(hiding) - 1, 0)} "
                     f"others, and it needs {self.fewest} farms in an area."
                 )
             if week < week_named(_FIRST_WEEK):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from leafcoop.data.examples import Examples
-from leafcoop.federation.aggregation import PLAIN, Release, Sum, collect
+from leafcoop.federation.aggregation import PLAIN, Release, Sum, collect, length_in
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network import transport
 from leafcoop.network.hub.connections import FarmConnections
@@ -12,7 +12,6 @@ from leafcoop.network.hub.run_record import Pending
 from leafcoop.network.messages import MAX_HEADER, Question
 from leafcoop.network.phones.layout import layout_of
 from leafcoop.network.photo_transfer import PhotoReceiver
-from leafcoop.privacy.fixed_point import length_of
 from leafcoop.privacy.secure_aggregation import MAX_COMPLETE, Aborted, Refused
 from leafcoop.sums import Arrays
 
@@ -37,8 +36,8 @@ class NetworkAggregator:
             self._release = self._choose_release(number, attempt, superseded)
             connections.faults.clear()
             try:
-                offer = self._run.offer.as_bytes()
-                summed = collect(self._schedule, self._release, sent, self, offer, self._phones)
+                offer, unaware = self._run.offer.as_bytes(), self._run.offer.unaware(self._release.cohort)
+                summed = collect(self._schedule, self._release, sent, self, offer, self._phones, unaware)
             except Aborted as error:
                 cause, faults = error, set(connections.faults.values())
                 if faults <= {"refused"}:  # asking again would change nobody's mind
@@ -77,7 +76,7 @@ class NetworkAggregator:
         connections, rounds = self._connections, self._schedule.rounds
         number, size = self._release.round, _SMALL_REPLY
         if stage in ("upload", PLAIN):
-            size += 8 * length_of(rounds[number].shapes)
+            size += 8 * length_in(self._schedule, self._release, self._phones)
             self._commit()
         elif stage == "confirm":
             self._survivors = tuple(sorted(messages))
@@ -122,7 +121,8 @@ class NetworkAggregator:
         self._all_or_nothing = attempt < _ATTEMPTS - 1 if fixed else exact and attempt == 0
         if pending and not superseded and self._phones.allows(pending.release.phones):
             self._asked = ready & set(pending.summed or pending.release.cohort)
-            needed = max(len(pending.summed or ()), privacy.enough(len(pending.release.cohort)))
+            cohort = pending.release.cohort
+            needed = max(len(pending.summed or ()), privacy.enough(len(cohort), record.offer.unaware(cohort)))
             if len(self._asked) >= needed:
                 return pending.release
         self._asked = ready

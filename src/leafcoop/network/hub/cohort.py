@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from leafcoop.network.documents import first_fault
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.folder import FarmRecord
-from leafcoop.network.hub.members import kept_spending, read_members
+from leafcoop.network.hub.members import editing_members, kept_spending
 from leafcoop.network.messages import MAX_OFFER, VERSION, FarmTerms, Question
 from leafcoop.privacy.cohorts import Membership, Objection, Terms, listed, refined
 from leafcoop.privacy.ledger import WEAK_EPSILON
@@ -26,7 +26,9 @@ class Objected(Aborted):
 def settle(connections: FarmConnections, ready: Collection[str]) -> tuple[Membership, dict[str, bytes]]:
     """The run's membership, and the signed consent of each farm that has left."""
     stated, records = dict(ask_terms(connections, ready, FarmTerms)), connections.hub.farm_records()
-    members = read_members(connections.hub.path)
+    with editing_members(connections.hub.path) as members:
+        offices = {name for name, each in stated.items() if each.terms.sponsor_only}
+        members.offices[:] = sorted(set(members.offices) - stated.keys() | offices)
     groups = refined(tuple(members.groups), {group for each in stated.values() for group in each.groups})
     earlier = {name for group in groups for name in group}
     gone = tuple(name for name, farm in sorted(records.items()) if farm.is_gone and name in earlier)

@@ -44,6 +44,7 @@ from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.departures import check_publishing, departure_of, return_of
 from leafcoop.network.hub.folder import HubFolder, Standing
 from leafcoop.network.hub.kept_models import KeptModel, KeptModels
+from leafcoop.network.hub.members import read_members
 from leafcoop.network.hub.phones.alerts import keep_alerts
 from leafcoop.network.hub.phones.page import HubPage, set_up_page, update_page
 from leafcoop.network.hub.phones.page_settings import read_page_settings
@@ -204,9 +205,11 @@ class Hub:
         key: Place | None = None,
         advice: Place | None = None,
         words: Place | None = None,
+        learning: bool | None = None,
     ) -> HubPage:
         """Have `serve` serve the phone page, with the published model. What is not given stays as it was."""
-        given = {"url": url, "listen": listen, "cert": cert, "key": key, "advice": advice, "words": words}
+        given: dict[str, object] = {"url": url, "listen": listen, "cert": cert, "key": key}
+        given |= {"advice": advice, "words": words, "learning": learning}
         set_up_publishing(self._folder)
         return set_up_page(
             self._folder.path, {name: each for name, each in given.items() if each is not None}
@@ -247,7 +250,8 @@ class Hub:
         hub = self._folder
         if unknown := set(only) - hub.roster().keys():
             raise LeafcoopError(f"--only {min(unknown)}: the enrolled farms are {', '.join(hub.roster())}.")
-        expected = len(set(only) or hub.roster()) if farms is None else farms
+        named = set(only) or set(hub.roster())
+        expected = len(named - set(read_members(hub.path).offices)) if farms is None else farms
         if only and expected > len(set(only)):
             raise LeafcoopError(f"--farms {farms} is more than --only names.")
         training.check_method(config.method)

@@ -21,6 +21,8 @@ class Members(Document):
     """Each farm's at its latest sum without noise."""
     groups: list[tuple[str, ...]] = []
     """Of all those sums, which farms on new computers no longer know."""
+    offices: list[str] = []
+    """The members that last said that they only sponsor phones."""
     saved_as: dict[str, str] = {}
     """The name of each run's --out."""
     has_model: dict[str, str] = {}

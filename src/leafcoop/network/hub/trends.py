@@ -115,7 +115,10 @@ def _settle(connections: FarmConnections) -> tuple[dict[str, AreaTerms], Survey]
     for name in offer.roster.keys() - ready - run.record.left_out.keys():
         connections.mark_dropped(name, "silent", "It is not connected.")
     terms = dict(ask_terms(connections, ready, AreaTerms))
-    survey = offer.survey.model_copy(update={"pools": choose_pools(terms, offer.survey.weeks)})
+    offices = tuple(name for name in sorted(terms) if terms[name].sponsor_only)
+    survey = offer.survey.model_copy(
+        update={"pools": choose_pools(terms, offer.survey.weeks), "offices": offices}
+    )
     pooled = sorted({name for pool in survey.pools for name in pool.farms})
     for name in terms.keys() - set(pooled):
         cause = (
@@ -202,7 +205,7 @@ def _noise(deviation: float, model: ClassModel) -> Iterator[Problem]:
 def _statement(offer: Offer, cost: float) -> Statement:
     assert offer.survey
     stated = privacy_statement(offer.privacy, len(offer.roster), cost)
-    fewest = min(len(pool.farms) for pool in offer.survey.pools)
+    fewest = min(len(set(pool.farms) - set(offer.survey.offices)) for pool in offer.survey.pools)
     shared = (
         f"The hub got each farm's name for its area, and weekly counts over {fewest} farms or more. No "
         "photo, day or position left a farm. Where only one farm of an area took photos in a week, or added "

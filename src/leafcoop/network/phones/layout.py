@@ -6,8 +6,9 @@ the one wraps round in the other, and the farms' values keep the finer steps bel
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,15 +16,16 @@ from leafcoop.config import MAX_WEEKS
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.cohorts import Groups, refined
-from leafcoop.privacy.fixed_point import FixedPointCodec, length_of, unflatten
+from leafcoop.privacy.fixed_point import FixedPointCodec, flatten, length_of, unflatten
 from leafcoop.privacy.phones.changes import groups_in
 from leafcoop.privacy.phones.statement import LeftOut
-from leafcoop.privacy.phones.uploads import STEPS, Upload, UploadTerms
+from leafcoop.privacy.phones.uploads import STEPS, Kind, PhoneSum, Upload, UploadTerms
 from leafcoop.scouting.counts import ANSWERS, UNSURE
 from leafcoop.scouting.pools import Survey
-from leafcoop.sums import Array, Arrays, Shapes, unpack_symmetric
+from leafcoop.sums import Array, Arrays, Shapes, pack_symmetric, unpack_symmetric
 
 _WORD_BITS = 32
+_SPARE = "dropped "
 _MOST_OF_A_CLASS = 2**31 * STEPS["statistics"]["sums"]
 _MOST_KEPT = 2000
 """Photos, on one phone."""
@@ -37,14 +39,16 @@ class SharedCodec(FixedPointCodec):
 
     scales: Array = field(kw_only=True)
     share: Array = field(kw_only=True)
+    without_spare: Callable[[Array], Array] = field(kw_only=True)
 
     def encode(self, vector: Array, farms: int) -> Array:
         """A value may wrap round by itself. The hub checks that the total is a possible one."""
         self.check(vector, farms)
-        return np.asarray(np.rint(vector * self.scales).astype(np.int64).view(np.uint64) + self.share)
+        steps = np.rint(np.pad(vector, (0, len(self.scales) - len(vector))) * self.scales)
+        return np.asarray(steps.astype(np.int64).view(np.uint64) + self.share)
 
     def decode(self, total: Array) -> Array:
-        return np.asarray(super().decode(total + self.share) * self.scale / self.scales)
+        return self.without_spare(super().decode(total + self.share) * self.scale / self.scales)
 
 
 @dataclass(frozen=True)
@@ -52,49 +56,78 @@ class Layout(ABC):
     offer: Offer
     shapes: Shapes
     """Of the first sum."""
+    kind: ClassVar[Kind]
 
     @property
     @abstractmethod
     def scope(self) -> str: ...
 
     @abstractmethod
-    def groups(self, farms: Iterable[str]) -> Groups:
-        """The sets of farms within which phones hide each other."""
+    def groups(self, farms: Collection[str]) -> Groups:
+        """The sets of these farms within which phones hide each other."""
 
     @abstractmethod
-    def is_possible(self, total: Arrays, phones: Sequence[UploadTerms]) -> bool:
+    def is_possible(self, total: Arrays, phones: PhoneSum) -> bool:
         """Whether any photos could give this total."""
 
     @abstractmethod
-    def _places(self, terms: UploadTerms, sponsor: str, positions: Arrays) -> Arrays:
+    def _places(self, phones: PhoneSum, upload: Upload, positions: Arrays) -> Arrays:
         """For each of a phone's values, its position in the sum, or -1 where the sum has none."""
+
+    def _spare_shapes(self, phones: PhoneSum) -> Shapes:
+        """Of arrays that only phones add to. Each is named as theirs is, after `_SPARE`."""
+        return {}
+
+    def _without_spare(self, total: Arrays) -> Arrays:
+        return total
 
     def takes(self, terms: UploadTerms) -> bool:
         return terms.scope == self.scope
 
+    def spare(self, phones: PhoneSum) -> int:
+        """How many values these phones add to the length of the sum."""
+        return length_of(self._spare_shapes(phones))
+
     def codec(
-        self, base: FixedPointCodec, shares: Iterable[tuple[Upload, UploadTerms, Array]]
+        self, base: FixedPointCodec, phones: PhoneSum, shares: Iterable[tuple[Upload, Array]]
     ) -> FixedPointCodec:
         """`shares` are words: the masked uploads at the hub, and their negated masks at a sponsor."""
-        length, shift = length_of(self.shapes), base.bits - _WORD_BITS
-        positions, scales = unflatten(np.arange(length), self.shapes), np.full(length, base.scale)
-        for name, step in STEPS["counts" if self.offer.survey else "statistics"].items():
-            scales[positions[name]] = 2.0**shift / step
-        share = np.zeros(length + 1, np.uint32)
-        for upload, terms, words in shares:
-            places = self._places(terms, upload.sponsor, positions)
-            np.add.at(share, np.concatenate([places[name].ravel() for name in terms.shapes]), words[:-1])
-        raised = share[:-1].astype(np.uint64) << np.uint64(shift)
-        return SharedCodec(base.scale, bits=base.bits, scales=scales, share=raised)
+        shapes, shift = {**self.shapes, **self._spare_shapes(phones)}, base.bits - _WORD_BITS
+        positions = unflatten(np.arange(length := length_of(shapes)), shapes)
+        scales, share = np.full(length, base.scale), np.zeros(length + 1, np.uint32)
+        for name in shapes:
+            if step := STEPS[self.kind].get(name.removeprefix(_SPARE)):
+                scales[positions[name]] = 2.0**shift / step
+        for upload, words in shares:
+            places = self._places(phones, upload, positions)
+            np.add.at(share, np.concatenate([places[name].ravel() for name in STEPS[self.kind]]), words[:-1])
 
-    def _classes(self, terms: UploadTerms) -> Array:
-        """The run's position of each of the phone's classes, or -1 for one that has been dropped."""
+        def without_spare(vector: Array) -> Array:
+            total = self._without_spare(unflatten(vector, shapes))
+            return flatten({name: total[name] for name in self.shapes}, self.shapes)
+
+        raised = share[:-1].astype(np.uint64) << np.uint64(shift)
+        return SharedCodec(
+            base.scale, bits=base.bits, scales=scales, share=raised, without_spare=without_spare
+        )
+
+    def _dropped(self, phones: PhoneSum) -> list[str]:
+        """The phones' classes that the run lacks."""
+        names = {name for terms in phones.terms for name in terms.classes}
+        return sorted(name for name in names if self.offer.labels.resolve(name) is None)
+
+    def _classes(self, phones: PhoneSum, upload: Upload) -> Array:
+        """Positions among the run's classes, and after them among those that it lacks."""
         labels = self.offer.labels
-        position: dict[str | None, int] = {name: at for at, name in enumerate(labels.names)}
-        return np.array([position.get(labels.resolve(name), -1) for name in terms.classes])
+        position = {name: at for at, name in enumerate([*labels.names, *self._dropped(phones)])}
+        return np.array(
+            [position[labels.resolve(name) or name] for name in phones.terms[upload.terms].classes]
+        )
 
 
 class _Statistics(Layout):
+    kind = "statistics"
+
     @property
     def scope(self) -> str:
         return self.offer.encoder.identity
@@ -102,61 +135,72 @@ class _Statistics(Layout):
     def takes(self, terms: UploadTerms) -> bool:
         return super().takes(terms) and terms.features == self.offer.plan.features
 
-    def groups(self, farms: Iterable[str]) -> Groups:
+    def groups(self, farms: Collection[str]) -> Groups:
         assert self.offer.membership
-        return groups_in(self.offer.membership, set(farms))
+        return groups_in(self.offer.membership, farms)
 
-    def is_possible(self, total: Arrays, phones: Sequence[UploadTerms]) -> bool:
+    def is_possible(self, total: Arrays, phones: PhoneSum) -> bool:
         """Features have length 1, and no scatter has a negative variance."""
         counts, sums = total["counts"][0], total["sums"][0]
         moments, count = unpack_symmetric(total["moments"][0], sums.shape[1]), counts.sum()
         if counts.min() < 0 or counts.max() >= _MOST_OF_A_CLASS:
             return False
-        scatter = moments - sums.T @ (sums / np.maximum(counts, 0.01)[:, None])
-        slack = _ROUNDING * math.sqrt(len(phones)) + 1e-5 * count
-        # A dropped class leaves its moments behind, until its phones send again.
-        most = 2 * count + 1 + _MOST_KEPT * sum(self._classes(terms).min() < 0 for terms in phones)
-        return bool(np.trace(moments) <= most and np.linalg.eigvalsh(scatter)[0] >= -slack)
+        slack = _ROUNDING * math.sqrt(len(phones.uploads)) + 1e-5 * count
+        most = 2 * count + 1 + _MOST_KEPT * len(phones.uploads) * bool(self._dropped(phones))
+        least_variance = np.linalg.eigvalsh(moments - _of_means(counts, sums))[0]
+        return bool(np.trace(moments) <= most and least_variance >= -slack)
 
-    def _places(self, terms: UploadTerms, sponsor: str, positions: Arrays) -> Arrays:
-        classes = self._classes(terms)
-        return {
-            "counts": np.where(classes < 0, -1, positions["counts"][0, classes]),
-            "sums": np.where(classes[:, None] < 0, -1, positions["sums"][0, classes]),
-            "moments": positions["moments"][0],
+    def _spare_shapes(self, phones: PhoneSum) -> Shapes:
+        count = len(self._dropped(phones))
+        return {f"{_SPARE}counts": (count,), f"{_SPARE}sums": (count, self.offer.plan.features)}
+
+    def _without_spare(self, total: Arrays) -> Arrays:
+        """Of a dropped class, the moments keep only how its photos vary about their mean."""
+        dropped = _of_means(total[f"{_SPARE}counts"], total[f"{_SPARE}sums"])
+        return {**total, "moments": total["moments"] - pack_symmetric(dropped)}
+
+    def _places(self, phones: PhoneSum, upload: Upload, positions: Arrays) -> Arrays:
+        classes = self._classes(phones, upload)
+        rows = {
+            n: np.concatenate([positions[n][0], positions[_SPARE + n]])[classes] for n in ("counts", "sums")
         }
+        return {**rows, "moments": positions["moments"][0]}
+
+
+def _of_means(counts: Array, sums: Array) -> Array:
+    """The part of the second moments that is due to the classes' means."""
+    return np.asarray(sums.T @ (sums / np.maximum(counts, 0.01)[:, None]))
 
 
 class _Counts(Layout):
+    kind = "counts"
+
     @property
     def scope(self) -> str:
-        return "counts"
+        return self.kind
 
     @property
     def _survey(self) -> Survey:
         assert self.offer.survey
         return self.offer.survey
 
-    def groups(self, farms: Iterable[str]) -> Groups:
+    def groups(self, farms: Collection[str]) -> Groups:
+        """Such a sum needs all its farms."""
         return refined((), (pool.farms for pool in self._survey.pools))
 
-    def is_possible(self, total: Arrays, phones: Sequence[UploadTerms]) -> bool:
+    def is_possible(self, total: Arrays, phones: PhoneSum) -> bool:
         return all(array.min() >= 0 and array.max() < 2**20 for array in total.values())
 
-    def _places(self, terms: UploadTerms, sponsor: str, positions: Arrays) -> Arrays:
+    def _places(self, phones: PhoneSum, upload: Upload, positions: Arrays) -> Arrays:
         """A phone counts in its sponsor's pool."""
-        classes, survey = self._classes(terms), self._survey
+        terms, classes, survey = phones.terms[upload.terms], self._classes(phones, upload), self._survey
         places = {name: np.full(shape, -1) for name, shape in terms.shapes.items()}
+        known = classes < self.offer.plan.classes
         for row, pool in enumerate(survey.pools):
-            for week in pool.weeks if sponsor in pool.farms else ():
+            for week in pool.weeks if upload.sponsor in pool.farms else ():
                 if 0 <= (at := week - terms.first_week) < MAX_WEEKS:
-                    answers, unsure = (
-                        positions[name][row, week - survey.first] for name in (ANSWERS, UNSURE)
-                    )
-                    places[ANSWERS][at], places[UNSURE][at] = (
-                        np.where(classes < 0, -1, answers[classes]),
-                        unsure,
-                    )
+                    places[ANSWERS][at, known] = positions[ANSWERS][row, week - survey.first, classes[known]]
+                    places[UNSURE][at] = positions[UNSURE][row, week - survey.first]
         return places
 
 

@@ -38,7 +38,7 @@ class PhonesAtHub(Frozen):
 class Vouched(Frozen):
     """A farm's answer to the uploads that the hub holds of its phones."""
 
-    usable: tuple[tuple[PhoneId, Number], ...] = Field(max_length=2 * MAX_PHONES)
+    usable: tuple[tuple[PhoneId, Number], ...] = Field(max_length=3 * MAX_PHONES)
     revoked: tuple[PhoneId, ...] = Field(max_length=10 * MAX_PHONES)
     """Among its own phones in the `history` or the question."""
     history: dict[PhoneId, tuple[str, Number]] = Field(max_length=10 * MAX_PHONES)

@@ -8,13 +8,12 @@ from leafcoop.config import MAX_PHONES
 from leafcoop.privacy.phones.uploads import Strict
 from leafcoop.privacy.statement import Statement
 
-LeftOut = Literal["noise", "run", "chosen", "objection", "nonsense"]
+LeftOut = Literal["noise", "run", "chosen", "nonsense"]
 
 _WHY: dict[LeftOut, str] = {
     "noise": "Phones were left out: their uploads have no noise, so they cannot have this run's guarantee.",
     "run": "Phones were left out: they join only masked runs of oneshot on classes, with no old release.",
     "chosen": "Phones were left out, by --no-phones.",
-    "objection": "Phones were left out: no choice of their uploads was allowed by every farm's ledger.",
     "nonsense": "Phones were left out: with their uploads, the sums were such as no photos give.",
 }
 
@@ -44,7 +43,8 @@ def with_phones(statement: Statement, use: PhoneUse | None) -> Statement:
     guarantee = (
         f"{use.summary} No score is of the phones' photos. By comparing runs, the hub can work out "
         f"the phones' own total, and what changed in it. Uploads are added or replaced {among}. A phone "
-        "that is revoked, or whose sponsor comes or goes, can show alone."
+        "that is revoked, or whose sponsor comes or goes, can show alone. So can a class in which only one "
+        "phone has changed."
     )
     trust = (
         "A phone trusts whoever serves its page, which supplies its code, and that its sponsor is not in "

@@ -76,8 +76,8 @@ class PhoneSum(Strict):
     """The uploads that join one sum. Every farm is told the same, and each sponsor vouches for its own."""
 
     scope: str = Field(max_length=64)
-    terms: tuple[UploadTerms, ...] = Field(default=(), max_length=MAX_PHONES)
-    uploads: tuple[Upload, ...] = Field(default=(), max_length=2 * MAX_PHONES)
+    terms: tuple[UploadTerms, ...] = Field(default=(), max_length=3 * MAX_PHONES)
+    uploads: tuple[Upload, ...] = Field(default=(), max_length=3 * MAX_PHONES)
     revoked: tuple[PhoneId, ...] = Field(default=(), max_length=10 * MAX_PHONES)
 
     @model_validator(mode="after")

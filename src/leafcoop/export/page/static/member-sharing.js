@@ -55,8 +55,9 @@ export async function standing(settings, member) {
   const entries = settings.hub.terms.map(async (terms) => {
     const [{ rows, content, others }, last] = [await contentOf(settings, member, terms), await remembered(keyOf(member, terms))];
     const isSent = last ? last.content === content && last.sent : !rows.length;
+    const counted = isSent && last ? last.rows : rows.length;
     const state = !isSent ? "unsent" : member.summed?.includes(last?.announced.number) ? "summed" : "sent";
-    return [terms.kind, { rows: rows.length, others, state }];
+    return [terms.kind, { rows: counted, others: others + rows.length - counted, state }];
   });
   return Object.fromEntries(await Promise.all(entries));
 }
@@ -93,32 +94,32 @@ async function finishJoining(joining) {
 }
 
 /**
- * The same photos never get a second number, whatever the hub says. It could otherwise pass such an upload
- * off as a change, and so single out the change of another phone.
+ * Only the farmer's own changes make a new upload, whatever the hub says or lists as classes. It could otherwise
+ * pass an unchanged one off as a change, and so single out the change of another phone.
  */
 async function due(settings, member, shown, now) {
   const [{ rows, content }, last] = [await contentOf(settings, member, shown), await remembered(keyOf(member, shown))];
   if (!last && !rows.length) return undefined;
-  const rests = last?.sent && rows.length && !now && Math.abs(Date.now() - last.made) < PAUSE[shown.kind];
+  const rests = last?.sent && !now && Math.abs(Date.now() - last.made) < PAUSE[shown.kind];
   if (last?.content === content || rests) return last;
   const { steps, weeks } = settings.hub;
   const terms = shown.kind === "counts" ? { ...shown, first_week: thisWeek() - weeks + 1 } : shown;
   const arrays = terms.kind === "counts" ? countsOf(rows, terms, weeks) : await statisticsOf(rows, terms);
   await change("member", (old) => ({ ...old, number: old.number + 1 }));
   const { number } = await remembered("member");
-  const upload = { ...(await masked(arrays, steps[terms.kind], terms, member, number)), content, made: Date.now() };
+  const upload = { ...(await masked(arrays, steps[terms.kind], terms, member, number)), content, rows: rows.length, made: Date.now() };
   await remember(keyOf(member, terms), upload);
   return upload;
 }
 
-/** The `rows` that an upload would hold, a digest of them, and how many `others` are of no class of the hub's. */
+/** The `rows` that an upload would hold, a digest of all that could be rows, and how many `others` are of no class of the hub's. */
 async function contentOf(settings, member, { kind, classes, encoder }) {
   const scouted = async () => Object.entries((await remembered("scouted")) ?? {}).map(([name, each]) => ({ name, ...each }));
   const kept = async () => (await allKept()).filter((photo) => photo.encoder === encoder);
   const all = !member.shares[kind] ? [] : await (kind === "counts" ? scouted() : kept());
   const keys = classes.map(nameKey);
   const rows = all.map((each) => ({ ...each, at: keys.indexOf(nameKey(each.label)) })).filter(({ at }) => at >= 0);
-  const content = toHex(await sha256(JSON.stringify(rows.map(({ name, at, doubt }) => [name, keys[at], doubt]))));
+  const content = toHex(await sha256(JSON.stringify(all.map(({ name, label, doubt }) => [name, nameKey(label), doubt]))));
   return { rows, content, others: all.length - rows.length };
 }
 

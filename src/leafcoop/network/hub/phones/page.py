@@ -114,7 +114,14 @@ def _made(hub: Path, settings: PageSettings, sheets: dict[str, Path]) -> tuple[P
         "terms": [e.model_dump() for e in terms],
     }
     extra = PageExtra({"hub": about}, HPKE.files()) if terms else None
-    made = export(model, hub / FOLDER, kept.get("advice"), words=kept.get("words"), extra=extra)
+    made = export(
+        model,
+        hub / FOLDER,
+        kept.get("advice"),
+        words=kept.get("words"),
+        learning=settings.learning,
+        extra=extra,
+    )
     served = tuple(dict.fromkeys([*settings.served, *terms]))
     return settings.model_copy(update={"model": run, "served": served}), list(made.problems)
 

@@ -36,6 +36,7 @@ class PageSettings(Document):
     advice: str | None = None
     words: str | None = None
     """These two name copies in the hub's folder."""
+    learning: bool = True
     model: str | None = None
     """The run whose model the page has."""
     served: tuple[UploadTerms, ...] = ()

@@ -32,7 +32,8 @@ def begin(records: PhoneRecords, phone: str, announced: Announced) -> int:
             return _held(records, phone, edited)
         if announced in earlier and records.holds(phone, announced):
             return announced.size
-        if announced not in earlier and any(each.number >= announced.number for each in earlier):
+        later = (e for e in earlier if e.number > announced.number and e.terms.scope == announced.terms.scope)
+        if announced not in earlier and (any(later) or announced.number in (e.number for e in earlier)):
             raise NotTaken(HTTPStatus.CONFLICT, "The hub has a later upload of this phone.")
         begun = [time for time in record.begun if now - time < timedelta(days=1)]
         if len(begun) >= UPLOADS_A_DAY:

@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from leafcoop.atomic import remove_file
 from leafcoop.config import DEFAULT_INVITATION_DAYS, MAX_PHONES, MAX_SPONSORED
+from leafcoop.errors import LeafcoopError
 from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.enrolment import AccessDenied, FarmName
 from leafcoop.network.phones.messages import PhoneAtHub, Standing
@@ -86,6 +87,9 @@ class Editing:
     def update(self, **changes: object) -> None:
         self.record = self.record.model_copy(update=changes)
 
+    def keep(self, uploads: list[Stored]) -> None:
+        self.update(uploads=tuple(sorted(uploads, key=lambda each: each.announced.number)))
+
 
 @dataclass(frozen=True)
 class PhoneRecords:
@@ -102,8 +106,16 @@ class PhoneRecords:
         return PhoneRecord.read(path, "Restore it from a backup.") if path.exists() else None
 
     def everyone(self) -> dict[str, PhoneRecord]:
-        names = sorted(path.parent.name for path in self.hub.glob(f"phones/*/{_RECORD}"))
-        return {phone: record for phone in names if (record := self.find(phone))}
+        """But for those whose records are `damaged`."""
+        found = {}
+        for path in sorted(self.hub.glob(f"phones/*/{_RECORD}")):
+            with suppress(LeafcoopError):
+                found[path.parent.name] = PhoneRecord.read(path, "")
+        return found
+
+    def damaged(self) -> list[Path]:
+        whole = self.everyone()
+        return [path for path in self.hub.glob(f"phones/*/{_RECORD}") if path.parent.name not in whole]
 
     def of(self, sponsor: str) -> dict[str, PhoneRecord]:
         return {phone: each for phone, each in self.everyone().items() if each.sponsor == sponsor}
@@ -162,6 +174,18 @@ class PhoneRecords:
                 return np.frombuffer(data, WORD)
         return None
 
+    def offer(self, phone: str, scope: str) -> list[Stored]:
+        """The summed upload and the last two, which the phone's next no longer replaces.
+
+        A run that was cut short may have left the earlier of the two in farms' ledgers.
+        """
+        with self.editing(phone) as edited:
+            held = edited.record.uploads
+            same = [each for each in held if each.announced.terms.scope == scope]
+            offered = [e.model_copy(update={"offered": True}) for e in same if e.summed or e in same[-2:]]
+            edited.keep([*(each for each in held if each not in same), *offered])
+        return offered
+
     def mark_summed(self, upload: Upload) -> None:
         """Of its scope, only this upload and the phone's latest are still needed."""
         with self.editing(upload.phone) as edited:
@@ -172,7 +196,7 @@ class PhoneRecords:
             kept = [each for each in held if each not in same]
             kept += [summed.model_copy(update={"summed": True})]
             kept += [latest.model_copy(update={"offered": False})] if latest != summed else []
-            edited.update(uploads=tuple(sorted(kept, key=lambda each: each.announced.number)))
+            edited.keep(kept)
 
     @contextmanager
     def editing(self, phone: str) -> Iterator[Editing]:

@@ -1,10 +1,11 @@
 """The hub's choice of phones' uploads for the first sum of a run, and its share of that sum."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
+from leafcoop.config import MAX_PHONES
 from leafcoop.federation.aggregation import Sum
 from leafcoop.network.documents import first_fault
 from leafcoop.network.hub.connections import FarmConnections
@@ -35,69 +36,62 @@ class HubPhones:
 
     def allows(self, phones: PhoneSum | None) -> bool:
         """Whether a release that was made earlier can be asked for again."""
-        return phones is None or not (
-            self.left_out or any(self._records.words(each) is None for each in phones.uploads)
-        )
+        if phones is None:
+            return True
+        return not self.left_out and all(self._records.words(each) is not None for each in phones.uploads)
 
     def choose(self, farms: Collection[str]) -> PhoneSum | None:
         """Ask each farm which of its phones' uploads it vouches for, and which were summed before."""
         if self.layout is None or self.left_out:
             return None
         self._notes.clear()
-        held = self._reserve(self.layout, farms)
+        held = self._held(self.layout, farms)
         if not held.uploads:
             return None
         answers = dict(self._ask(held, farms))
-        history = changes.latest(each.history for each in answers.values())
-        revoked = self._revoked(answers, held, history)
+        answers |= self._ask(held, set(farms) - answers.keys())
+        revoked = self._revoked(answers)
         vouched = {(name, *upload) for name, each in answers.items() for upload in each.usable}
         active = [each for each in held.of(answers) if each.phone not in revoked]
         usable = [each for each in active if (each.sponsor, each.phone, each.number) in vouched]
-        uploads = changes.chosen(usable, groups := self.layout.groups(farms), history)
-        phones = held.model_copy(update={"uploads": tuple(uploads), "revoked": tuple(sorted(revoked))})
         self._note(set(active) - set(usable), "Their sponsors found these phones' uploads damaged or false")
-        waiting = (each for each in {e.phone: e for e in usable}.values() if each not in uploads)
-        self._note(list(waiting), "These phones' latest uploads wait until more phones have new ones")
-        for each in answers.values():
-            if cause := changes.objection(phones, farms, groups, each.history):
-                self.left_out = "objection"
-                self._notes.append(
-                    f"{cause} If the hub has lost an upload, its sponsor can revoke that phone."
-                )
-                return None
-        return phones if uploads else None
+        offered = held.model_copy(update={"uploads": tuple(usable), "revoked": tuple(sorted(revoked))})
+        uploads = [each for group in self.groups(farms) for each in self._in_group(offered, group, answers)]
+        waiting = set({each.phone: each for each in usable}.values()) - set(uploads)
+        self._note(waiting, "These phones' latest uploads wait until more phones have new ones")
+        return offered.model_copy(update={"uploads": tuple(uploads)}) if uploads else None
 
     def groups(self, farms: Collection[str]) -> Groups:
         assert self.layout
         return self.layout.groups(farms)
 
+    def spare(self, phones: PhoneSum) -> int:
+        assert self.layout
+        return self.layout.spare(phones)
+
     def codec(self, base: FixedPointCodec, phones: PhoneSum, farms: Collection[str]) -> FixedPointCodec:
-        def uploads() -> Iterator[tuple[Upload, UploadTerms, Array]]:
+        def uploads() -> Iterator[tuple[Upload, Array]]:
             for each in phones.of(farms):
                 # One that was revoked a moment ago is gone. The total is then noise, and is not accepted.
                 if (words := self._records.words(each)) is not None:
-                    yield each, phones.terms[each.terms], words
+                    yield each, words
 
         assert self.layout
-        return self.layout.codec(base, uploads())
+        return self.layout.codec(base, phones, uploads())
 
     def accepts(self, phones: PhoneSum | None, summed: Sum) -> bool:
         """If not, the sum is to be made again. Else the run's record is told of the phones."""
-        uploads = phones.of(summed.farms) if phones else []
+        uploads, records, run = phones.of(summed.farms) if phones else [], self._records, self.connections.run
         if uploads and not self.allows(phones):
             return False
-        terms = [phones.terms[each.terms] for each in uploads] if phones else []
-        if self.layout and terms and not self.layout.is_possible(summed.total, terms):
+        if self.layout and phones and uploads and not self.layout.is_possible(summed.total, phones):
             self.left_out = "nonsense"
-            new = [each for each in uploads if not ((kept := self._records.stored(each)) and kept.summed)]
-            self._note(
-                new or uploads, "One of these phones may have sent nonsense. Its sponsor can revoke it"
-            )
+            new = [each for each in uploads if not ((kept := records.stored(each)) and kept.summed)]
+            self._note(new or uploads, "One of these may have sent nonsense. Its sponsor can revoke it")
             return False
         for each in uploads:
-            self._records.mark_summed(each)
-        run = self.connections.run
-        if run.offer.version > 1 and any(each.uploads for each in self._records.everyone().values()):
+            records.mark_summed(each)
+        if run.offer.plan.test_site is None and any(each.uploads for each in records.everyone().values()):
             least = min((each.least for each in uploads), default=0)
             use = PhoneUse(
                 summed=len(uploads), least=least, left_out=self.left_out or why_no_phones(run.offer)
@@ -106,17 +100,15 @@ class HubPhones:
             self.connections.tell(use.summary)
         return True
 
-    def _reserve(self, layout: Layout, farms: Collection[str]) -> PhoneSum:
-        """The uploads that suit the run. A phone that now sends another no longer replaces them."""
-        terms, uploads, unfit = dict[UploadTerms, int](), [], []
-        for phone, found in self._records.everyone().items():
-            if found.sponsor not in farms or not found.uploads:
+    def _held(self, layout: Layout, farms: Collection[str]) -> PhoneSum:
+        """The uploads that suit the run."""
+        records, terms, uploads, unfit = self._records, dict[UploadTerms, int](), [], 0
+        self._notes += [f"{path} is damaged, so that phone is left out." for path in records.damaged()]
+        for phone, record in records.everyone().items():
+            if record.sponsor not in farms or not record.uploads:
                 continue
-            with self._records.editing(phone) as edited:
-                record = edited.record
-                fit = [each for each in record.uploads if layout.takes(each.announced.terms)]
-                marked = (e.model_copy(update={"offered": e.offered or e in fit}) for e in record.uploads)
-                edited.update(uploads=tuple(marked))
+            fit = [e for e in records.offer(phone, layout.scope) if layout.takes(e.announced.terms)]
+            unfit += bool(not fit and record.summary.uploaded and not layout.offer.survey)
             for stored in fit:
                 upload = Upload(
                     phone=phone,
@@ -127,44 +119,54 @@ class HubPhones:
                     sealed=stored.announced.sealed,
                     checksum=stored.checksum,
                 )
-                uploads += [upload] if self._records.words(upload) is not None else []
-            unfit += [phone] if not fit and record.summary.uploaded and not layout.offer.survey else []
+                uploads += [upload] if records.words(upload) is not None else []
         if unfit:
             self._notes.append(
-                f"{len(unfit)} phones' uploads are for another encoder. They send anew once their page is."
+                f"{unfit} phones' uploads are for another encoder. They send anew once the page has this one."
             )
         return PhoneSum(scope=layout.scope, terms=tuple(terms), uploads=tuple(uploads))
 
     def _ask(self, held: PhoneSum, farms: Collection[str]) -> Iterator[tuple[str, Vouched]]:
         question = Question(version=VERSION, kind="phones", offer=self.connections.run.offer.digest())
-        own = {name: held.model_copy(update={"uploads": tuple(held.of([name]))}) for name in sorted(farms)}
-        questions = {name: (question, each.model_dump_json().encode()) for name, each in own.items()}
+        questions, records = {}, self._records.everyone()
+        for name in sorted(farms):
+            revoked = tuple(phone for phone, each in records.items() if each.revoked and each.sponsor == name)
+            own = held.model_copy(update={"uploads": tuple(held.of([name])), "revoked": revoked})
+            questions[name] = question, own.model_dump_json().encode()
         for name, body in self.connections.ask(questions, _MAX_REPLY):
             try:
                 yield name, Vouched.model_validate_json(body)
             except ValidationError as error:
-                self.connections.mark_dropped(
-                    name, "refused", f"Its answer is malformed ({first_fault(error)})."
-                )
+                cause = f"Its answer is malformed ({first_fault(error)})."
+                self.connections.mark_dropped(name, "refused", cause)
 
-    def _revoked(self, answers: dict[str, Vouched], held: PhoneSum, history: changes.History) -> set[str]:
-        """A sponsor may have revoked a phone while the hub was away. It speaks only for its own."""
+    def _revoked(self, answers: Mapping[str, Vouched]) -> set[str]:
+        """By their own sponsors' word. One may have revoked a phone while the hub was away."""
         records = self._records.everyone()
-        for name, answer in answers.items():
-            for phone in answer.revoked:
-                if phone in records and records[phone].sponsor == name and not records[phone].revoked:
-                    self._records.revoke(phone)
-        said = {(name, phone) for name, answer in answers.items() for phone in answer.revoked}
-        sponsors = {phone: each[0] for phone, each in history.items()}
-        sponsors |= {each.phone: each.sponsor for each in held.uploads}
-        return {
-            phone
-            for phone, name in sponsors.items()
-            if (name, phone) in said or (phone in records and records[phone].revoked)
-        }
+        sponsors = {p: sponsor for each in answers.values() for p, (sponsor, _) in each.history.items()}
+        sponsors |= {phone: each.sponsor for phone, each in records.items()}
+        revoked = {p for name, each in answers.items() for p in each.revoked if sponsors.get(p) == name}
+        for phone in revoked & records.keys():
+            if not records[phone].revoked:
+                self._records.revoke(phone)
+        return revoked
+
+    def _in_group(
+        self, usable: PhoneSum, group: tuple[str, ...], answers: Mapping[str, Vouched]
+    ) -> list[Upload]:
+        history = changes.latest(each.history for each in answers.values())
+        uploads = changes.chosen(usable.of(group), history)
+        phones = usable.model_copy(update={"uploads": tuple(uploads)})
+        for name, each in answers.items():
+            if cause := changes.objection(phones, (group,), each.history):
+                self._notes.append(
+                    f"The phones of {listed(group)} are left out, by the ledger of {name}. {cause} That ends "
+                    "when the phone sends it again or its sponsor revokes it, or when more have new uploads."
+                )
+                return []
+        return uploads
 
     def _note(self, uploads: Collection[Upload], what: str) -> None:
         if uploads:
-            self._notes.append(
-                f"{what}: {listed({f'{each.phone[:8]} of {each.sponsor}' for each in uploads})}."
-            )
+            names = {f"{each.phone[:8]} of {each.sponsor}" for each in uploads}
+            self._notes.append(f"{what}: {listed(names, MAX_PHONES // 10)}.")
