@@ -143,7 +143,7 @@ def test_a_replay_of_an_earlier_upload_gets_into_no_sum(coop, three):
     assert three[0].begin(*first).json() == {"received": len(first[1])} and smut(coop.train()) == 3
     assert three[0].begin(*first).status_code == 409
     shutil.copytree(backup, records.folder(three[0].id), dirs_exist_ok=True)
-    assert smut(result := coop.train()) == 0 and "which an earlier sum had" in said(result)
+    assert smut(result := coop.train()) == 0 and "that an earlier sum had" in said(result)
 
 
 @pytest.mark.parametrize("stage", ["shares", "upload"])

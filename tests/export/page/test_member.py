@@ -71,7 +71,7 @@ def test_a_phone_joins_by_consent_sends_through_a_cut_and_can_take_it_back(coop,
     def cut_once(records, phone, number, offset, piece):
         offsets.append(offset)
         if len(offsets) == 3:
-            raise receiving.NotTaken(408, "Cut.")
+            raise receiving.NotTaken(503, "Cut.")
         return add_piece(records, phone, number, offset, piece)
 
     monkeypatch.setattr(receiving, "add_piece", cut_once)
@@ -94,7 +94,7 @@ def test_a_phone_joins_by_consent_sends_through_a_cut_and_can_take_it_back(coop,
     Alerts(by_farm={"east": (alert,)}).write(coop.store.path / "alerts.json")
     with tab.expect_response("**/uploads/1/8192"):
         new_phone.open()
-    assert "rust is rising in Valley" in new_phone.text("#alerts")
+    tab.wait_for_selector("#alerts:has-text('rust is rising in Valley')")
 
     tab.check("#member [name=counts]")
     correct(new_phone, "rust", 200, "healthy")

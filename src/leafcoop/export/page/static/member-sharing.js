@@ -62,8 +62,8 @@ export async function standing(settings, member) {
   return Object.fromEntries(await Promise.all(entries));
 }
 
-/** Enrols if need be, gets the news, and sends what is due. */
-export const connect = (settings, { now, report }) =>
+/** Enrols if need be, gets the news, tells that it has `heard`, and sends what is due. */
+export const connect = (settings, { now, heard, report }) =>
   alone(async () => {
     if (await remembered("joining")) await finishJoining(await remembered("joining"));
     const member = await remembered("member");
@@ -73,6 +73,7 @@ export const connect = (settings, { now, report }) =>
       throw error;
     });
     await change("member", (old) => ({ ...old, isOut: false, summed: news.summed, alerts: news.alerts, heard: Date.now() }));
+    heard();
     for (const terms of settings.hub.terms) {
       const upload = await due(settings, member, terms, now);
       if (!upload || (upload.sent && news.held.includes(upload.announced.number))) continue;

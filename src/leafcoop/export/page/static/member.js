@@ -27,7 +27,8 @@ export function startMember(settings) {
     act(async () => {
       await prepared;
       news.textContent = "";
-      await connect(settings, { now, report: (share) => (news.textContent = word("member_sending", { share: percent(share) })) });
+      const report = (share) => (news.textContent = word("member_sending", { share: percent(share) }));
+      await connect(settings, { now, heard: act, report });
       news.textContent = "";
     });
 

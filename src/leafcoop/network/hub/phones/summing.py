@@ -155,14 +155,21 @@ class HubPhones:
         self, usable: PhoneSum, group: tuple[str, ...], answers: Mapping[str, Vouched]
     ) -> list[Upload]:
         history = changes.latest(each.history for each in answers.values())
+        held, revoked = {each.phone: each.number for each in usable.of(group)}, set(usable.revoked)
+        summed = {
+            p: number for p, (sponsor, number) in history.items() if sponsor in group and p not in revoked
+        }
+        if lost := [phone[:8] for phone, number in summed.items() if held.get(phone, 0) < number]:
+            self._notes.append(
+                f"The phones of {listed(group)} are left out, as the hub lacks uploads that an earlier sum "
+                f"had. That ends when these connect again, or are revoked: {listed(lost)}."
+            )
+            return []
         uploads = changes.chosen(usable.of(group), history)
         phones = usable.model_copy(update={"uploads": tuple(uploads)})
         for name, each in answers.items():
             if cause := changes.objection(phones, (group,), each.history):
-                self._notes.append(
-                    f"The phones of {listed(group)} are left out, by the ledger of {name}. {cause} That ends "
-                    "when the phone sends it again or its sponsor revokes it, or when more have new uploads."
-                )
+                self._notes.append(f"The phones of {listed(group)} wait, by the ledger of {name}. {cause}")
                 return []
         return uploads
 
