@@ -16,8 +16,9 @@ import os
 import shutil
 import tempfile
 import threading
+import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,7 @@ from pathlib import Path
 
 import numpy as np
 import photo_sets
+from phone import diagnose, opened
 from playwright.sync_api import Page, sync_playwright
 
 from leafcoop.config import FIELD, make_config
@@ -36,13 +38,16 @@ from leafcoop.data.folders import read_farms
 from leafcoop.data.labels import Labels, read_labels
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.export.page.learning import learning_files
+from leafcoop.export.run import export
 from leafcoop.federation.run import train_dataset
 from leafcoop.model.diagnosis import Predictions
+from leafcoop.sums import Array
 from leafcoop.tasks.classification.model import ClassModel
 from leafcoop.tasks.classification.start import start_model
 
 _SITES = (("farm1",), ("farm2", "farm4"), ("farm3",))
 """All of farm 4's photographs are among farm 2's."""
+_MOST_ON_PAGE = 100
 _FIT = """async ({ settings, kept, features }) => {
     const { fitPersonal, predictPersonal } = await import("./personal.js");
     const all = new Float32Array(Uint8Array.from(atob(features.data), (each) => each.charCodeAt(0)).buffer);
@@ -109,12 +114,11 @@ class Phone:
             np.array(found["classes"])[phone.labels],
             np.array(adapted.model.card.classes)[python.labels],
         )
-        shared = np.array(self.model.card.classes)[self.model.head().predict(later.features).labels]
         return {
             "same class": np.mean(ours == theirs),
             "same class and doubt": np.mean((ours == theirs) & (phone.unsure == python.unsure)),
             "same choice of model": found["isOwn"] == (adapted.advice.use == "personal"),
-            "shared": np.mean(shared == truth),
+            "shared": np.mean(_named(self.model, later) == truth),
             "phone": np.mean(ours == truth),
             "adapt": np.mean(theirs == truth),
             "photos scored": len(later),
@@ -135,7 +139,9 @@ def phone_for(model: ClassModel) -> Iterator[Phone]:
             browser = playwright.chromium.launch(executable_path=program, args=flags)
             tab, session = browser.new_page(), browser.new_browser_cdp_session()
             processes = partial(session.send, "SystemInfo.getProcessInfo")
-            tab.expose_function("cpuSeconds", lambda: sum(each["cpuTime"] for each in processes()["processInfo"]))
+            tab.expose_function(
+                "cpuSeconds", lambda: sum(each["cpuTime"] for each in processes()["processInfo"])
+            )
             tab.goto(f"http://127.0.0.1:{server.server_port}/")
             yield Phone(model, tab, Path(folder))
             server.shutdown()
@@ -150,9 +156,13 @@ def rice(data: Path, draws: int) -> dict[str, object]:
             with phone_for(_train(training, labels, **flags)) as phone:
                 known = own[np.isin(own.labels, others.everyone.labels)]
                 for count in counts:
-                    found[f"{site}{kind}, {count} a class"] = _draws(phone, known, labels, count, draws)
+                    found[f"{site}{kind}, {count} a class"] = _draws(
+                        phone, labels, partial(_drawn, known, count), draws
+                    )
                 if not flags and len(known) < len(own):
-                    found[f"{site}, 5 a class, new classes too"] = _draws(phone, own, labels, 5, draws)
+                    found[f"{site}, 5 a class, new classes too"] = _draws(
+                        phone, labels, partial(_drawn, own, 5), draws
+                    )
     return found
 
 
@@ -162,8 +172,13 @@ def members(data: Path, draws: int) -> dict[str, object]:
     with phone_for(_train(subset(dataset, ~held), labels)) as phone:
         for site in _SITES[1:]:
             own = _photographs(subset(dataset, held), site)
-            for count in (1, 5, 20):
-                found[f"{site[0]}, {count} a class"] = _draws(phone, own, labels, count, draws)
+            for count in (1, 5):
+                found[f"{site[0]}, {count} a class"] = _draws(
+                    phone, labels, partial(_drawn, own, count), draws
+                )
+            for count in (1, 5):
+                drawn = partial(_mistakes, phone.model, own, count)
+                found[f"{site[0]}, {count} mistakes"] = _draws(phone, labels, drawn, draws)
     return found
 
 
@@ -174,7 +189,12 @@ def plantdoc(data: Path, draws: int) -> dict[str, object]:
     for kind, model in models.items():
         with phone_for(model) as phone:
             for count in (1, 5, 10):
-                found[f"{kind}, {count} a class"] = _draws(phone, own, labels, count, draws, test)
+                found[f"{kind}, {count} a class"] = _draws(
+                    phone, labels, partial(_drawn, own, count), draws, test
+                )
+            found[f"{kind}, 5 mistakes"] = _draws(
+                phone, labels, partial(_mistakes, model, own, 5), draws, test
+            )
     return found
 
 
@@ -198,6 +218,57 @@ def speed(data: Path, draws: int) -> dict[str, object]:
                 seconds = [phone.fit(photos[:count], names, photos[:0])["seconds"] for _ in runs]
                 found[kind][f"{count} photos"] = round(float(np.median(seconds)), 2)
     return found
+
+
+def page(data: Path, draws: int) -> dict[str, object]:
+    """One draw of 5 a class. The page decodes each file itself and runs the int8 model, offline."""
+    found = {}
+    for site, own, others, labels in _left_out(data):
+        own, rest = _drawn(own[np.isin(own.labels, others.everyone.labels)], 5, seed=0)
+        model, rest = _train(others, labels), rest[:_MOST_ON_PAGE]
+        with tempfile.TemporaryDirectory() as scratch:
+            export(model, Path(scratch, "page"))
+            with opened(Path(scratch, "page"), threads=1) as tab:
+                for path, at in zip(own.paths, own.labels, strict=True):
+                    _correct(tab, path, labels.names[at])
+                answers = [diagnose(tab, path) for path in rest.paths]
+                with tab.expect_download() as saving:
+                    tab.click("#save")
+                zipfile.ZipFile(saving.value.path()).extractall(Path(scratch, "saved"))
+            Phone(model, tab, Path(scratch)).keep(own, labels.names)
+            saved, originals = (
+                model.adapt(Path(scratch, name), [], Labels(), 0).model for name in ("saved", "kept")
+            )
+        ours, truth = np.array([each["label"] for each in answers]), np.array(labels.names)[rest.labels]
+        counts = {
+            "photos scored": np.ones(len(rest)),
+            "answered by the own model": [each["model"] == "own" for each in answers],
+            "same class as adapt on the zip": ours == _named(saved, rest),
+            "same class as adapt on the original files": ours == _named(originals, rest),
+            "adapt on the zip and on the original files agree": _named(saved, rest)
+            == _named(originals, rest),
+            "right by the shared model": _named(model, rest) == truth,
+            "right on the page": ours == truth,
+            "right by adapt on the zip": _named(saved, rest) == truth,
+        }
+        found[site] = {name: int(np.sum(each)) for name, each in counts.items()}
+    return found
+
+
+def _correct(tab: Page, photo: Path, label: str) -> None:
+    diagnose(tab, photo)
+    tab.click("#correct summary")
+    tab.select_option("#correction select", f"class {label}")
+    tab.evaluate(
+        """() => { window.kept = new Promise((done) => document.addEventListener("kept", () => done())); }"""
+    )
+    tab.click("#correction button")
+    tab.evaluate("kept")
+    tab.wait_for_selector("#kept[aria-busy=false]")
+
+
+def _named(model: ClassModel, photos: Examples) -> Array:
+    return np.array(model.card.classes)[model.head().predict(photos.features).labels]
 
 
 def _left_out(data: Path) -> Iterator[tuple[str, Examples, Dataset, Labels]]:
@@ -240,12 +311,24 @@ def _drawn(site: Examples, count: int, seed: int) -> tuple[Examples, Examples]:
     return shuffled[chosen], shuffled[~chosen]
 
 
+def _mistakes(model: ClassModel, site: Examples, count: int, seed: int) -> tuple[Examples, Examples]:
+    """As a farmer who corrects wrong answers and confirms none: up to `count` of those, and the rest."""
+    shuffled = site[np.random.default_rng(seed).permutation(len(site))]
+    wrong = model.head().predict(shuffled.features).labels != shuffled.labels
+    chosen = wrong & (wrong.cumsum() <= count)
+    return shuffled[chosen], shuffled[~chosen]
+
+
 def _draws(
-    phone: Phone, site: Examples, labels: Labels, count: int, draws: int, test: Examples | None = None
+    phone: Phone,
+    labels: Labels,
+    drawn: Callable[[int], tuple[Examples, Examples]],
+    draws: int,
+    test: Examples | None = None,
 ) -> dict[str, float]:
     found = defaultdict(list)
     for draw in range(draws):
-        own, rest = _drawn(site, count, draw)
+        own, rest = drawn(draw)
         for name, value in phone.compare(own, labels.names, test or rest).items():
             found[name].append(value)
     means = {name: round(float(np.mean(each)), 3) for name, each in found.items()}
@@ -253,7 +336,7 @@ def _draws(
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (rice, members, plantdoc, speed)}
+    parts = {f.__name__: f for f in (rice, members, plantdoc, speed, page)}
     parser = photo_sets.arguments(__doc__)
     parser.formatter_class = argparse.RawTextHelpFormatter
     parser.add_argument("parts", nargs="+", choices=parts)

@@ -1,5 +1,6 @@
 """The page's personal model, against Python's on the same features."""
 
+import gzip
 import hashlib
 import json
 from dataclasses import replace
@@ -141,9 +142,7 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def on_phone(browser, models, tmp_path_factory):
     root = tmp_path_factory.mktemp("learning")
-    scripts = [
-        path for path in (files("leafcoop.export.page") / "static").iterdir() if "personal" in path.name
-    ]
+    scripts = [path for path in (files("leafcoop.export.page") / "static").iterdir() if path.suffix == ".js"]
     for kind, model in models.items():
         (root / kind).mkdir()
         for name, data in (
@@ -205,12 +204,12 @@ def test_it_answers_as_adapt_does(on_phone, models, kind):
     assert advised == ({True} if kind == "start" else {True, False})
 
 
-def test_eight_bits_give_an_orthogonal_basis_that_nearly_whitens(models, monkeypatch):
+def test_the_fewest_bits_give_an_orthogonal_basis_that_nearly_whitens(models, monkeypatch):
     covariance = models["plain"].statistics.gaussians().covariance
-    monkeypatch.setattr(learning, "_MOST_IN_16_BITS", 0)
+    monkeypatch.setattr(learning, "_BUDGET", 0)
     variances, reflections = learning._eigenbasis(covariance)
     basis = learning._in_basis(np.eye(FEATURES), reflections)
-    assert np.abs(np.triu(reflections, 1)).max() == 127
+    assert np.abs(np.triu(reflections, 1)).max(axis=1).min() < 32
     assert np.allclose(basis @ basis.T, np.eye(FEATURES))
     whitened = basis.T @ covariance @ basis / np.sqrt(np.outer(variances, variances))
     assert np.abs(whitened - np.eye(FEATURES)).max() < 0.05
@@ -262,7 +261,7 @@ def test_only_a_shared_model_has_files_and_they_hold_no_sketch(models):
 def test_reflections_are_left_out_where_the_variances_are_equal(models):
     def count(kind):
         return len(
-            safetensors.numpy.load(learning.learning_files(models[kind])[learning.SHARED])[
+            safetensors.numpy.load(gzip.decompress(learning.learning_files(models[kind])[learning.SHARED]))[
                 "reflections.first"
             ]
         )

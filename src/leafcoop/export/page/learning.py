@@ -5,8 +5,8 @@ as many numbers as the eigenvectors, and stay orthogonal however coarsely they a
 goes in that basis. The sketch, which would tell whether a given photo was trained on, is never written.
 """
 
+import gzip
 import json
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -21,8 +21,12 @@ from leafcoop.tasks.classification.model import ClassModel
 SHARED = "learning.bin"
 CONSTANTS = "learning-constants.js"
 _FORMAT = 1
-_MOST_IN_16_BITS = 400_000
-"""Of the reflections' numbers. More go in 8 bits."""
+_BUDGET = 8 * 1_000_000
+"""Roughly, the bits for all the reflections."""
+_BITS = (6, 12)
+"""The least and the most that one of their numbers gets on average."""
+_LEVELS = (7, 32_000)
+_TYPICAL_RIDGE = 0.1
 _SAME_VARIANCE = 1e-3
 """Eigenvalues this near the least, as a share of their mean, differ only by the rounding of the sums."""
 _CONSTANTS = {
@@ -65,11 +69,11 @@ def learning_files(model: SavedModel) -> dict[str, bytes]:
         numbers["prior.counts"] = described.counts
     tensors = {name: array.astype(np.float32) for name, array in numbers.items()}
     for name, rows in vectors.items():
-        tensors |= add_prefix(name, _rounded(_in_basis(rows, reflections), np.int16))
+        tensors |= add_prefix(name, _rounded(_in_basis(rows, reflections), _LEVELS[1]))
+    # Most high bytes are 0, and cost nothing once they are compressed apart from the low ones.
+    high, low = np.divmod(reflections[np.triu(np.ones(reflections.shape, bool), 1)] + 128, 256)
+    tensors |= {"reflections.high": high.astype(np.int8), "reflections.low": (low - 128).astype(np.int8)}
     tensors["reflections.first"] = reflections.diagonal().astype(np.float32)
-    tensors["reflections.rest"] = reflections[np.triu(np.ones(reflections.shape, bool), 1)].astype(
-        _integers(*reflections.shape)
-    )
     about = {
         "format": _FORMAT,
         "classes": model.classes,
@@ -85,7 +89,8 @@ def learning_files(model: SavedModel) -> dict[str, bytes]:
         and {"scale": described.scale, "weight": described.weight, "limitBias": float(described.limit[-1])},
     }
     tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    return {SHARED: safetensors.numpy.save(tensors, {"about": json.dumps(about)}), CONSTANTS: _constants()}
+    stored = safetensors.numpy.save(tensors, {"about": json.dumps(about)})
+    return {SHARED: gzip.compress(stored, mtime=0), CONSTANTS: _constants()}
 
 
 def _eigenbasis(covariance: Array) -> tuple[Array, Array]:
@@ -100,19 +105,24 @@ def _eigenbasis(covariance: Array) -> tuple[Array, Array]:
     values[count:] = values[count:].mean()
     # LAPACK leaves out the 1 on the diagonal, which would take up the integers' range.
     packed, _ = np.linalg.qr(vectors[:, :count], mode="raw")
-    rest = _rounded(np.triu(packed, 1), _integers(count, len(values)))
+    rest = _rounded(np.triu(packed, 1), _levels(values, count))
     return values, rest["integers"] + np.eye(*packed.shape, dtype=np.float32) / rest["scales"][:, None]
 
 
-def _integers(reflections: int, features: int) -> type[np.signedinteger[Any]]:
-    count = reflections * features - reflections * (reflections + 1) // 2
-    return np.int16 if count <= _MOST_IN_16_BITS else np.int8
+def _levels(variances: Array, count: int) -> Array:
+    """The largest integer of each reflection. An error in its direction matters as its whitened variance does."""
+    if not count:
+        return np.zeros(0)
+    lengths = len(variances) - 1 - np.arange(count)
+    needs = np.log2(variances[:count] / np.sqrt(variances[:count] + _TYPICAL_RIDGE * variances.mean()))
+    bits = np.clip(_BUDGET / lengths.sum(), *_BITS) + needs - np.average(needs, weights=lengths)
+    return np.asarray(np.clip(2**bits, *_LEVELS))
 
 
-def _rounded(rows: Array, kind: type[np.signedinteger[Any]]) -> dict[str, Array]:
-    """Each row as integers, times a scale of its own."""
-    scales = (np.abs(rows).max(axis=1, initial=1e-12) / np.iinfo(kind).max).astype(np.float32)
-    return {"integers": np.rint(rows / scales[:, None]).astype(kind), "scales": scales}
+def _rounded(rows: Array, levels: Array | int) -> dict[str, Array]:
+    """Each row as integers up to its `levels`, times a scale of its own."""
+    scales = (np.abs(rows).max(axis=1, initial=1e-12) / levels).astype(np.float32)
+    return {"integers": np.rint(rows / scales[:, None]).astype(np.int16), "scales": scales}
 
 
 def _in_basis(rows: Array, reflections: Array) -> Array:

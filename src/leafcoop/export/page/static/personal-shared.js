@@ -44,16 +44,16 @@ export function readShared(buffer) {
         : null,
     prior: about.headHasPrior ? prior : null,
   };
-  const reflections = normals(numbers("reflections.first"), stored("reflections.rest"), variances.length);
+  const reflections = normals(...["first", "high", "low"].map((part) => stored(`reflections.${part}`)), variances.length);
   return { ...about, variances, reflections, counts: [...numbers("counts")], means, head, settings: { ...about.settings, prior } };
 }
 
-function normals(firsts, rest, width) {
+function normals(firsts, high, low, width) {
   let used = 0;
   return Array.from(firsts, (first, from) => {
     const normal = new Float64Array(width);
     normal[from] = first;
-    normal.set(rest.subarray(used, (used += width - from - 1)), from + 1);
+    for (let at = from + 1; at < width; at++, used++) normal[at] = 256 * high[used] + low[used];
     return { from, normal: scaled(dot(normal, normal) ** -0.5, normal) };
   });
 }

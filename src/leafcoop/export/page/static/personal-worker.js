@@ -1,5 +1,6 @@
 // Fits one personal model for personal.js, off the thread that draws.
 import { EXAMPLES, SHORTLIST } from "./learning-constants.js";
+import { nameKey } from "./names.js";
 import { adaptHead } from "./personal-adapt.js";
 import { range, reflected } from "./personal-algebra.js";
 import { learnt } from "./personal-head.js";
@@ -8,7 +9,7 @@ import { outOfBasis, readShared } from "./personal-shared.js";
 async function fit({ contract, encoder }, given) {
   const response = await fetch("learning.bin", { cache: "no-cache" });
   if (!response.ok) throw new Error("learning.bin is missing");
-  const model = readShared(await response.arrayBuffer());
+  const model = readShared(await new Response(response.body.pipeThrough(new DecompressionStream("gzip"))).arrayBuffer());
   if (JSON.stringify([model.classes, model.encoder]) !== JSON.stringify([contract.classes, encoder])) {
     throw new Error("learning.bin is not the one that this page was made for");
   }
@@ -40,14 +41,6 @@ function numbered(model, names) {
     if (!places.has(nameKey(name))) places.set(nameKey(name), classes.push(name) - 1);
   }
   return { classes, labels: names.map((name) => (classes.includes(name) ? classes.indexOf(name) : places.get(nameKey(name)))) };
-}
-
-/** Equal for names that differ only in case, spaces or punctuation: `name_key` in data/labels/names.py. */
-function nameKey(name) {
-  const folded = name.normalize("NFKC").toLowerCase().toUpperCase().toLowerCase().replaceAll("i\u0307", "i");
-  const text = folded.normalize("NFKC").replace(/\p{Variation_Selector}/gu, "");
-  const words = text.replace(/[^\p{L}\p{M}\p{N}\p{So}+<>≤≥]+/gu, " ");
-  return words.replace(/(\p{Nd}) (?=\p{Nd})/gu, "$1.").replaceAll(" ", "") || text.replace(/\s/g, "");
 }
 
 /** As `assign_folds` in data/examples.py, so that `adapt` on the saved photos validates on the same folds. */
