@@ -48,21 +48,23 @@ def classifier(data: Path, work: Path) -> dict[str, object]:
 
 def int8(data: Path, work: Path) -> dict[str, object]:
     """The check of `--int8`, for other models of the default encoder, on photos that they did not see."""
-    rice = find_photos([data / "rice"])
-    trained, others = rice[:: len(rice) // 150], rice[7 :: len(rice) // 150]
-    for at, photo in enumerate(trained):
-        (work / "rice" / photo.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(photo, work / "rice" / photo.parent.name / f"{at}{photo.suffix}")
+    rice, leaves = find_photos([data / "rice/farm3"]), find_photos([data / "coffee/train/images"])[::16]
+    masks = [data / "coffee/train/masks" / f"{leaf.stem}_mask.png" for leaf in leaves]
+    step = len(rice) // 60
+    for farm, files in {"few-rice": rice[::step], "few-coffee": [*leaves, *masks]}.items():
+        for file in files:
+            (work / farm / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, work / farm / file.parent.name)
+    shutil.copy(data / "coffee/labels.toml", work / "few-coffee")
     cases = {
-        "coffee segmenter": (data / "coffee", {}, data / "coffee/val/images"),
-        "rice": (work / "rice", {}, others),
-        "rice, --shade": (work / "rice", {"shade": True}, others),
+        "coffee segmenter": ("few-coffee", {}, data / "coffee/val/images"),
+        "rice, --shade": ("few-rice", {"shade": True}, rice[step // 2 :: step]),
     }
     figures = {}
     for name, (farm, settings, photos) in cases.items():
-        check = leafcoop.train(farm, **settings).model.export(work / "checked", int8=photos).check
-        figures[name] = check.summary
-        print(name, check.summary, file=sys.stderr)
+        model = leafcoop.train(work / farm, **settings).model
+        figures[name] = model.export(work / "checked", int8=photos).check.summary
+        print(name, figures[name], file=sys.stderr)
     return figures
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ _FIREFOX_PREFERENCES = dict.fromkeys(_FIREFOX_OFF.split(), False) | {
     "network.proxy.type": 0,
     "network.trr.mode": 5,
     "services.settings.server": "data:,#remote-settings-dummy/v1",
+    "ui.useOverlayScrollbars": 1,  # as on a phone
 }
 
 
@@ -46,13 +48,16 @@ def launched():
         unavailable("no browser: install Chromium, or set LEAFCOOP_BROWSER to its path")
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as downloads:
         if is_firefox():  # a stock one, driven over WebDriver BiDi
-            yield playwright.firefox.launch(
+            browser = playwright.firefox.launch(
                 channel="moz-firefox",
                 executable_path=program,
                 firefox_user_prefs=_FIREFOX_PREFERENCES,
                 env=os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1", "MOZ_CRASHREPORTER_DISABLE": "1"},
+                downloads_path=downloads,
             )
+            browser.downloads = Path(downloads)
+            yield browser
         else:
             yield playwright.chromium.launch(executable_path=program, args=_CHROMIUM_FLAGS)

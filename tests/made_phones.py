@@ -1,14 +1,18 @@
 """A phone-sized tab on the page, and a plain web host for it."""
 
 import os
+import re
 import threading
 from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from made_browser import is_firefox
 
 slow = pytest.mark.skipif(not os.environ.get("LEAFCOOP_PAGE_SLOW"), reason="`make test-page` runs it")
+_NOTES = re.compile("Image corrupt or truncated|None of the .* hashes in the integrity attribute match")
+"""Firefox reports these as errors of the page, though the page has dealt with them."""
 
 
 def _name_in(path):
@@ -58,6 +62,7 @@ class Host:
 
 class Phone:
     def __init__(self, browser, **config):
+        self._browser = browser
         self.context = browser.new_context(viewport={"width": 360, "height": 740}, **config)
         self.context.set_default_timeout(60_000)
         if threads := os.environ.get("LEAFCOOP_PAGE_THREADS"):
@@ -65,7 +70,7 @@ class Phone:
         self.requests, self.errors = [], []
         self.context.on("request", lambda request: self.requests.append(request))
         self.tab = self.context.new_page()
-        self.tab.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.tab.on("pageerror", lambda error: _NOTES.match(str(error)) or self.errors.append(str(error)))
         self.tab.on("console", lambda said: "Content Security" in said.text and self.errors.append(said.text))
 
     def have_cores(self, count):
@@ -96,6 +101,21 @@ class Phone:
         if self.tab.is_visible("#next"):
             self.tab.evaluate("document.getElementById('next').click()")
         return self.add(*photos)
+
+    def download(self, button):
+        """Press it, and return the path of the file that the browser saves."""
+        if not is_firefox():
+            with self.tab.expect_download() as download:
+                self.tab.click(button)
+            return download.value.path()
+        before = {*self._browser.downloads.iterdir()}  # it saves a blob, but does not say so
+        self.tab.click(button)
+        for _ in range(300):
+            new = [*{*self._browser.downloads.iterdir()} - before]
+            if len(new) == 1 and new[0].suffix != ".part" and new[0].stat().st_size:
+                return new[0]
+            self.tab.wait_for_timeout(100)
+        raise AssertionError("Nothing was saved.")
 
     def text(self, selector):
         return self.tab.inner_text(selector)

@@ -1,5 +1,7 @@
 """What the page says in a real browser, against what Python says of the same model."""
 
+import re
+
 import made
 import made_masks
 import numpy as np
@@ -198,13 +200,9 @@ def test_it_works_by_keyboard_with_named_and_large_controls(phone):
     controls = tab.locator("button:visible, select:visible, summary:visible, label.switch:visible").all()
     boxes = [control.bounding_box() for control in controls]
     assert len(boxes) >= 9 and min(min(box["width"], box["height"]) for box in boxes) >= 48
-    nodes = phone.context.new_cdp_session(tab).send("Accessibility.getFullAXTree")["nodes"]
-    named = [
-        node["name"]["value"]
-        for node in nodes
-        if node["role"]["value"] in ("button", "checkbox", "combobox", "image")
-    ]
-    assert len(named) >= 8 and all(len(name) > 1 for name in named)
+    for role, least in {"button": 5, "checkbox": 1, "combobox": 1, "img": 1}.items():
+        named = tab.get_by_role(role, name=re.compile(r"\S.")).count()
+        assert least <= named == tab.get_by_role(role).count(), role
     with tab.expect_file_chooser() as chooser:
         tab.press("#take", "Enter")
     assert chooser.value.element.get_attribute("capture") == "environment"

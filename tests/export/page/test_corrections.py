@@ -22,10 +22,8 @@ def test_the_zip_unpacks_to_class_folders_of_upright_photos_without_their_place(
     correct(phone, [large], "Kutu (rust)")  # a change of mind
     correct(phone, small[:2], SCRIPT)
     correct(phone, small[2:], "../../Tizón 稻", typed=True)
-    with phone.tab.expect_download() as download:
-        phone.tab.click("#save")
 
-    with zipfile.ZipFile(download.value.path()) as archive:
+    with zipfile.ZipFile(phone.download("#save")) as archive:
         assert archive.testzip() is None
         assert all(name.count("/") == 1 and ".." not in name for name in archive.namelist())
         archive.extractall(tmp_path / "farm")

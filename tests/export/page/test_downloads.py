@@ -25,9 +25,10 @@ _HASTENED = """
     const wait = setTimeout;
     window.setTimeout = (work, delay) => wait(delay === 30000 ? (window.runOut = work) : work, delay);
 """
+_ESTIMATING = "if (navigator.storage) navigator.storage.estimate = async () => (%s)"
 _FULL_AFTER_5_MB = """
-    const put = Cache.prototype.put;
-    Cache.prototype.put = async function (...given) {
+    const put = window.Cache?.prototype.put;
+    if (put) Cache.prototype.put = async function (...given) {
         const parts = (await this.keys()).filter(({ url }) => url.includes("/part-"));
         if (parts.length < 5) return put.apply(this, given);
         throw new DOMException("", "QuotaExceededError");
@@ -82,8 +83,7 @@ def test_a_download_goes_on_after_a_cut_a_stall_and_a_cancel_and_so_does_a_new_h
         (lambda: tab.evaluate("runOut()"), "Nothing is arriving"),
         (lambda: tab.click("#cancel"), ""),
     ]:
-        while not own_host.is_stalling.is_set():
-            tab.wait_for_timeout(50)
+        assert own_host.is_stalling.wait(60)
         own_host.is_stalling.clear()
         end()
         tab.wait_for_selector("#save-page")
@@ -121,11 +121,11 @@ def test_a_download_goes_on_after_a_cut_a_stall_and_a_cancel_and_so_does_a_new_h
 def test_a_full_phone_is_told_once_and_downloads_nothing_twice(new_phone, own_host, export, is_foreseen):
     phone, folder = new_phone, export()
     if is_foreseen:
-        phone.tab.add_init_script("navigator.storage.estimate = async () => ({ quota: 5e6, usage: 0 })")
+        phone.tab.add_init_script(_ESTIMATING % "{ quota: 5e6, usage: 0 }")
     elif is_firefox():
         phone.tab.add_init_script(_FULL_AFTER_5_MB)
     else:
-        phone.tab.add_init_script("navigator.storage.estimate = async () => ({})")
+        phone.tab.add_init_script(_ESTIMATING % "{}")
         quota = {"origin": own_host.url.rstrip("/"), "quotaSize": 5e6}
         phone.context.new_cdp_session(phone.tab).send("Storage.overrideQuotaForOrigin", quota)
     assert "The phone is full" in phone.open(own_host.url + "page/").text("#fault")

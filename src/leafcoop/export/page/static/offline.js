@@ -100,7 +100,10 @@ function fromHost(name, count, signal) {
       chunks.push(chunk.value);
       count((size += chunk.value.length));
     }
-    return { blob: new Blob(chunks), type: response.headers.get("Content-Type") ?? "" };
+    const [blob, { headers }] = [new Blob(chunks), response];
+    // Firefox may end a body that was cut as if it were whole.
+    if (!headers.has("Content-Encoding") && blob.size < headers.get("Content-Length")) throw new Fault("download_cut");
+    return { blob, type: headers.get("Content-Type") ?? "" };
   }, signal);
 }
 

@@ -1,10 +1,12 @@
 // Runs model.onnx on one photo, as export/contract.py describes.
 import { measure } from "./hints.js";
+import { isCutShort } from "./jpeg.js";
 import { reserveLessIfRefused } from "./memory.js";
 import * as ort from "./ort.js";
 import { readPhoto } from "./photo.js";
 import { squash } from "./resize.js";
 import { decodedSide, read } from "./task.js";
+import { Fault } from "./words.js";
 
 let contract, session;
 
@@ -20,6 +22,7 @@ async function load({ settings, model, engine, threads }) {
 async function examine(file) {
   const { side } = contract;
   const picture = await readPhoto(file, decodedSide(contract));
+  if (await isCutShort(file)) throw new Fault("photo_unreadable");
   const pixels = new ort.Tensor("uint8", squash(picture, side).data, [1, side, side, 3]);
   const outputs = await session.run({ pixels });
   return {
