@@ -58,16 +58,15 @@ def add_page_routes(app: FastAPI, folder: Callable[[], Path | None], prefix: str
     other route that has a single name under `prefix`.
     """
 
-    def file(name: str) -> FileResponse:
+    @app.api_route(prefix + "/", methods=["GET", "HEAD"], include_in_schema=False)
+    @app.api_route(prefix + "/{name}", methods=["GET", "HEAD"], include_in_schema=False)
+    def file(name: str = INDEX) -> FileResponse:
         current = folder()
         listing = current and read_listing(current)
         if not (current and listing and name in listing.names and (current / name).is_file()):
             raise HTTPException(HTTPStatus.NOT_FOUND, "No such file.")
         media_type = MEDIA_TYPES.get(Path(name).suffix, "application/octet-stream")
         return FileResponse(current / name, media_type=media_type, headers=_HEADERS)
-
-    for path, respond in {"/": lambda: file(INDEX), "/{name}": file}.items():
-        app.add_api_route(prefix + path, respond, methods=["GET", "HEAD"], include_in_schema=False)
 
 
 class _Latest:

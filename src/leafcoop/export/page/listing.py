@@ -69,7 +69,7 @@ def listing_of(
     files: Mapping[str, bytes], lasting: Mapping[str, range], worker: bytes
 ) -> tuple[Listing, dict[str, bytes]]:
     """Also each part's content. `lasting` are the bytes of a file that later versions are likely to share."""
-    listed, contents = {}, {}
+    listed, contents = dict[str, Listed](), dict[str, bytes]()
     for name, data in sorted(files.items()):
         # A script is fetched by the browser itself, whole.
         is_cut = len(data) > SMALL and not name.endswith(".js")
