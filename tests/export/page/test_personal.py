@@ -181,7 +181,7 @@ def by_python(model, own):
 
 @pytest.mark.parametrize("kind", ["plain", "few", "hidden", "field", "private", "private field", "start"])
 def test_it_answers_as_adapt_does(on_phone, models, kind):
-    """From 1 photo to more than there are features, at a member's site and a new one, with new classes too."""
+    """From 1 photo to more than there are features, at a member's site and a new one, with new classes."""
     advised = set()
     for seed, (count, classes, shift) in enumerate(SITES, 2):
         own, later = photos(count, seed, classes, shift), photos(40, 0, len(NAMES), shift / 2)

@@ -110,7 +110,7 @@ def _eigenbasis(covariance: Array) -> tuple[Array, Array]:
 
 
 def _levels(variances: Array, count: int) -> Array:
-    """The largest integer of each reflection. An error in its direction matters as its whitened variance does."""
+    """The largest integer of each reflection. The more variance a direction has, the more its error costs."""
     if not count:
         return np.zeros(0)
     lengths = len(variances) - 1 - np.arange(count)

@@ -27,7 +27,8 @@ export function adaptHead(model, photos, classes) {
   const isNew = isMistaken || !hasLearnt(start) || mean(answers.map(({ strange }) => strange)) > SHIFT.UNFAMILIAR[0];
 
   const here = atOneFarm(settings, shared, site);
-  const options = settings.prior && photos.length >= SHIFT.FEWEST_UNLABELLED && isNew ? withGuesses(site, shared, here) : [];
+  const canGuess = settings.prior && photos.length >= SHIFT.FEWEST_UNLABELLED;
+  const options = canGuess && isNew ? withGuesses(site, shared, here) : [];
   if (!options.length || photos.length >= SHIFT.PLENTY_A_CLASS * new Set(photos.map(({ label }) => label)).size) {
     const shrinkage = isMistaken ? Math.max(settings.shrinkage, SHIFT.OWN_SHRINKAGE) : settings.shrinkage;
     options.push(tuned(site, shared, { ...here, shrinkage }));
@@ -73,7 +74,8 @@ function tuned(site, shared, fallback) {
     prior: isEnough ? chosen.prior : fallback.prior,
   };
   const at = shrinkages.indexOf(chosen.shrinkage);
-  const heldOut = predictHeldOut(site, new Map([...candidates].map(([fold, heads]) => [fold, applied(settings, heads[at])])));
+  const byFold = new Map([...candidates].map(([fold, heads]) => [fold, applied(settings, heads[at])]));
+  const heldOut = predictHeldOut(site, byFold);
   return { head: withShortlist(applied(settings, site.head(fit(null), chosen.shrinkage)), site, heldOut), heldOut };
 }
 

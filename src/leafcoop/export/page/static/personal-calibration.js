@@ -1,7 +1,7 @@
 // Cross-validation on the phone's photos, as in tasks/classification/calibration.py and model/shortlist.py.
 // Settings are {shrinkage, temperature, reach, prior}, and `heads` is a Map from a fold to what never saw it.
 import { CALIBRATION, PRIOR, SHORTLIST } from "./learning-constants.js";
-import { least, range, sum } from "./personal-algebra.js";
+import { least, sum } from "./personal-algebra.js";
 import { distancesOf, evidenceOf, logRatios, logitsOf, pooled, predict, trustOf } from "./personal-head.js";
 
 const { DISTANCES, FAMILIAR_SHARE, TEMPERATURES } = CALIBRATION;
@@ -14,7 +14,8 @@ export const applied = ({ temperature, reach, prior }, head) => ({ ...head, temp
  */
 export function chooseSettings(photos, heads, shrinkages, prior) {
   const weights = prior ? PRIOR.WEIGHTS : [null];
-  const [trueShares, squaredShares] = range(2).map(() => new Float64Array(shrinkages.length * weights.length * TEMPERATURES.length));
+  const cells = shrinkages.length * weights.length * TEMPERATURES.length;
+  const [trueShares, squaredShares] = [new Float64Array(cells), new Float64Array(cells)];
   const distances = [];
   for (const [fold, candidates] of heads) {
     const held = photos.filter((photo) => photo.fold === fold && Number.isFinite(candidates[0].bias[photo.label]));
@@ -29,7 +30,8 @@ export function chooseSettings(photos, heads, shrinkages, prior) {
           const taught = prior && logRatios(tempered);
           weights.forEach((weight, at) => {
             const cell = (candidate * weights.length + at) * TEMPERATURES.length + step;
-            const [share, squares] = brierTerms(prior ? pooled(trust, taught, evidence[photo], weight) : tempered, held[photo].label);
+            const weighed = prior ? pooled(trust, taught, evidence[photo], weight) : tempered;
+            const [share, squares] = brierTerms(weighed, held[photo].label);
             trueShares[cell] += share;
             squaredShares[cell] += squares;
           });

@@ -37,9 +37,8 @@ export class Site {
   gaussians(without, worth = 1, guesses = null, guessWorth = 0) {
     const [counts, means, removed] = [[], [], []];
     for (const label of range(this.classes)) {
-      const factors = this.photos.map(
-        (photo, at) => worth * (photo.label === label && photo.fold !== without) + (guesses ? guessWorth * guesses[at][label] : 0),
-      );
+      const isOwn = (photo) => photo.label === label && photo.fold !== without;
+      const factors = this.photos.map((photo, at) => worth * isOwn(photo) + guessWorth * (guesses?.[at][label] ?? 0));
       const [count, used] = [sum(factors), (_, at) => factors[at] > 0];
       const total = combined(factors.filter(used), this.rows.filter(used), this.middle.length);
       counts.push(count);

@@ -45,7 +45,8 @@ export function readShared(buffer) {
     prior: about.headHasPrior ? prior : null,
   };
   const reflections = normals(...["first", "high", "low"].map((part) => stored(`reflections.${part}`)), variances.length);
-  return { ...about, variances, reflections, counts: [...numbers("counts")], means, head, settings: { ...about.settings, prior } };
+  const settings = { ...about.settings, prior };
+  return { ...about, variances, reflections, counts: [...numbers("counts")], means, head, settings };
 }
 
 function normals(firsts, high, low, width) {

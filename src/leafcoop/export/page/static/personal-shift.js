@@ -10,7 +10,8 @@ import { blended, updated } from "./personal-lda.js";
 export function withGuesses(site, shared, settings) {
   const { photos } = site;
   const fitted = new Map([null, ...site.folds].map((fold) => [fold, fit(site, shared, settings.prior, fold)]));
-  const foldsOf = range(site.classes).map((at) => new Set(photos.filter(({ label }) => label === at).map(({ fold }) => fold)));
+  const foldsOf = range(site.classes).map(() => new Set());
+  for (const { label, fold } of photos) foldsOf[label].add(fold);
   const checked = photos.filter(({ label }) => foldsOf[label].size > 1);
   const canCheck = checked.length >= SHIFT.FEWEST_TO_CHECK;
   return (canCheck ? [0, 1] : [1]).map((option) => {
@@ -57,7 +58,8 @@ function fromLabels(site, shared, labelled, without) {
   const first = voted(before);
   const sharpness = SHIFT.GUESS_SHARPNESS / spread(site, first);
   const guesses = logitsOf(first, site.rows).map((logits) => softmax(logits.map((value) => sharpness * value)));
-  const guessed = site.gaussians(without, 1, guesses, Math.min(1, (SHIFT.GUESSES_A_CLASS * seen.length) / site.rows.length));
+  const guessWorth = Math.min(1, (SHIFT.GUESSES_A_CLASS * seen.length) / site.rows.length);
+  const guessed = site.gaussians(without, 1, guesses, guessWorth);
   const classes = { ...before, covariance: blended([0.5, before.covariance], [0.5, guessed.covariance]) };
   return [voted(classes), classes];
 }
@@ -88,7 +90,8 @@ function withModestConfidence(site, head, settings) {
   const { FAMILIAR_SHARE, TEMPERATURES } = CALIBRATION;
   const logits = logitsOf(head, site.rows);
   const most = Math.max(SHIFT.UNCHECKED_CONFIDENCE, 1 / sum(learnt(head)) + 0.2);
-  const isModest = (temperature) => mean(logits.map((row) => largest(softmax(row.map((value) => value / temperature))))) <= most;
+  const confidence = (row, temperature) => largest(softmax(row.map((value) => value / temperature)));
+  const isModest = (temperature) => mean(logits.map((row) => confidence(row, temperature))) <= most;
   const temperature = TEMPERATURES.find(isModest) ?? TEMPERATURES[TEMPERATURES.length - 1];
   // Each photo stands twice, as labelled and as guessed at.
   const distances = distancesOf(head, site.rows);

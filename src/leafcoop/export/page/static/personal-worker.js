@@ -15,7 +15,8 @@ async function fit({ contract, encoder }, given) {
   }
   const ignored = new Set(model.ignored.map(nameKey));
   const photos = given.filter(({ label }) => !ignored.has(nameKey(label)));
-  const unfit = photos.find(({ features }) => features?.length !== model.variances.length || !features.every(Number.isFinite));
+  const isFit = (features) => features?.length === model.variances.length && features.every(Number.isFinite);
+  const unfit = photos.find(({ features }) => !isFit(features));
   if (unfit) throw new Error(`${unfit.name} has no features from this model's encoder`);
 
   const { classes, labels } = numbered(model, photos.map(({ label }) => label));
@@ -36,11 +37,13 @@ async function fit({ contract, encoder }, given) {
 /** The model's classes and then the new ones, with each name's position among them. */
 function numbered(model, names) {
   const classes = [...model.classes];
-  const places = new Map(classes.flatMap((name, at) => [name, ...model.spellings[at]].map((each) => [nameKey(each), at])));
+  const keysOf = (name, at) => [name, ...model.spellings[at]].map((each) => [nameKey(each), at]);
+  const places = new Map(classes.flatMap(keysOf));
   for (const name of [...new Set(names)].sort()) {
     if (!places.has(nameKey(name))) places.set(nameKey(name), classes.push(name) - 1);
   }
-  return { classes, labels: names.map((name) => (classes.includes(name) ? classes.indexOf(name) : places.get(nameKey(name)))) };
+  const placeOf = (name) => (classes.includes(name) ? classes.indexOf(name) : places.get(nameKey(name)));
+  return { classes, labels: names.map(placeOf) };
 }
 
 /** As `assign_folds` in data/examples.py, so that `adapt` on the saved photos validates on the same folds. */

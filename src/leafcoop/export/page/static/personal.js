@@ -13,7 +13,9 @@ let queue = Promise.resolve();
 export function fitPersonal({ contract, encoder }, photos) {
   const fitted = queue.then(async () => {
     const sent = [];
-    for (const { name, label, features, jpeg } of photos) sent.push({ name, label, features, digest: await digestOf(name, jpeg) });
+    for (const { name, label, features, jpeg } of photos) {
+      sent.push({ name, label, features, digest: await digestOf(name, jpeg) });
+    }
     return inWorker({ settings: { contract, encoder }, photos: sent });
   });
   queue = fitted.catch(() => {});
