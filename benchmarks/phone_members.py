@@ -19,7 +19,7 @@ import numpy as np
 import photo_sets
 from deployment import Deployment, free_port
 from phone import diagnose
-from playwright.sync_api import Page, Playwright, sync_playwright
+from playwright.sync_api import Page, Playwright, Route, sync_playwright
 from scipy import stats
 
 import leafcoop
@@ -53,14 +53,20 @@ def join_through_a_cut(tab: Page) -> dict[str, int]:
     """The bytes of the requests' bodies, and of the piece that was cut and so sent twice."""
     sizes: list[int] = []
     tab.on("request", lambda request: sizes.append(len(request.post_data_buffer or b"")))
-    tab.context.route("**/v1/phone/uploads/1/524288", lambda route: route.abort(), times=1)
+    cut: list[int] = []
+
+    def lose(route: Route) -> None:
+        cut.append(len(route.request.post_data_buffer or b""))
+        route.abort()
+
+    tab.context.route("**/v1/phone/uploads/1/524288", lose, times=1)
     tab.uncheck("#member [name=counts]")
     tab.click("#member-join")
-    tab.wait_for_selector("#member-news:has-text('no connection')")
-    cut = sizes[-1]
+    while not cut:
+        tab.wait_for_timeout(100)
     tab.reload()
     tab.wait_for_selector("#member[data-state=sent]")
-    return {"bytes sent": sum(sizes) - cut, "bytes lost to the cut": cut}
+    return {"bytes sent": sum(sizes) - sum(cut), "bytes lost to the cut": sum(cut)}
 
 
 def update(tab: Page) -> int:
@@ -143,7 +149,7 @@ def measure(data: Path, each: int, quality: str, seed: int, scratch: Path) -> di
             "accuracy": round((found == truth).mean(), 3),
             "shrinkage": models[name].card.settings.shrinkage,
         }
-    return figures | {"statement": federated.card.privacy.guarantee[-1]}
+    return figures | {"statement": [each for each in federated.card.privacy.guarantee if "phone" in each]}
 
 
 if __name__ == "__main__":
