@@ -110,6 +110,10 @@ def test_a_phone_joins_by_consent_sends_through_a_cut_and_can_take_it_back(coop,
     leafcoop.revoke_phone(home, "Asha")
     new_phone.open()
     tab.wait_for_selector("#member:has-text('no longer a member')")
+    tab.fill("#member-link", f" {code.link}\n")
+    tab.press("#member-link", "Enter")
+    tab.click("#member-join")
+    tab.wait_for_selector("#member-news:has-text('used or out of date')")
 
     opened = tab.evaluate(
         """async (given) => {

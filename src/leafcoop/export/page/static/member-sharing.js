@@ -15,10 +15,10 @@ const alone = (work) => navigator.locks.request("leafcoop sending", work);
 /** For short changes, which must not wait for an upload. */
 const change = (key, changed) => navigator.locks.request(`leafcoop ${key}`, async () => remember(key, changed(await remembered(key))));
 
-/** From what follows `#join=` in a sponsor's code. */
-export function readCode(text) {
+/** From the link in a sponsor's code. */
+export function readCode(link) {
   try {
-    const [version, ...fields] = text.split(".");
+    const [version, ...fields] = link.trim().split("#join=")[1].split(".");
     const least = Number(fields.pop());
     const bytes = (field) => Uint8Array.from(atob(field.replaceAll("-", "+").replaceAll("_", "/")), (letter) => letter.charCodeAt(0));
     const [secret, sponsorKey, name] = fields.map(bytes);

@@ -33,11 +33,22 @@ export function startMember(settings) {
     });
 
   async function takeCode() {
-    if (!location.hash.startsWith("#join=")) return;
-    const text = location.hash.slice("#join=".length);
+    const link = location.hash;
+    if (!link.startsWith("#join=")) return;
     history.replaceState(null, "", location.pathname); // or sharing the page would share the code
-    await remember("invitation", readCode(text));
+    await remember("invitation", readCode(link));
   }
+
+  // On an iPhone, a scanned link opens in Safari and never in the page on the Home Screen.
+  const pasted = Object.assign(document.createElement("input"), { type: "text", id: "member-link", dir: "ltr", autocomplete: "off" });
+  pasted.onchange = () =>
+    act(async () => {
+      news.textContent = "";
+      await remember("invitation", readCode(pasted.value));
+      pasted.value = "";
+      window.scrollTo(0, 0);
+    });
+  const outsider = () => [Object.assign(element("label", word("member_paste")), { htmlFor: pasted.id }), pasted];
 
   function invitation(code, member) {
     const answer = (isYes) => async () => {
@@ -63,7 +74,7 @@ export function startMember(settings) {
   }
 
   async function membership(member) {
-    if (member.isOut) return [paragraph("member_turned_away")];
+    if (member.isOut) return [paragraph("member_turned_away"), ...outsider()];
     const found = await standing(settings, member);
     const { rows = 0, others = 0, state } = found.statistics ?? {};
     const isUnsent = Object.values(found).some((each) => each.state === "unsent");
@@ -82,8 +93,8 @@ export function startMember(settings) {
   async function show() {
     const [code, joining, member] = await Promise.all(["invitation", "joining", "member"].map(remembered));
     section.dataset.state = code ? "invited" : joining ? "joining" : "";
-    const parts = code ? invitation(code, member) : joining ? [paragraph("member_joining")] : member ? await membership(member) : [];
-    section.hidden = !parts.length && !news.textContent;
+    const parts = code ? invitation(code, member) : joining ? [paragraph("member_joining")] : member ? await membership(member) : outsider();
+    section.hidden = false;
     section.replaceChildren(element("h2", word("member_title")), ...parts.filter(Boolean), news);
     section.parentNode.insertBefore(section, code || (!member && news.textContent) ? section.parentNode.firstChild : usualPlace);
     const alerts = member && Date.now() - member.heard < ALERT_DAYS * 24 * 3600e3 ? member.alerts : [];
