@@ -16,10 +16,11 @@ from leafcoop import LeafcoopError
 from leafcoop.export.page import npm
 from leafcoop.network import transport
 from leafcoop.network.hub.aggregation import NetworkAggregator
+from leafcoop.network.hub.members import editing_members
 from leafcoop.network.hub.phones import receiving, routes
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.hub.phones.summing import HubPhones
-from leafcoop.network.hub.run_record import TRENDS_RECORD, Run
+from leafcoop.network.hub.run_record import TRENDS_RECORD, Run, RunRecord
 from leafcoop.scouting.dates import this_week
 from leafcoop.sums import unpack_symmetric
 
@@ -143,7 +144,7 @@ def test_a_replay_of_an_earlier_upload_gets_into_no_sum(coop, three):
     assert three[0].begin(*first).json() == {"received": len(first[1])} and smut(coop.train()) == 3
     assert three[0].begin(*first).status_code == 409
     shutil.copytree(backup, records.folder(three[0].id), dirs_exist_ok=True)
-    assert smut(result := coop.train()) == 0 and "that an earlier sum had" in said(result)
+    assert smut(result := coop.train()) == 0 and "which an earlier sum had" in said(result)
 
 
 @pytest.mark.parametrize("stage", ["shares", "upload"])
@@ -216,7 +217,20 @@ def office(coop, name):
     return name
 
 
-def test_newcomers_cannot_unmask_a_sum_that_lacks_a_farm_which_they_never_knew(coop, monkeypatch):
+def test_a_hub_cannot_leave_out_one_phone_by_stating_finer_groups(coop, three, monkeypatch):
+    member(coop, "north", "second").share(8), member(coop, "east", "third").share(16)
+    coop.train()
+    with editing_members(coop.store.path) as members:
+        members.groups[:] = [("east", "north"), ("south", "west")]
+    assert smut(coop.train()) == 31
+    monkeypatch.setattr(HubPhones, "choose", lying(lambda p: {"uploads": tuple(p.of(["east", "north"]))}))
+    with pytest.raises(LeafcoopError, match="which an earlier sum had"):
+        coop.train()
+
+
+@pytest.mark.parametrize("told", [5, 0])
+def test_newcomers_cannot_unmask_a_sum_that_lacks_a_farm_which_they_never_knew(coop, monkeypatch, told):
+    monkeypatch.setattr(RunRecord, "unaware", lambda self, cohort: told)
     offices, honest, totals = [office(coop, f"office {at}") for at in range(5)], NetworkAggregator.ask, []
 
     def ask(self, stage, messages):

@@ -5,6 +5,7 @@ import pytest
 from made_members import RFC_9180
 
 from leafcoop.privacy.phones import changes, masks
+from leafcoop.privacy.phones.changes import Sponsors
 from leafcoop.privacy.phones.uploads import PhoneSum, Upload, UploadTerms
 
 
@@ -41,7 +42,11 @@ def test_no_difference_of_the_sums_that_a_farm_allows_is_of_fewer_phones_than_th
         ]
         guessed = [upload(at, n) for at in range(7) if (n := sent[at] - (sent[at] and random.random() < 0.2))]
         uploads = honest if (is_honest := random.random() < 0.1) else guessed
-        cause = changes.objection(PhoneSum(scope="counts", terms=terms, uploads=uploads), groups, history)
+        cause = changes.objection(
+            PhoneSum(scope="counts", terms=terms, uploads=uploads) if uploads else PhoneSum(scope="counts"),
+            Sponsors((tuple("abc"),), groups),
+            history,
+        )
         assert not (is_honest and cause)
         if not cause:
             history |= (now := {each.phone: (each.sponsor, each.number) for each in uploads})

@@ -14,8 +14,8 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.federation.compression import compressor_for
 from leafcoop.federation.divergence import in_range
 from leafcoop.federation.schedule import RoundSchedule
-from leafcoop.privacy.cohorts import Groups
 from leafcoop.privacy.fixed_point import FixedPointCodec, length_of, unflatten
+from leafcoop.privacy.phones.changes import Sponsors
 from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session, hub_side
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
@@ -34,10 +34,12 @@ class Release(BaseModel, frozen=True, extra="forbid", ser_json_bytes="hex", val_
     cohort: dict[str, bytes]
     """The invited farms and their signing keys."""
     phones: PhoneSum | None = None
+    unaware: int | None = Field(default=None, ge=0)
+    """How many of them some farm has never been summed with. They cannot unmask by themselves."""
 
     @model_serializer(mode="wrap")
     def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Earlier releases read one without phones."""
+        """Earlier releases read one without the last two."""
         return {name: value for name, value in dump(self).items() if value is not None}
 
 
@@ -50,8 +52,10 @@ class PhoneShares(Protocol):
     def spare(self, phones: PhoneSum) -> int:
         """How many values that codec adds to the length of the sum."""
 
-    def groups(self, farms: Collection[str]) -> Groups:
-        """The sets of farms within which phones hide each other."""
+
+class SponsorShares(PhoneShares, Protocol):
+    def judged(self, phones: PhoneSum, farms: Collection[str]) -> Sponsors:
+        """Those whose phones this farm checks against its ledger."""
 
 
 def codec_for(
@@ -99,15 +103,14 @@ def length_in(schedule: RoundSchedule, release: Release, shares: PhoneShares | N
 
 
 def session_for(
-    schedule: RoundSchedule,
-    release: Release,
-    identity: bytes,
-    shares: PhoneShares | None = None,
-    unaware: int = 0,
+    schedule: RoundSchedule, release: Release, identity: bytes, shares: PhoneShares | None = None
 ) -> Session:
     length, invited = length_in(schedule, release, shares), len(release.cohort)
     bits = schedule.codec(release.round, invited).bits
-    threshold, colluders = schedule.privacy.threshold(invited, unaware), schedule.privacy.colluders
+    threshold, colluders = (
+        schedule.privacy.threshold(invited, release.unaware or 0),
+        schedule.privacy.colluders,
+    )
     return Session(identity, release.cohort, threshold, length, bits, colluders)
 
 
@@ -132,13 +135,12 @@ def collect(
     exchange: Exchange,
     offer: bytes = b"",
     shares: PhoneShares | None = None,
-    unaware: int = 0,
 ) -> Sum:
     """The sum over the farms that stayed, or `Aborted`."""
     request = write_request(release, sent)
     messages = dict.fromkeys(release.cohort, request)
     if schedule.privacy.masked:
-        hub = hub_side(session_for(schedule, release, identity_of(schedule, offer, request), shares, unaware))
+        hub = hub_side(session_for(schedule, release, identity_of(schedule, offer, request), shares))
         vector, farms = _masked(hub, messages, exchange)
     else:
         vector, farms = _plain(schedule, release, messages, exchange)

@@ -1,6 +1,6 @@
 """A farm's side of every round: farm step, noise, ledger, masks. The same on one computer and on many."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from leafcoop.data.examples import Examples
 from leafcoop.federation.aggregation import (
     PLAIN,
-    PhoneShares,
     Release,
+    SponsorShares,
     codec_for,
     identity_of,
     read_request,
@@ -69,9 +69,8 @@ class NetworkContext:
     roster: Mapping[str, bytes]
     """The signing keys that this farm trusts."""
     offer: bytes = b""
-    phones: PhoneShares | None = None
+    phones: SponsorShares | None = None
     """For a run that takes them."""
-    unaware: Callable[[Collection[str]], int] = lambda cohort: 0
 
 
 def check_schedule(schedule: RoundSchedule, networked: NetworkContext) -> None:
@@ -133,7 +132,8 @@ class FarmClient:
             invited=frozenset(release.cohort),
             own_noise=self.schedule.unit != privacy.unit,
             phones=release.phones,
-            phone_groups=shares.groups if shares else lambda farms: (),
+            judged=shares.judged if shares else None,
+            unaware=release.unaware or 0,
         )
 
         def upload() -> bytes:
@@ -145,8 +145,7 @@ class FarmClient:
             return upload()
         if self.ledger:
             self.ledger.check(entry)
-        unaware = networked.unaware(release.cohort) if networked else 0
-        side = farm_side(session_for(self.schedule, release, identity, shares, unaware), self.name, self.key)
+        side = farm_side(session_for(self.schedule, release, identity, shares), self.name, self.key)
         self._attempt = _Attempt(side, entry, upload)
         return side.advertise()
 

@@ -1,7 +1,6 @@
 """The hub's requests and the farms' replies: a header that is one line of JSON, then a body."""
 
 import hashlib
-from collections.abc import Collection
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -69,9 +68,6 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
         )
         return 2 if is_second else 1
 
-    def unaware(self, cohort: Collection[str]) -> int:
-        return self.membership.unaware(cohort) if self.membership and not self.privacy.noise else 0
-
     def as_bytes(self) -> bytes:
         return self.model_dump_json().encode()
 
@@ -107,6 +103,8 @@ class FarmTerms(Frozen):
     last_summed: tuple[str, ...]
     summed_with: tuple[str, ...]
     """These three are from its ledger. The last leaves out farms that were only test sites."""
+    is_exposed: bool = True
+    """Whether the run has too little noise to excuse a change of farms."""
 
 
 class Question(Extended):

@@ -68,11 +68,15 @@ class Membership(BaseModel, frozen=True, extra="forbid"):
         """One that adds noise of its own, or has no photos, hides nobody and needs no hiding."""
         return frozenset(n for n in farms if n not in self.terms or self.terms[n].is_exact)
 
-    def unaware(self, cohort: Collection[str]) -> int:
-        """How many are newcomers, or come and go freely. They could not tell that a farm is missing."""
+    def established(self, cohort: Collection[str]) -> frozenset[str]:
+        """Those that have sent exact sums before or, if none has, that now do."""
         exact = self.exact(cohort)
-        aware = exact & {name for group in self.groups for name in group} or exact or cohort
-        return len(cohort) - len(aware)
+        return exact & {name for group in self.groups for name in group} or exact
+
+    def unaware(self, cohort: Collection[str], acquainted: Collection[str]) -> int:
+        """How many of `cohort` might not miss a farm that has been summed with the `acquainted`."""
+        sets = self.established(cohort), self.exact(cohort).intersection(acquainted)
+        return len(cohort) - min(map(len, filter(None, sets)), default=len(cohort))
 
     def protected(
         self, earlier: Mapping[str, Terms], released: Collection[str], *, any_cohort: bool = False

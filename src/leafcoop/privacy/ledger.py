@@ -20,9 +20,9 @@ from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.permissions import create_private_file
 from leafcoop.privacy.accounting import cost_allowed, epsilon_of, exceeds
 from leafcoop.privacy.cohort_history import CohortHistory, EarlierSum
-from leafcoop.privacy.cohorts import Groups, Membership
+from leafcoop.privacy.cohorts import Membership
 from leafcoop.privacy.config import PrivacyLimits
-from leafcoop.privacy.phones.changes import History, objection
+from leafcoop.privacy.phones.changes import History, Sponsors, objection
 from leafcoop.privacy.phones.history import keep_phones, phones_in
 from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.privacy.secure_aggregation import Refused
@@ -72,8 +72,10 @@ class Entry:
     own_noise: bool = False
     """The noise is this farm's alone, in a sum to which the others add none."""
     phones: PhoneSum | None = None
-    phone_groups: Callable[[Collection[str]], Groups] = lambda farms: ()
-    """From the farms in the sum, to the sets of them within which phones hide each other."""
+    judged: Callable[[PhoneSum, Collection[str]], Sponsors] | None = None
+    """From the farms in the sum, to those whose phones this farm checks."""
+    unaware: int = 0
+    """As the threshold allows for."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,11 @@ class Ledger:
     def history(self) -> CohortHistory:
         with self._transaction() as connection:
             return history_in(connection)
+
+    def is_weak(self, cost: float) -> bool:
+        """Whether noise of this further cost would no longer excuse a change of farms."""
+        with self._transaction() as connection:
+            return self._is_weak(connection, cost)
 
     def phone_history(self, scope: str) -> History:
         with self._transaction() as connection:
@@ -216,6 +223,11 @@ class Ledger:
             raise Refused(f"Run {entry.run} began with other farms or terms.")
         if self._exposed(connection, entry):
             self._check_change(connection, entry, entry.invited, is_summed=False)
+            acquainted = frozenset[str]().union(*history_in(connection).cohorts)
+            if self.membership and entry.unaware < self.membership.unaware(entry.invited, acquainted):
+                raise Refused(
+                    "Members that this farm was never summed with could unmask the sum by themselves."
+                )
         return None
 
     def _check_change(
@@ -302,9 +314,9 @@ class Ledger:
 
 
 def _check_phones(connection: sqlite3.Connection, entry: Entry, farms: Collection[str]) -> None:
-    if entry.phones:
+    if entry.phones and entry.judged:
         history = phones_in(connection, entry.phones.scope)
-        if cause := objection(entry.phones, entry.phone_groups(farms), history):
+        if cause := objection(entry.phones, entry.judged(entry.phones, farms), history):
             raise Superseded(cause)
 
 

@@ -235,9 +235,7 @@ class FarmAgent:
             raise Refused(f"This farm cannot run the hub's offer. {error}") from None
         policy.check_photos(schedule, name)
         sponsor = self._sponsor(offer, schedule)
-        networked = NetworkContext(
-            part.ledger(), offer.run, offer.roster, offer.as_bytes(), sponsor, offer.unaware
-        )
+        networked = NetworkContext(part.ledger(), offer.run, offer.roster, offer.as_bytes(), sponsor)
         check_schedule(schedule, networked)
         self._home.pin(offer.roster, offer.former_keys, self._tell)
         self._deliveries.note_gone(offer.membership.gone if offer.membership else ())

@@ -17,7 +17,8 @@ from leafcoop.network.documents import Document, exclusive_lock
 from leafcoop.network.enrolment import AccessDenied, Invitation, fingerprint
 from leafcoop.network.farm.home import LEFT, FarmHome
 from leafcoop.network.farm.worker import FarmFolders, Tell, Worker
-from leafcoop.network.transport.protocol import FOLDER
+from leafcoop.network.phones.messages import PhoneRequest
+from leafcoop.network.transport.protocol import FOLDER, PHONES_ROUTE
 
 LOCK = "join.lock"
 NEWS = "news.json"
@@ -99,6 +100,9 @@ def join_farm(
                     report(said)
                 if stop.wait(_RETRY_SECONDS):
                     return
+        if "sponsor_only" in chosen:
+            with suppress(LeafcoopError):  # the hub also learns it in the next run that takes phones
+                transport.request(folder, PHONES_ROUTE, PhoneRequest(sponsor_only=True))
         own = FarmFolders(
             str(folder.path), str(Path(photos).resolve()), file_column, label_column, ready.spellings
         )

@@ -23,7 +23,7 @@ from leafcoop.network.farm.home import LEDGER, FarmHome
 from leafcoop.network.farm.policy import Policy
 from leafcoop.network.messages import FarmTerms, Offer, Question
 from leafcoop.privacy.cohorts import refined
-from leafcoop.privacy.ledger import Ledger
+from leafcoop.privacy.ledger import REPEAT_ALLOWANCE, Ledger
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.tasks import task_for, task_of
 
@@ -99,6 +99,8 @@ class Participation(ABC):
             groups=refined((), history.cohorts),
             last_summed=tuple(sorted(history.sums[-1].summed if history.sums else ())),
             summed_with=tuple(sorted(history.terms)),
+            is_exposed=not self.offer.privacy.noise
+            or ledger.is_weak((1 + REPEAT_ALLOWANCE) * self.schedule().total_cost),
         )
 
     def memory(self) -> Memory:

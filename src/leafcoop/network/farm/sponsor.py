@@ -12,10 +12,10 @@ from pydantic import Field
 from leafcoop.network.documents import Document, Frozen
 from leafcoop.network.phones.layout import Layout
 from leafcoop.network.phones.messages import Vouched
-from leafcoop.privacy.cohorts import Groups
 from leafcoop.privacy.fixed_point import FixedPointCodec
 from leafcoop.privacy.ledger import Ledger, Superseded
 from leafcoop.privacy.phones import masks
+from leafcoop.privacy.phones.changes import Sponsors
 from leafcoop.privacy.phones.uploads import Least, PhoneId, PhoneSum, Upload, UploadTerms
 from leafcoop.privacy.secure_aggregation import Refused
 from leafcoop.sums import Array
@@ -78,8 +78,8 @@ class Sponsor:
             history=dict(history),
         )
 
-    def groups(self, farms: Collection[str]) -> Groups:
-        return self.layout.groups(farms)
+    def judged(self, phones: PhoneSum, farms: Collection[str]) -> Sponsors:
+        return self.layout.judged_by(self.name, phones, farms)
 
     def spare(self, phones: PhoneSum) -> int:
         return self.layout.spare(phones)

@@ -1,6 +1,6 @@
 """One round's sum over the network, with its retries. Each farm's ledger decides which it accepts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from leafcoop.data.examples import Examples
 from leafcoop.federation.aggregation import PLAIN, Release, Sum, collect, length_in
@@ -36,14 +36,14 @@ class NetworkAggregator:
             self._release = self._choose_release(number, attempt, superseded)
             connections.faults.clear()
             try:
-                offer, unaware = self._run.offer.as_bytes(), self._run.offer.unaware(self._release.cohort)
-                summed = collect(self._schedule, self._release, sent, self, offer, self._phones, unaware)
+                offer = self._run.offer.as_bytes()
+                summed = collect(self._schedule, self._release, sent, self, offer, self._phones)
             except Aborted as error:
                 cause, faults = error, set(connections.faults.values())
                 if faults <= {"refused"}:  # asking again would change nobody's mind
-                    if not faults or len(self._release.cohort) <= MAX_COMPLETE:
+                    if not self._can_go_on_without(connections.faults.keys()):
                         break
-                    connections.refusing |= connections.faults.keys()  # a ring without them has no gaps
+                    connections.refusing |= connections.faults.keys()
                 superseded = "superseded" in faults
                 connections.tell(f"Trying round {number + 1} again: {error}")
             else:
@@ -95,6 +95,12 @@ class NetworkAggregator:
         self._connections.mark_dropped(farm, "refused", str(cause))
         self._connections.refusing.add(farm)
 
+    def _can_go_on_without(self, refusing: Collection[str]) -> bool:
+        """A ring without them has no gaps, and members that send nothing exact only raised the threshold."""
+        membership = self._run.offer.membership
+        is_inexact = membership is not None and not membership.exact(refusing)
+        return bool(refusing) and (is_inexact or len(self._release.cohort) > MAX_COMPLETE)
+
     def _commit(self) -> None:
         """Until farms have accepted a new release, the old one can still be finished for free."""
         pending, number = self._run.record.pending, self._release.round
@@ -122,7 +128,7 @@ class NetworkAggregator:
         if pending and not superseded and self._phones.allows(pending.release.phones):
             self._asked = ready & set(pending.summed or pending.release.cohort)
             cohort = pending.release.cohort
-            needed = max(len(pending.summed or ()), privacy.enough(len(cohort), record.offer.unaware(cohort)))
+            needed = max(len(pending.summed or ()), privacy.enough(len(cohort), pending.release.unaware or 0))
             if len(self._asked) >= needed:
                 return pending.release
         self._asked = ready
@@ -134,5 +140,6 @@ class NetworkAggregator:
             round=number,
             generation=generation,
             cohort={name: record.offer.roster[name] for name in sorted(ready)},
+            unaware=record.unaware(ready) or None,
             phones=None if number else self._phones.choose(ready),
         )

@@ -29,6 +29,8 @@ def settle(connections: FarmConnections, ready: Collection[str]) -> tuple[Member
     with editing_members(connections.hub.path) as members:
         offices = {name for name, each in stated.items() if each.terms.sponsor_only}
         members.offices[:] = sorted(set(members.offices) - stated.keys() | offices)
+    known = {tuple(sorted(n for group in e.groups for n in group)) for e in stated.values() if e.is_exposed}
+    connections.run.update(acquainted=tuple(sorted(known)))
     groups = refined(tuple(members.groups), {group for each in stated.values() for group in each.groups})
     earlier = {name for group in groups for name in group}
     gone = tuple(name for name, farm in sorted(records.items()) if farm.is_gone and name in earlier)

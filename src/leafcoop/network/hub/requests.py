@@ -8,6 +8,7 @@ from leafcoop.network.departure import Notice, is_consent
 from leafcoop.network.documents import Frozen, first_fault
 from leafcoop.network.enrolment import AccessDenied, Proposal
 from leafcoop.network.hub.folder import HubFolder
+from leafcoop.network.hub.members import editing_members
 from leafcoop.network.hub.phones.page_settings import read_page_settings
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.phones.messages import PhoneRequest, PhonesAtHub
@@ -57,6 +58,9 @@ def phones(hub: HubFolder, key: str, body: bytes) -> bytes:
         raise AccessDenied("The hub has no page for phones. Its coordinator runs `leafcoop hub page` first.")
     if asked.add and not task_for(hub.labels()).per_photo:
         raise AccessDenied("This hub trains on masks, which a phone cannot draw.")
+    if asked.sponsor_only:
+        with editing_members(hub.path) as members:
+            members.offices[:] = sorted({*members.offices, sponsor})
     if asked.add:
         records.invite(asked.add, sponsor, asked.least)
     if asked.revoke and (record := records.find(asked.revoke)) and record.sponsor == sponsor:

@@ -1,7 +1,7 @@
 """The hub's record of its latest run, from which a killed hub resumes. docs/formats.md has the format."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ class RunRecord(Document):
     """Format 2 holds an offer of protocol version 2, and only a run that began with one is written so."""
 
     latest_format = 2
-    later = ("groups", "phones", "phone_notes")
+    later = ("groups", "acquainted", "phones", "phone_notes")
     offer: Offer
     stage: str = "waiting for farms"
     members: tuple[str, ...] = ()
@@ -56,6 +56,8 @@ class RunRecord(Document):
     """The latest cause for which each farm dropped out, until it is back."""
     groups: Groups = ()
     """Of the farms in this run's sums, where its offer has a membership."""
+    acquainted: Groups = ()
+    """Whom the farms had been summed with before, by their ledgers. Empty where noise excuses any change."""
     phones: PhoneUse | None = None
     phone_notes: tuple[str, ...] = ()
     """These two are of the first sum, at a hub that holds any phone's upload."""
@@ -73,6 +75,13 @@ class RunRecord(Document):
             return tuple(sorted(name for group in self.groups for name in group))
         is_settled = not self.offer.privacy.noise and self.offer.plan.recipe.sample == 1
         return self.in_first_sum if is_settled else self.members
+
+    def unaware(self, cohort: Collection[str]) -> int:
+        if (membership := self.offer.membership) is None:
+            return 0
+        # The run's own sums acquaint its farms too.
+        own = [{name for group in self.groups for name in group}] if self.acquainted else []
+        return max((membership.unaware(cohort, each) for each in (*self.acquainted, *own)), default=0)
 
     def undelivered(self) -> list[str]:
         return [name for name in self.members if name not in self.delivered] if self.trained else []

@@ -13,11 +13,12 @@ from typing import ClassVar
 import numpy as np
 
 from leafcoop.config import MAX_WEEKS
+from leafcoop.data.labels import name_key
 from leafcoop.federation.schedule import RoundSchedule
 from leafcoop.network.messages import Offer
-from leafcoop.privacy.cohorts import Groups, refined
+from leafcoop.privacy.cohorts import refined
 from leafcoop.privacy.fixed_point import FixedPointCodec, flatten, length_of, unflatten
-from leafcoop.privacy.phones.changes import groups_in
+from leafcoop.privacy.phones.changes import Sponsors
 from leafcoop.privacy.phones.statement import LeftOut
 from leafcoop.privacy.phones.uploads import STEPS, Kind, PhoneSum, Upload, UploadTerms
 from leafcoop.scouting.counts import ANSWERS, UNSURE
@@ -27,8 +28,6 @@ from leafcoop.sums import Array, Arrays, Shapes, pack_symmetric, unpack_symmetri
 _WORD_BITS = 32
 _SPARE = "dropped "
 _MOST_OF_A_CLASS = 2**31 * STEPS["statistics"]["sums"]
-_MOST_KEPT = 2000
-"""Photos, on one phone."""
 _ROUNDING = 0.02
 """Of a second moment's eigenvalue, with room to spare for each phone."""
 
@@ -63,8 +62,15 @@ class Layout(ABC):
     def scope(self) -> str: ...
 
     @abstractmethod
-    def groups(self, farms: Collection[str]) -> Groups:
-        """The sets of these farms within which phones hide each other."""
+    def sponsors(self, farms: Collection[str], bare_pools: Collection[int] = ()) -> Sponsors: ...
+
+    @abstractmethod
+    def judged_by(self, name: str, phones: PhoneSum, farms: Collection[str]) -> Sponsors:
+        """Those whose phones this member checks. It passes over any that its ledger may be behind on."""
+
+    @abstractmethod
+    def without(self, phones: PhoneSum, blocks: Collection[int], farms: Collection[str]) -> PhoneSum:
+        """With no phone in the blocks at these positions."""
 
     @abstractmethod
     def is_possible(self, total: Arrays, phones: PhoneSum) -> bool:
@@ -114,15 +120,14 @@ class Layout(ABC):
     def _dropped(self, phones: PhoneSum) -> list[str]:
         """The phones' classes that the run lacks."""
         names = {name for terms in phones.terms for name in terms.classes}
-        return sorted(name for name in names if self.offer.labels.resolve(name) is None)
+        return sorted({name_key(name) for name in names if self.offer.labels.resolve(name) is None})
 
     def _classes(self, phones: PhoneSum, upload: Upload) -> Array:
         """Positions among the run's classes, and after them among those that it lacks."""
         labels = self.offer.labels
-        position = {name: at for at, name in enumerate([*labels.names, *self._dropped(phones)])}
-        return np.array(
-            [position[labels.resolve(name) or name] for name in phones.terms[upload.terms].classes]
-        )
+        position = {key: at for at, key in enumerate([*map(name_key, labels.names), *self._dropped(phones)])}
+        names = phones.terms[upload.terms].classes
+        return np.array([position[name_key(labels.resolve(name) or name)] for name in names])
 
 
 class _Statistics(Layout):
@@ -135,9 +140,24 @@ class _Statistics(Layout):
     def takes(self, terms: UploadTerms) -> bool:
         return super().takes(terms) and terms.features == self.offer.plan.features
 
-    def groups(self, farms: Collection[str]) -> Groups:
+    def sponsors(self, farms: Collection[str], bare_pools: Collection[int] = ()) -> Sponsors:
+        """A member that sends no exact sums comes and goes freely, so it stands by itself."""
         assert self.offer.membership
-        return groups_in(self.offer.membership, farms)
+        exact = self.offer.membership.exact(farms)
+        groups = (
+            tuple(filter(exact.__contains__, each)) for each in refined(self.offer.membership.groups, [exact])
+        )
+        apart = [(name,) for name in sorted(set(farms) - exact)]
+        return Sponsors((tuple(sorted(exact)), *apart), (*filter(None, groups), *apart))
+
+    def judged_by(self, name: str, phones: PhoneSum, farms: Collection[str]) -> Sponsors:
+        assert self.offer.membership
+        sponsors = self.sponsors(farms)
+        return sponsors if name in self.offer.membership.established(farms) else sponsors.around(name)
+
+    def without(self, phones: PhoneSum, blocks: Collection[int], farms: Collection[str]) -> PhoneSum:
+        kept = (block for at, block in enumerate(self.sponsors(farms).blocks) if at not in blocks)
+        return phones.having(phones.of({name for block in kept for name in block}))
 
     def is_possible(self, total: Arrays, phones: PhoneSum) -> bool:
         """Features have length 1, and no scatter has a negative variance."""
@@ -146,18 +166,22 @@ class _Statistics(Layout):
         if counts.min() < 0 or counts.max() >= _MOST_OF_A_CLASS:
             return False
         slack = _ROUNDING * math.sqrt(len(phones.uploads)) + 1e-5 * count
-        most = 2 * count + 1 + _MOST_KEPT * len(phones.uploads) * bool(self._dropped(phones))
         least_variance = np.linalg.eigvalsh(moments - _of_means(counts, sums))[0]
-        return bool(np.trace(moments) <= most and least_variance >= -slack)
+        return bool(np.trace(moments) <= 2 * count + 1 and least_variance >= -slack)
 
     def _spare_shapes(self, phones: PhoneSum) -> Shapes:
         count = len(self._dropped(phones))
         return {f"{_SPARE}counts": (count,), f"{_SPARE}sums": (count, self.offer.plan.features)}
 
     def _without_spare(self, total: Arrays) -> Arrays:
-        """Of a dropped class, the moments keep only how its photos vary about their mean."""
-        dropped = _of_means(total[f"{_SPARE}counts"], total[f"{_SPARE}sums"])
-        return {**total, "moments": total["moments"] - pack_symmetric(dropped)}
+        """A dropped class still tells how photos vary about their mean, in a scatter of the right size."""
+        counts, dropped = total["counts"][0], np.maximum(total[f"{_SPARE}counts"], 0)
+        if not dropped.any():
+            return total
+        means = pack_symmetric(_of_means(counts, total["sums"][0]))
+        scatter = total["moments"] - means - pack_symmetric(_of_means(dropped, total[f"{_SPARE}sums"]))
+        kept, lost = (np.maximum(each - 1, 0).sum() for each in (counts, dropped))
+        return {**total, "moments": means + scatter * kept / max(kept + lost, 1)}
 
     def _places(self, phones: PhoneSum, upload: Upload, positions: Arrays) -> Arrays:
         classes = self._classes(phones, upload)
@@ -184,9 +208,19 @@ class _Counts(Layout):
         assert self.offer.survey
         return self.offer.survey
 
-    def groups(self, farms: Collection[str]) -> Groups:
-        """Such a sum needs all its farms."""
-        return refined((), (pool.farms for pool in self._survey.pools))
+    def sponsors(self, farms: Collection[str], bare_pools: Collection[int] = ()) -> Sponsors:
+        """Such a sum needs all its farms, and has a total for each pool."""
+        pools = [pool.farms for pool in self._survey.pools]
+        return Sponsors(
+            tuple(each for at, each in enumerate(pools) if at not in bare_pools), refined((), pools)
+        )
+
+    def judged_by(self, name: str, phones: PhoneSum, farms: Collection[str]) -> Sponsors:
+        return self.sponsors(farms, phones.bare_pools).around(name)
+
+    def without(self, phones: PhoneSum, blocks: Collection[int], farms: Collection[str]) -> PhoneSum:
+        kept = {name for pool in self.sponsors(farms, blocks).blocks for name in pool}
+        return phones.having(phones.of(kept), bare_pools=tuple(blocks))
 
     def is_possible(self, total: Arrays, phones: PhoneSum) -> bool:
         return all(array.min() >= 0 and array.max() < 2**20 for array in total.values())
@@ -197,7 +231,7 @@ class _Counts(Layout):
         places = {name: np.full(shape, -1) for name, shape in terms.shapes.items()}
         known = classes < self.offer.plan.classes
         for row, pool in enumerate(survey.pools):
-            for week in pool.weeks if upload.sponsor in pool.farms else ():
+            for week in pool.weeks if upload.sponsor in pool.farms and row not in phones.bare_pools else ():
                 if 0 <= (at := week - terms.first_week) < MAX_WEEKS:
                     places[ANSWERS][at, known] = positions[ANSWERS][row, week - survey.first, classes[known]]
                     places[UNSURE][at] = positions[UNSURE][row, week - survey.first]

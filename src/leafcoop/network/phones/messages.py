@@ -18,6 +18,8 @@ class PhoneRequest(Frozen):
     add: PhoneId | None = None
     least: Least = 1
     revoke: PhoneId | None = None
+    sponsor_only: bool = False
+    """An office says so when it joins, so that no default quorum counts on it."""
 
 
 class PhoneAtHub(Frozen):

@@ -1,43 +1,59 @@
-"""Which phones' uploads may be in a sum. The hub chooses, and every farm checks against its ledger.
+"""Which phones' uploads may be in a sum. The hub chooses, and the farms check against their ledgers.
 
-Two totals give away their difference. So within farms that are always summed together, a sum has no phone or
-several, an upload stays until a later one replaces it, and uploads are added or replaced several at a time.
+Two totals give away their difference. So a total has no phone or several, an upload stays in it until a later
+one replaces it, and uploads are added or replaced several at a time.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
-from leafcoop.privacy.cohorts import Groups, Membership, refined
+from leafcoop.privacy.cohorts import Groups
 from leafcoop.privacy.phones.uploads import PhoneSum, Upload
 
 History = Mapping[str, tuple[str, int]]
 """By phone: its sponsor, and the number of its latest upload that has been in a sum of one scope."""
 
 
-def groups_in(membership: Membership, cohort: Collection[str]) -> Groups:
-    """A member that sends no exact sums of its own comes and goes freely, so it is a group by itself."""
-    exact = membership.exact(cohort)
-    groups = (tuple(name for name in group if name in exact) for group in refined(membership.groups, [exact]))
-    return (*filter(None, groups), *((name,) for name in sorted(set(cohort) - exact)))
+@dataclass(frozen=True)
+class Sponsors:
+    """Sets of the members in a sum."""
+
+    blocks: Groups = ()
+    """The phones of a block are in the sum or out of it together."""
+    groups: Groups = ()
+    """Members that are always summed together. Their phones' changes hide each other."""
+
+    def around(self, name: str) -> "Sponsors":
+        return Sponsors(
+            *(tuple(each for each in sets if name in each) for sets in (self.blocks, self.groups))
+        )
 
 
-def objection(phones: PhoneSum, groups: Groups, history: History) -> str | None:
-    """Why a farm with this `history` refuses a sum over these `groups` of farms, with their phones."""
+def objection(phones: PhoneSum, sponsors: Sponsors, history: History) -> str | None:
+    """Why a farm with this `history` refuses a sum with these phones."""
     if len({each.phone for each in phones.uploads}) < len(phones.uploads):
         return "A phone is in the sum twice."
-    revoked = set(phones.revoked)
-    for group in map(set, groups):
-        if not (uploads := phones.of(group)):
-            continue
-        numbers = {each.phone: each.number for each in uploads}
-        for phone, (sponsor, number) in history.items():
-            is_excused = phone in revoked and phone not in numbers
-            if sponsor in group and not is_excused and numbers.get(phone, 0) < number:
-                return f"The sum lacks an upload of {sponsor}'s phone {phone[:8]}, which an earlier sum had."
-        if few := _too_few(uploads) or _too_few(_changed(uploads, history)):
+    blocks = [uploads for block in sponsors.blocks if (uploads := phones.of(set(block)))]
+    changes = [_changed(phones.of(set(group)), history) for group in sponsors.groups]
+    for block in map(set, sponsors.blocks):
+        if phones.of(block) and (lost := _missing(phones, block, history)):
+            return f"The sum lacks an upload of the phone {lost[0][:8]}, which an earlier sum had."
+    for uploads in (*blocks, *changes):
+        if few := _too_few(uploads):
             return (
                 f"A phone of {few[0].sponsor} would show: it is used and changed only among {few[0].least}."
             )
     return None
+
+
+def _missing(phones: PhoneSum, block: set[str], history: History) -> list[str]:
+    numbers = {each.phone: each.number for each in phones.of(block)}
+    excused = set(phones.revoked) - numbers.keys()
+    return [
+        phone
+        for phone, (sponsor, number) in history.items()
+        if sponsor in block and phone not in excused and numbers.get(phone, 0) < number
+    ]
 
 
 def chosen(usable: Iterable[Upload], history: History) -> list[Upload]:
@@ -47,8 +63,7 @@ def chosen(usable: Iterable[Upload], history: History) -> list[Upload]:
     new = _changed({each.phone: each for each in ordered}.values(), history)
     while waiting := set(_too_few(new)):
         new = [each for each in new if each not in waiting]
-    uploads = list((kept | {each.phone: each for each in new}).values())
-    return [] if _too_few(uploads) else uploads
+    return list((kept | {each.phone: each for each in new}).values())
 
 
 def latest(histories: Iterable[History]) -> History:

@@ -79,14 +79,23 @@ class PhoneSum(Strict):
     terms: tuple[UploadTerms, ...] = Field(default=(), max_length=3 * MAX_PHONES)
     uploads: tuple[Upload, ...] = Field(default=(), max_length=3 * MAX_PHONES)
     revoked: tuple[PhoneId, ...] = Field(default=(), max_length=10 * MAX_PHONES)
+    bare_pools: tuple[int, ...] = ()
+    """Of a trends run: the positions of the pools that no phone adds to."""
 
     @model_validator(mode="after")
     def _terms_are_there(self) -> Self:
-        if any(each.terms >= len(self.terms) for each in self.uploads):
-            raise ValueError("an upload has no terms")
+        if {each.terms for each in self.uploads} != set(range(len(self.terms))):
+            raise ValueError("an upload has no terms, or terms have no upload")
         if any(each.scope != self.scope for each in self.terms):
             raise ValueError("an upload is for another kind of sum")
         return self
+
+    def having(self, uploads: Collection[Upload], **changes: object) -> "PhoneSum":
+        """With only these of its uploads, and their terms."""
+        places = {old: new for new, old in enumerate(sorted({each.terms for each in uploads}))}
+        moved = tuple(each.model_copy(update={"terms": places[each.terms]}) for each in uploads)
+        kept = {"terms": tuple(self.terms[at] for at in places), "uploads": moved}
+        return self.model_copy(update={**kept, **changes})
 
     def of(self, sponsors: Collection[str]) -> list[Upload]:
         return [each for each in self.uploads if each.sponsor in sponsors]

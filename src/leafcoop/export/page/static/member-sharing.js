@@ -101,7 +101,7 @@ async function finishJoining(joining) {
 async function due(settings, member, shown, now) {
   const [{ rows, content }, last] = [await contentOf(settings, member, shown), await remembered(keyOf(member, shown))];
   if (!last && !rows.length) return undefined;
-  const rests = last?.sent && !now && Math.abs(Date.now() - last.made) < PAUSE[shown.kind];
+  const rests = last?.sent && member.shares[shown.kind] && !now && Math.abs(Date.now() - last.made) < PAUSE[shown.kind];
   if (last?.content === content || rests) return last;
   const { steps, weeks } = settings.hub;
   const terms = shown.kind === "counts" ? { ...shown, first_week: thisWeek() - weeks + 1 } : shown;

@@ -30,7 +30,7 @@ def begin(records: PhoneRecords, phone: str, announced: Announced) -> int:
         earlier = [*(each.announced for each in record.uploads), *filter(None, [record.arriving])]
         if announced == record.arriving:
             return _held(records, phone, edited)
-        if announced in earlier and records.holds(phone, announced):
+        if announced in earlier and records.content(phone, announced):
             return announced.size
         later = (e for e in earlier if e.number > announced.number and e.terms.scope == announced.terms.scope)
         if announced not in earlier and (any(later) or announced.number in (e.number for e in earlier)):
@@ -38,6 +38,7 @@ def begin(records: PhoneRecords, phone: str, announced: Announced) -> int:
         begun = [time for time in record.begun if now - time < timedelta(days=1)]
         if len(begun) >= UPLOADS_A_DAY:
             raise NotTaken(HTTPStatus.TOO_MANY_REQUESTS, f"A phone may send {UPLOADS_A_DAY} uploads a day.")
+        remove_file(records.words_path(phone, announced.number))  # a damaged one
         edited.update(arriving=announced, begun=(*begun, now))
         return 0
 

@@ -158,19 +158,21 @@ class PhoneRecords:
         with self.editing(phone) as edited:
             edited.update(revoked=True, uploads=(), arriving=None)
 
-    def holds(self, phone: str, announced: Announced) -> bool:
-        path = self.words_path(phone, announced.number)
-        return path.exists() and path.stat().st_size == announced.size
+    def content(self, phone: str, announced: Announced) -> bytes | None:
+        """None if its file is gone or damaged."""
+        with suppress(OSError):
+            data = self.words_path(phone, announced.number).read_bytes()
+            return data if hashlib.sha256(data).digest() == announced.digest else None
+        return None
 
     def stored(self, upload: Upload) -> Stored | None:
         held = record.uploads if (record := self.find(upload.phone)) else ()
         return next((each for each in held if each.announced.number == upload.number), None)
 
     def words(self, upload: Upload) -> Array | None:
-        """Masked. None if its file is gone or damaged."""
-        with suppress(OSError):
-            stored, data = self.stored(upload), self.words_path(upload.phone, upload.number).read_bytes()
-            if stored and hashlib.sha256(data).digest() == stored.announced.digest:
+        """Masked. None if its file or its record is gone or damaged."""
+        with suppress(LeafcoopError):
+            if (stored := self.stored(upload)) and (data := self.content(upload.phone, stored.announced)):
                 return np.frombuffer(data, WORD)
         return None
 

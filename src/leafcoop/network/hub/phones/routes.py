@@ -54,6 +54,13 @@ def application(hub: HubFolder) -> FastAPI:
             raise AccessDenied("The phone's sponsor is no longer a member.")
         return given[1], record
 
+    def news_for(phone: str, record: PhoneRecord) -> Response:
+        return _answer(
+            held=[each.announced.number for each in record.uploads if records.content(phone, each.announced)],
+            summed=[each.announced.number for each in record.uploads if each.summed],
+            alerts=[each.model_dump() for each in alerts_for(hub.path, record.sponsor)],
+        )
+
     @app.exception_handler(LeafcoopError)
     def refuse(request: Request, error: LeafcoopError) -> Response:
         if isinstance(error, NotTaken):
@@ -71,12 +78,7 @@ def application(hub: HubFolder) -> FastAPI:
     @app.get("/v1/phone/news")
     async def news(request: Request) -> Response:
         phone, record = await caller(request)
-        alerts = await asyncio.to_thread(alerts_for, hub.path, record.sponsor)
-        return _answer(
-            held=[each.announced.number for each in record.uploads if records.holds(phone, each.announced)],
-            summed=[each.announced.number for each in record.uploads if each.summed],
-            alerts=[each.model_dump() for each in alerts],
-        )
+        return await asyncio.to_thread(news_for, phone, record)
 
     @app.post("/v1/phone/uploads")
     async def begin(request: Request) -> Response:

@@ -13,7 +13,7 @@ from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.messages import VERSION, Question
 from leafcoop.network.phones.layout import Layout, why_no_phones
 from leafcoop.network.phones.messages import Vouched
-from leafcoop.privacy.cohorts import Groups, listed
+from leafcoop.privacy.cohorts import listed
 from leafcoop.privacy.fixed_point import FixedPointCodec
 from leafcoop.privacy.phones import changes
 from leafcoop.privacy.phones.statement import LeftOut, PhoneUse
@@ -55,15 +55,17 @@ class HubPhones:
         active = [each for each in held.of(answers) if each.phone not in revoked]
         usable = [each for each in active if (each.sponsor, each.phone, each.number) in vouched]
         self._note(set(active) - set(usable), "Their sponsors found these phones' uploads damaged or false")
-        offered = held.model_copy(update={"uploads": tuple(usable), "revoked": tuple(sorted(revoked))})
-        uploads = [each for group in self.groups(farms) for each in self._in_group(offered, group, answers)]
+        history = changes.latest(each.history for each in answers.values())
+        groups = map(set, self.layout.sponsors(farms).groups)
+        uploads = [
+            e for group in groups for e in changes.chosen((u for u in usable if u.sponsor in group), history)
+        ]
         waiting = set({each.phone: each for each in usable}.values()) - set(uploads)
         self._note(waiting, "These phones' latest uploads wait until more phones have new ones")
-        return offered.model_copy(update={"uploads": tuple(uploads)}) if uploads else None
-
-    def groups(self, farms: Collection[str]) -> Groups:
-        assert self.layout
-        return self.layout.groups(farms)
+        phones = self._allowed(
+            self.layout, held.having(uploads, revoked=tuple(sorted(revoked))), farms, answers
+        )
+        return phones if phones.uploads else None
 
     def spare(self, phones: PhoneSum) -> int:
         assert self.layout
@@ -124,14 +126,14 @@ class HubPhones:
             self._notes.append(
                 f"{unfit} phones' uploads are for another encoder. They send anew once the page has this one."
             )
-        return PhoneSum(scope=layout.scope, terms=tuple(terms), uploads=tuple(uploads))
+        return PhoneSum.model_construct(scope=layout.scope, terms=tuple(terms)).having(uploads)
 
     def _ask(self, held: PhoneSum, farms: Collection[str]) -> Iterator[tuple[str, Vouched]]:
         question = Question(version=VERSION, kind="phones", offer=self.connections.run.offer.digest())
         questions, records = {}, self._records.everyone()
         for name in sorted(farms):
             revoked = tuple(phone for phone, each in records.items() if each.revoked and each.sponsor == name)
-            own = held.model_copy(update={"uploads": tuple(held.of([name])), "revoked": revoked})
+            own = held.having(held.of([name]), revoked=revoked)
             questions[name] = question, own.model_dump_json().encode()
         for name, body in self.connections.ask(questions, _MAX_REPLY):
             try:
@@ -151,27 +153,21 @@ class HubPhones:
                 self._records.revoke(phone)
         return revoked
 
-    def _in_group(
-        self, usable: PhoneSum, group: tuple[str, ...], answers: Mapping[str, Vouched]
-    ) -> list[Upload]:
-        history = changes.latest(each.history for each in answers.values())
-        held, revoked = {each.phone: each.number for each in usable.of(group)}, set(usable.revoked)
-        summed = {
-            p: number for p, (sponsor, number) in history.items() if sponsor in group and p not in revoked
-        }
-        if lost := [phone[:8] for phone, number in summed.items() if held.get(phone, 0) < number]:
-            self._notes.append(
-                f"The phones of {listed(group)} are left out, as the hub lacks uploads that an earlier sum "
-                f"had. That ends when these connect again, or are revoked: {listed(lost)}."
-            )
-            return []
-        uploads = changes.chosen(usable.of(group), history)
-        phones = usable.model_copy(update={"uploads": tuple(uploads)})
-        for name, each in answers.items():
-            if cause := changes.objection(phones, (group,), each.history):
-                self._notes.append(f"The phones of {listed(group)} wait, by the ledger of {name}. {cause}")
-                return []
-        return uploads
+    def _allowed(
+        self, layout: Layout, phones: PhoneSum, farms: Collection[str], answers: Mapping[str, Vouched]
+    ) -> PhoneSum:
+        """Less the phones of each block that some member would refuse."""
+        refused, blocks = [], layout.sponsors(farms).blocks
+        for at, block in enumerate(blocks):
+            alone = layout.without(phones, [other for other in range(len(blocks)) if other != at], farms)
+            for name, each in answers.items() if alone.uploads else ():
+                if cause := changes.objection(alone, layout.judged_by(name, alone, farms), each.history):
+                    self._notes.append(
+                        f"The phones of {listed(block)} wait, by the ledger of {name}. {cause}"
+                    )
+                    refused.append(at)
+                    break
+        return layout.without(phones, refused, farms)
 
     def _note(self, uploads: Collection[Upload], what: str) -> None:
         if uploads:
