@@ -289,7 +289,7 @@ def checking_flags() -> Iterator[None]:
         yield
     except ValidationError as error:
         faults = [
-            f"--{_flag(each['loc'])} {each['input']}: {each['msg'].lower()}."
+            f"--{_flag(each['loc'])} {each['input']}: {each['msg'].removeprefix('Value error, ').lower()}."
             if each["loc"] and not isinstance(each["input"], dict)
             else f"{each['msg'].removeprefix('Value error, ')}."
             for each in error.errors()

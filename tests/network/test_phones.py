@@ -78,14 +78,16 @@ def test_the_total_is_the_farms_and_the_phones_and_every_farm_is_told(coop, thre
     assert "uploads of 3 phones" in said(result) and "smut" in result.model.classes
     assert leafcoop.load(coop.homes["east"].path / "model").card.privacy == result.model.card.privacy
     assert three[0].ask("GET", "news").json()["summed"] == [1]
-    assert [each.use for each in leafcoop.list_phones(coop.homes["north"].path).phones] == ["used"]
+    assert [each.use for each in leafcoop.list_phones(coop.homes["north"].path).phones] == ["in use"]
 
 
 def test_new_uploads_wait_for_three_and_earlier_ones_stay_meanwhile(coop, three):
     coop.train()
     three[0].share(10)
     member(coop, "east", "late").share(20)
-    assert smut(waited := coop.train()) == 7 and "wait until more phones" in said(waited)
+    assert smut(waited := coop.train()) == 7 and "wait until 3 phones of east, north, south, west" in said(
+        waited
+    )
     three[1].share(5).share(0)  # it takes its photos back
     assert smut(coop.train()) == 10 + 20 + 0 + 4
     assert [path.name for path in PhoneRecords(coop.store.path).folder(three[1].id).glob("*.bin")] == [
@@ -116,7 +118,7 @@ def with_first(phones, **changes):
 @pytest.mark.parametrize(
     "summed_before, change, cause",
     [
-        (False, lambda p: {"uploads": p.uploads[:1]}, "only among 3"),
+        (False, lambda p: {"uploads": p.uploads[:1]}, "needs 3 to hide among"),
         (False, lambda p: {"uploads": p.uploads[:1] * 3}, "in the sum twice"),
         (False, lambda p: {"uploads": (p.uploads[0].model_copy(update={"least": 1}),)}, "does not vouch"),
         (True, lambda p: {"uploads": p.uploads[1:]}, "which an earlier sum had"),
@@ -255,6 +257,7 @@ def test_too_few_phones_at_the_farms_cost_an_office_none_of_its_own(coop, three)
     for name in "abc":
         member(coop, "office", name).share(10)
     assert smut(result := coop.train()) == 30 and "phone.json is damaged" in said(result)
+    assert leafcoop.list_phones(coop.homes["north"].path).phones[0].summed is False
     assert "office only sponsored phones" in said(result) and result.model.card.privacy.farms == 4
     assert result.findings.review and coop.run_at("office") == result.model.card.provenance.run
 
@@ -326,6 +329,13 @@ def test_publishing_updates_the_page_and_a_failure_leaves_the_earlier_one(coop, 
     assert (
         "page_not_updated" in [each.kind for each in coop.hub.publish(first).problems] and "smut" in classes()
     )
+
+
+def test_a_certificate_that_phones_would_refuse_is_warned_of_and_can_be_taken_off(coop):
+    own = {"cert": coop.store.path / "certificate.pem", "key": coop.store.path / "key.pem"}
+    made = coop.hub.page(**own)
+    assert made.https and "untrusted" in [each.kind for each in made.problems]
+    assert not coop.hub.page(no_cert=True).https
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,7 @@ def _application(space: Workspace, token: str, port: int) -> FastAPI:
     def describe() -> Response:
         is_empty = all(is_hidden(each.name) for each in space.folder.iterdir())
         kind = "hub" if space.is_hub else "new" if is_empty else "farm"
+        kind = "office" if space.is_office else kind
         return as_json(kind=kind, folder=printable(space.folder), has_photos=space.photo_folder is not None)
 
     for page in _PAGES:

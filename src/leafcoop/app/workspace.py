@@ -68,6 +68,10 @@ class Workspace:
         return Joined.read(self.home / JOINED, "Delete it.") if (self.home / JOINED).exists() else None
 
     @property
+    def is_office(self) -> bool:
+        return (joined := self.joined) is not None and joined.photos is None
+
+    @property
     def photo_folder(self) -> Path | None:
         if not is_home(self.folder):
             return self.folder

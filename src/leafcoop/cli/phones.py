@@ -25,6 +25,7 @@ def page(
     ] = None,
     cert: Annotated[Path | None, option("FILE", "With no proxy: a certificate that phones trust.")] = None,
     key: Annotated[Path | None, option("FILE", "Its private key.")] = None,
+    no_cert: Annotated[bool, option("--no-cert", "Go back to plain HTTP, behind a proxy.")] = False,
     advice: Annotated[Path | None, option("FILE", "Your own local names and advice.")] = None,
     words: Annotated[Path | None, option("FILE", "The page's words in your languages.")] = None,
     learning: Annotated[
@@ -37,11 +38,19 @@ def page(
 ) -> None:
     """Have `hub serve` serve the phone page. What is not given stays as it was."""
     made = leafcoop.Hub(folder).page(
-        url=url, listen=listen, cert=cert, key=key, advice=advice, words=words, learning=learning
+        url=url,
+        listen=listen,
+        cert=cert,
+        key=key,
+        no_cert=no_cert,
+        advice=advice,
+        words=words,
+        learning=learning,
     )
     if printing.as_json(made, json, made.problems):
         return
-    say(f"`hub serve` serves the page on {made.listen}. Phones open {made.url}")
+    how = "HTTPS" if made.https else "plain HTTP, for a proxy"
+    say(f"`hub serve` is to serve the page on {made.listen}, as {how}. Phones open {made.url}")
     if made.model:
         say(f"It has the model of {made.model}.")
         say(f"To translate it, fill in a copy of {made.words}, and give that by --words.")
@@ -64,10 +73,13 @@ def sponsor(
     code = leafcoop.sponsor_phone(home, name, out=out, hidden_among=hidden_among)
     if printing.as_json(vars(code), json):
         return
-    if out is None and sys.stdout.isatty():
+    for note in code.notes:
+        say(note)
+    if is_shown := out is None and sys.stdout.isatty():
         for line in code.text().splitlines():
             secho(line, fg="bright_white", bg="black")
-    say(f"Scan {out or 'the code'} with {code.name}'s camera, or open this link there:\n{code.link}")
+    scan = f"scan {out or 'the code'}, or " if out or is_shown else ""
+    say(f"On the phone of {code.name}, {scan}open this link:\n{code.link}")
     say(f"It works once, for {DEFAULT_INVITATION_DAYS:g} days. Show it to nobody else, and not to the hub.")
 
 
@@ -81,7 +93,10 @@ def phones(
     if printing.as_json(found, json, found.problems):
         return
     if revoke is not None:
-        say(f"{revoke} is revoked. Earlier models keep its sums, and the next run may show them to the hub.")
+        say(
+            f"{revoke} is revoked. Earlier models keep any sums that it sent, and the next run may show them."
+        )
+        say("If too few phones are left to hide each other, theirs are not used until more join.")
     if not found.phones:
         say("This member sponsors no phone. `leafcoop farm sponsor NAME` adds one.")
         return

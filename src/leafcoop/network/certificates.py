@@ -53,7 +53,16 @@ def issue(host: str) -> tuple[bytes, bytes, bytes]:
 
 
 def check_own(host: str, certificate: Path, key: Path, authority: Path | None) -> None:
-    """Shake hands in memory as a farm would, so that a wrong certificate is found before any invitation."""
+    """So that a wrong certificate is found before any invitation."""
+    if cause := distrust(host, certificate, key, authority):
+        raise LeafcoopError(
+            f"Farms could not trust --cert {certificate} for {host} ({cause}). Give the full chain and its "
+            "unencrypted key as PEM, and --ca if no public authority signed it."
+        )
+
+
+def distrust(host: str, certificate: Path, key: Path, authority: Path | None) -> str | None:
+    """Why a client would refuse it, by a handshake in memory."""
     try:
         server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         server.load_cert_chain(certificate, key, password="")
@@ -64,10 +73,8 @@ def check_own(host: str, certificate: Path, key: Path, authority: Path | None) -
             with suppress(ssl.SSLWantReadError):
                 side.do_handshake()
     except OSError as error:
-        raise LeafcoopError(
-            f"Farms could not trust --cert {certificate} for {host} ({error}). Give the full chain and its "
-            "unencrypted key as PEM, and --ca if no public authority signed it."
-        ) from error
+        return str(error)
+    return None
 
 
 def _name(text: str) -> x509.Name:

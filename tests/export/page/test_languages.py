@@ -9,10 +9,11 @@ from made_farmers import correct, filled, saved, some_swahili, whole_arabic
 from made_phones import Phone
 
 from leafcoop.export.page import files, write_page
+from leafcoop.export.page.texts import read_texts
 from leafcoop.export.runtime import load_exported
 
 RUST = photo(CLASSES["rust"])
-DOSE = "Mancozeb WP 80%: 2.5 غرام"
+DOSE = "Mancozeb WP 80%: 2.5 غرام أو اتصل على 0100 123 4567"
 ADVICE = f"""class,Local name (Arabic),Local name (sw),What to do (Arabic),What to do (sw)
 rust,صدأ,Kutu,{DOSE},Piga simu.
 not sure,,,اتصل بنا,
@@ -71,6 +72,17 @@ def test_a_dose_after_a_latin_name_reads_from_right_to_left(phone):
     assert (phone.text("#verdict"), phone.text("#advice h2")) == ("صدأ", "ما العمل")
     name, dose, unit = phone.tab.eval_on_selector("#advice p", _LEFT_EDGES, ["Mancozeb", "2.5", "غرام"])
     assert name > dose > unit
+    first, last = phone.tab.eval_on_selector("#advice p", _LEFT_EDGES, ["0100", "4567"])
+    assert first < last
+
+
+def test_words_that_a_grower_joins_by_are_warned_of_by_themselves(site, tmp_path):
+    contract = load_exported(site / "crops/model.onnx").contract
+    rows = filled(
+        contract, Arabic=lambda key, english: "" if key == "member_how" else whole_arabic(key, english)
+    )
+    problems = read_texts(None, saved(tmp_path / "words.csv", rows), contract, with_hub=True)[1]
+    assert [each.kind for each in problems] == ["missing_words", "missing_consent"]
 
 
 def test_another_language_takes_effect_at_once_and_it_and_the_plant_outlast_the_tab(phone):

@@ -91,7 +91,8 @@ def routes(space: Workspace) -> APIRouter:
         home, joined = space.home, space.joined
         given = joined.model_dump(include={"file_column", "label_column"}) if joined else {}
         invitation = home / _INVITATION if (home / _INVITATION).exists() or not joined else joined.invitation
-        photos = joined.photos if joined and joined.photos.is_file() else space.photos().save()
+        is_as_given = joined and (joined.photos is None or joined.photos.is_file())
+        photos = joined.photos if joined and is_as_given else space.photos().save()
         join_farm(
             invitation, photos, home=home, labels=space.existing_labels, tell=job.tell, stop=job.stop, **given
         )
@@ -172,7 +173,7 @@ def routes(space: Workspace) -> APIRouter:
     @router.post("/phones")
     def sponsor(name: Annotated[str, Body(embed=True)]) -> Response:
         code = sponsor_phone(space.home, name)
-        return as_json(picture=b64encode(code.picture()).decode())
+        return as_json(picture=b64encode(code.picture()).decode(), link=code.link, notes=code.notes)
 
     @router.post("/phones/revoke")
     def revoke(name: Annotated[str, Body(embed=True)]) -> None:

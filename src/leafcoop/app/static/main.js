@@ -14,6 +14,7 @@ const PAGES = {
   new: { start },
   hub: { farms, classes, models, outbreaks },
   farm: { label, review, diagnose, outbreaks, classes, membership },
+  office: { membership },
 };
 const NEED_PHOTOS = [label, review];
 const titled = (key) => key[0].toUpperCase() + key.slice(1);

@@ -93,8 +93,8 @@ export async function membership(main, { signal, again }) {
     main,
     h("h1", "Membership"),
     live,
-    h("section", h("h2", "What this farm agrees to"), form(save, questions(found), submit("Save"))),
     found.status?.enrolled && !found.status.has_left && phones(),
+    h("section", h("h2", "What this farm agrees to"), form(save, questions(found), submit("Save"))),
     h(
       "section",
       h("h2", "A new disease"),

@@ -13,6 +13,7 @@ from leafcoop.export.page.advice import Advice, AdviceTable, read_table
 from leafcoop.export.page.languages import ENGLISH, Language, is_optional, read_languages, sheet_of
 
 _FOR_HUB = "member.toml"
+_CONSENT = ("member_how", "member_among", "member_statistics", "member_counts", "member_stop")
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,11 @@ def _untranslated(language: Language, rows: Mapping[str, str], advice: AdviceTab
     missing = [key for key in rows if key not in language.words and not is_optional(key)]
     covered = advice.translated_rows(language)
     what = f"Words with no {language.heading} translation, which are shown in English"
-    return counted("missing_words", what, [key for key in missing if key not in covered])
+    consent = [key for key in _CONSENT if key in missing]
+    unread = f"Growers who read only {language.heading} would join without knowing what it means. Translate"
+    return counted("missing_words", what, [key for key in missing if key not in covered]) + naming(
+        "missing_consent", unread, consent
+    )
 
 
 def _privacy_key(statement: Sequence[str]) -> str:

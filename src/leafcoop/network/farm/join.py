@@ -37,7 +37,8 @@ class Joined(Document):
     """What the latest `farm join` was given, so that the app can give it again."""
 
     invitation: Path
-    photos: Path
+    photos: Path | None
+    """None for a member that only sponsors phones."""
     labels: Path | None
     file_column: str | None
     label_column: str | None
@@ -81,7 +82,7 @@ def join_farm(
         with suppress(ValueError):  # a path that is not text, which JSON cannot hold
             Joined(
                 invitation=Path(invitation).absolute(),
-                photos=Path(photos).absolute(),
+                photos=None if "sponsor_only" in chosen else Path(photos).absolute(),
                 labels=None if labels is None else Path(labels).absolute(),
                 file_column=file_column,
                 label_column=label_column,

@@ -34,6 +34,7 @@ class PhoneCode:
 
     name: str
     link: str
+    notes: tuple[str, ...] = ()
 
     def picture(self) -> bytes:
         """As PNG."""
@@ -63,8 +64,8 @@ class Phone(Frozen):
     def use(self) -> str:
         """In words."""
         if self.summed:
-            return "used, and newer ones wait" if self.waiting else "used"
-        return "wait for a run" if self.waiting else ""
+            return "in use, and newer ones wait" if self.waiting else "in use"
+        return "wait for a run with enough phones" if self.waiting else ""
 
 
 class Phones(Frozen):
@@ -101,10 +102,11 @@ def sponsor_phone(
         page = _ask(folder, PhoneRequest(add=phone, least=hidden_among)).page
         invited = datetime.now(UTC).replace(microsecond=0)
         own.phones[phone] = SponsoredPhone(name=name, secret=secret, least=hidden_among, invited=invited)
+    notes = (f"The earlier code for {name} no longer works.",) if earlier else ()
     parts = secret, masks.public_half(own.key), folder.identity.name.encode()
     fields = [urlsafe_b64encode(each).decode().rstrip("=") for each in parts]
     # A browser sends the server nothing of what follows the #.
-    code = PhoneCode(name, f"{page}#join=1.{'.'.join(fields)}.{hidden_among}")
+    code = PhoneCode(name, f"{page}#join=1.{'.'.join(fields)}.{hidden_among}", notes)
     if out is not None:
         write_atomically(Path(out), code.picture(), secret=True)
     return code

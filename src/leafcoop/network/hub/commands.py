@@ -203,6 +203,7 @@ class Hub:
         listen: str | None = None,
         cert: Place | None = None,
         key: Place | None = None,
+        no_cert: bool = False,
         advice: Place | None = None,
         words: Place | None = None,
         learning: bool | None = None,
@@ -211,9 +212,10 @@ class Hub:
         given: dict[str, object] = {"url": url, "listen": listen, "cert": cert, "key": key}
         given |= {"advice": advice, "words": words, "learning": learning}
         set_up_publishing(self._folder)
-        return set_up_page(
-            self._folder.path, {name: each for name, each in given.items() if each is not None}
-        )
+        if no_cert and (cert or key):
+            raise LeafcoopError("--no-cert and --cert ask for different things. Give one of them.")
+        given = {name: each for name, each in given.items() if each is not None}
+        return set_up_page(self._folder.path, given | ({"cert": None, "key": None} if no_cert else {}))
 
     def serve(self, *, tell: Tell = _silent, stop: threading.Event | None = None) -> None:
         """Let farms connect until `stop` is set."""

@@ -56,6 +56,8 @@ def phones(hub: HubFolder, key: str, body: bytes) -> bytes:
     page = read_page_settings(hub.path)
     if asked.add and page is None:
         raise AccessDenied("The hub has no page for phones. Its coordinator runs `leafcoop hub page` first.")
+    if asked.add and page and page.model is None:
+        raise AccessDenied("The hub's page has no model yet. Its coordinator trains or publishes one first.")
     if asked.add and not task_for(hub.labels()).per_photo:
         raise AccessDenied("This hub trains on masks, which a phone cannot draw.")
     if asked.sponsor_only:

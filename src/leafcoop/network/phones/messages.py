@@ -27,7 +27,7 @@ class PhoneAtHub(Frozen):
     uploaded: datetime | None = None
     """When it last left sums of its photos."""
     summed: bool = False
-    """Whether any have been in a run."""
+    """Whether any were in the latest training that took phones."""
     waiting: bool = False
     """Whether the latest have yet to be."""
 

@@ -40,9 +40,7 @@ def objection(phones: PhoneSum, sponsors: Sponsors, history: History) -> str | N
             return f"The sum lacks an upload of the phone {lost[0][:8]}, which an earlier sum had."
     for uploads in (*blocks, *changes):
         if few := _too_few(uploads):
-            return (
-                f"A phone of {few[0].sponsor} would show: it is used and changed only among {few[0].least}."
-            )
+            return f"A phone of {few[0].sponsor} needs {few[0].least} to hide among, and has {len(uploads)}."
     return None
 
 

@@ -3,7 +3,7 @@ import { byId, button, element } from "./dom.js";
 import { agree, connect, countAnswer, join, readCode, standing } from "./member-sharing.js";
 import { localName } from "./names.js";
 import { remember, remembered } from "./store.js";
-import { explain, megabytes, percent, word } from "./words.js";
+import { explain, language, megabytes, percent, word } from "./words.js";
 
 const ALERT_DAYS = 28;
 
@@ -20,7 +20,7 @@ export function startMember(settings) {
   /** Shows the state that `work` leaves. */
   const act = (work = async () => {}) =>
     work()
-      .catch((error) => (news.textContent = explain(error)))
+      .catch((error) => (news.textContent = error.key === "member_turned_away" ? "" : explain(error)))
       .then(() => (queue = queue.then(show, show)));
 
   const sync = (now = false) =>
@@ -35,20 +35,22 @@ export function startMember(settings) {
   async function takeCode() {
     const link = location.hash;
     if (!link.startsWith("#join=")) return;
+    news.textContent = "";
     history.replaceState(null, "", location.pathname); // or sharing the page would share the code
     await remember("invitation", readCode(link));
   }
 
   // On an iPhone, a scanned link opens in Safari and never in the page on the Home Screen.
   const pasted = Object.assign(document.createElement("input"), { type: "text", id: "member-link", dir: "ltr", autocomplete: "off" });
-  pasted.onchange = () =>
+  const takePasted = () =>
     act(async () => {
       news.textContent = "";
       await remember("invitation", readCode(pasted.value));
       pasted.value = "";
       window.scrollTo(0, 0);
     });
-  const outsider = () => [Object.assign(element("label", word("member_paste")), { htmlFor: pasted.id }), pasted];
+  const outsider = () => [Object.assign(element("label", word("member_paste")), { htmlFor: pasted.id }), pasted, button("check", "member_use_link", takePasted)];
+  pasted.onkeydown = ({ key }) => key === "Enter" && takePasted();
 
   function invitation(code, member) {
     const answer = (isYes) => async () => {
@@ -124,11 +126,12 @@ function switches(settings, shares, changed) {
   });
 }
 
-function alertOf(settings, { label, place, before, after }) {
+function alertOf(settings, { label, place, before, after, monday }) {
+  const date = new Date(monday).toLocaleDateString(language().code, { dateStyle: "medium", timeZone: "UTC" });
   const box = Object.assign(document.createElement("div"), { className: "alert" });
   box.append(
     element("h2", word("member_alert", { name: localName(settings, label), place })),
-    paragraph("member_alert_shares", { before: percent(before), after: percent(after) }),
+    paragraph("member_alert_shares", { before: percent(before), after: percent(after), date }),
   );
   return box;
 }

@@ -1,6 +1,9 @@
 // The page's words in the chosen language. page/words/*.toml hold the English, and page/texts.py reads the sheet.
 
 const RIGHT_TO_LEFT = /(?=\p{L})[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]/gu;
+const ISOLATED = /[\u2066\u2067][^\u2069]*\u2069/g;
+/** Seven digits or more, in groups. */
+const TELEPHONE = /\+?\p{Nd}(?:[ -]?\p{Nd}){6,}/gu;
 
 let english = {};
 let current = { code: "en", direction: "ltr", words: {} };
@@ -39,7 +42,9 @@ export const megabytes = (bytes) =>
 
 /** Unlike dir="auto", it is not misled by a first word such as a product's name. `stated` settles a mixed text. */
 export function directionOf(text, stated = current.direction) {
-  const [leftwards, all] = [RIGHT_TO_LEFT, /\p{L}/gu].map((letters) => text.match(letters)?.length ?? 0);
+  const sentence = text.replace(ISOLATED, ""); // the names in it have no say
+  const judged = /\p{L}/u.test(sentence) ? sentence : text;
+  const [leftwards, all] = [RIGHT_TO_LEFT, /\p{L}/gu].map((letters) => judged.match(letters)?.length ?? 0);
   if (!all) return stated;
   return leftwards && (stated === "rtl" || 2 * leftwards > all) ? "rtl" : "ltr";
 }
@@ -55,7 +60,8 @@ export function useLanguage(settings, chosen) {
 
 /** Users' text reaches the page only as textContent, here or directly. */
 export function fill(node, text, stated) {
-  return Object.assign(node, { textContent: text, dir: directionOf(text, stated) });
+  const dir = directionOf(text, stated);
+  return Object.assign(node, { textContent: dir === "rtl" ? text.replace(TELEPHONE, "\u2066$&\u2069") : text, dir });
 }
 
 function shown(value) {

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from filelock import FileLock
 
@@ -14,6 +15,7 @@ from leafcoop.export.run import export
 from leafcoop.export.server import can_use_tls
 from leafcoop.model import storage
 from leafcoop.model.card import SavedModel
+from leafcoop.network.certificates import distrust
 from leafcoop.network.documents import Frozen
 from leafcoop.network.hub.kept_models import KeptModels
 from leafcoop.network.hub.phones.page_settings import FOLDER, SETTINGS, PageSettings, read_page_settings
@@ -34,6 +36,7 @@ _MAX_SHEET = 10_000_000
 class HubPage(Frozen):
     url: str
     listen: str
+    https: bool
     model: str | None
     """The run whose model it has. None until one is published."""
     words: Path | None
@@ -53,14 +56,15 @@ def set_up_page(hub: Path, given: dict[str, Any]) -> HubPage:
             name: Path(given.pop(name)) for name in ("advice", "words") if name in given
         }
         can_use_tls(given.get("cert"), given.get("key"))
-        given |= {name: Path(given[name]).absolute() for name in ("cert", "key") if name in given}
+        given |= {name: Path(given[name]).absolute() for name in ("cert", "key") if given.get(name)}
         given |= {name: f"page-{name}{path.suffix.lower()}" for name, path in sheets.items()}
         before = earlier.model_dump() if earlier else {"listen": f"127.0.0.1:{DEFAULT_PORT}"}
         with checking_flags():
             settings = PageSettings.model_validate(before | given)
         if earlier and settings.url != earlier.url:
-            message = f"Phones' photos and memberships stay with {earlier.url}. Here they start afresh."
+            message = f"What phones have kept under {earlier.url} does not move to this address."
             problems.append(Problem("page_moved", message))
+        problems += _untrusted(settings) if given.keys() & {"cert", "url"} else []
         copies = {hub / given[name]: _content(path) for name, path in sheets.items()}
         settings, made = _made(hub, settings, sheets)
         for path, content in copies.items():
@@ -70,6 +74,7 @@ def set_up_page(hub: Path, given: dict[str, Any]) -> HubPage:
     return HubPage(
         url=settings.url,
         listen=settings.listen,
+        https=settings.cert is not None,
         model=settings.model,
         words=words,
         problems=(*problems, *made),
@@ -94,9 +99,22 @@ def update_page(hub: Path) -> list[Problem]:
         return problems
 
 
+def _untrusted(settings: PageSettings) -> list[Problem]:
+    """It may still be from an authority that is installed on each phone."""
+    if not (settings.cert and settings.key):
+        return []
+    if cause := distrust(host := urlsplit(settings.url).hostname or "", settings.cert, settings.key, None):
+        return [Problem("untrusted", f"Phones will probably not trust {settings.cert} for {host} ({cause}).")]
+    return []
+
+
 def _content(sheet: Path) -> bytes:
-    if not sheet.is_file() or sheet.stat().st_size > _MAX_SHEET:
-        raise LeafcoopError(f"{sheet} is not a file, or is far too large for a sheet of words.")
+    if not sheet.is_file():
+        raise LeafcoopError(
+            f"{sheet} is not a file. The sheet of words to fill in is the hub's page/words.csv."
+        )
+    if sheet.stat().st_size > _MAX_SHEET:
+        raise LeafcoopError(f"{sheet} is far too large for a sheet of words or advice.")
     return sheet.read_bytes()
 
 

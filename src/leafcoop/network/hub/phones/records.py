@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -57,6 +57,8 @@ class PhoneRecord(Document):
     revoked: bool = False
     uploads: tuple[Stored, ...] = ()
     """The oldest first."""
+    paused: bool = False
+    """The latest training that took phones had none of this one's uploads."""
     arriving: Announced | None = None
     begun: tuple[datetime, ...] = ()
     """When its uploads of the last day began."""
@@ -75,8 +77,8 @@ class PhoneRecord(Document):
         return PhoneAtHub(
             standing=self.standing,
             uploaded=sums[-1].time if sums else None,
-            summed=any(each.summed for each in sums),
-            waiting=bool(sums) and not sums[-1].summed,
+            summed=not self.paused and any(each.summed for each in sums),
+            waiting=bool(sums) and (self.paused or not sums[-1].summed),
         )
 
 
@@ -199,6 +201,12 @@ class PhoneRecords:
             kept += [summed.model_copy(update={"summed": True})]
             kept += [latest.model_copy(update={"offered": False})] if latest != summed else []
             edited.keep(kept)
+
+    def pause_all_but(self, summed: Collection[str]) -> None:
+        for phone, record in self.everyone().items():
+            if record.uploads and record.paused != (paused := phone not in summed):
+                with self.editing(phone) as edited:
+                    edited.update(paused=paused)
 
     @contextmanager
     def editing(self, phone: str) -> Iterator[Editing]:

@@ -22,6 +22,7 @@ from leafcoop.network.hub.phones.alerts import alerts_for
 from leafcoop.network.hub.phones.page_settings import FOLDER, read_page_settings
 from leafcoop.network.hub.phones.receiving import NotTaken
 from leafcoop.network.hub.phones.records import UNKNOWN, Announced, PhoneRecord, PhoneRecords
+from leafcoop.scouting.dates import monday_of, week_named
 
 REQUESTS_A_MINUTE = 240
 _BEARER = re.compile(r"Bearer ([0-9a-f]{32})\.([0-9a-f]{64})")
@@ -57,8 +58,11 @@ def application(hub: HubFolder) -> FastAPI:
     def news_for(phone: str, record: PhoneRecord) -> Response:
         return _answer(
             held=[each.announced.number for each in record.uploads if records.content(phone, each.announced)],
-            summed=[each.announced.number for each in record.uploads if each.summed],
-            alerts=[each.model_dump() for each in alerts_for(hub.path, record.sponsor)],
+            summed=[each.announced.number for each in record.uploads if each.summed and not record.paused],
+            alerts=[
+                each.model_dump() | {"monday": monday_of(week_named(each.seen)).isoformat()}
+                for each in alerts_for(hub.path, record.sponsor)
+            ],
         )
 
     @app.exception_handler(LeafcoopError)

@@ -56,12 +56,14 @@ class HubPhones:
         usable = [each for each in active if (each.sponsor, each.phone, each.number) in vouched]
         self._note(set(active) - set(usable), "Their sponsors found these phones' uploads damaged or false")
         history = changes.latest(each.history for each in answers.values())
-        groups = map(set, self.layout.sponsors(farms).groups)
-        uploads = [
-            e for group in groups for e in changes.chosen((u for u in usable if u.sponsor in group), history)
-        ]
-        waiting = set({each.phone: each for each in usable}.values()) - set(uploads)
-        self._note(waiting, "These phones' latest uploads wait until more phones have new ones")
+        uploads = []
+        for group in self.layout.sponsors(farms).groups:
+            own = [each for each in usable if each.sponsor in group]
+            uploads += (chosen := changes.chosen(own, history))
+            if waiting := set({each.phone: each for each in own}.values()) - set(chosen):
+                needed = min(each.least for each in waiting)
+                what = f"New uploads wait until {needed} phones of {listed(group)} have them. So far"
+                self._note(waiting, what)
         phones = self._allowed(
             self.layout, held.having(uploads, revoked=tuple(sorted(revoked))), farms, answers
         )
@@ -93,6 +95,8 @@ class HubPhones:
             return False
         for each in uploads:
             records.mark_summed(each)
+        if self.layout and not (self.left_out or run.offer.survey):
+            records.pause_all_but({each.phone for each in uploads})
         if run.offer.plan.test_site is None and any(each.uploads for each in records.everyone().values()):
             least = min((each.least for each in uploads), default=0)
             use = PhoneUse(
