@@ -61,7 +61,8 @@ export function useLanguage(settings, chosen) {
 /** Users' text reaches the page only as textContent, here or directly. */
 export function fill(node, text, stated) {
   const dir = directionOf(text, stated);
-  return Object.assign(node, { textContent: dir === "rtl" ? text.replace(TELEPHONE, "\u2066$&\u2069") : text, dir });
+  const inOnePiece = (number) => `\u2066${number.replaceAll(" ", "\u00a0")}\u2069`;
+  return Object.assign(node, { textContent: dir === "rtl" ? text.replace(TELEPHONE, inOnePiece) : text, dir });
 }
 
 function shown(value) {
