@@ -60,7 +60,7 @@ _FIT = """async ({ settings, kept, features }) => {
     const personal = await fitPersonal(settings, photos);
     const seconds = (await cpuSeconds()) - before;
     const answers = [];
-    for (let at = kept.length; at * features.width < all.length; at++) {
+    for (let at = 0; at * features.width < all.length; at++) {
         answers.push(predictPersonal(personal, row(at)));
     }
     return JSON.stringify({ classes: personal.classes, isOwn: personal.isOwn, seconds, answers });
@@ -105,15 +105,14 @@ class Phone:
 
     def compare(self, own: Examples, names: tuple[str, ...], later: Examples) -> dict[str, float]:
         found = self.fit(own, names, later)
-        phone = Predictions(
-            *(np.array([each[key] for each in found["answers"]]) for key in ("shares", "strange"))
+        shares, strange = (
+            np.array([each[key] for each in found["answers"]]) for key in ("shares", "strange")
         )
+        phone = Predictions(shares[len(own) :], strange[len(own) :])
+        answers = np.array(found["classes"])[shares.argmax(axis=1)]
         adapted = self.model.adapt(self.folder / "kept", [], Labels(), 0)
         python, truth = adapted.model.head().predict(later.features), np.array(names)[later.labels]
-        ours, theirs = (
-            np.array(found["classes"])[phone.labels],
-            np.array(adapted.model.card.classes)[python.labels],
-        )
+        ours, theirs = answers[len(own) :], np.array(adapted.model.card.classes)[python.labels]
         return {
             "same class": np.mean(ours == theirs),
             "same class and doubt": np.mean((ours == theirs) & (phone.unsure == python.unsure)),
@@ -121,6 +120,7 @@ class Phone:
             "shared": np.mean(_named(self.model, later) == truth),
             "phone": np.mean(ours == truth),
             "adapt": np.mean(theirs == truth),
+            "phone, on the kept photos": np.mean(answers[: len(own)] == np.array(names)[own.labels]),
             "photos scored": len(later),
         }
 
@@ -159,6 +159,9 @@ def rice(data: Path, draws: int) -> dict[str, object]:
                     found[f"{site}{kind}, {count} a class"] = _draws(
                         phone, labels, partial(_drawn, known, count), draws
                     )
+                for count in () if flags else (1, 5):
+                    drawn = partial(_mistakes, phone.model, known, count)
+                    found[f"{site}, {count} mistakes"] = _draws(phone, labels, drawn, draws)
                 if not flags and len(known) < len(own):
                     found[f"{site}, 5 a class, new classes too"] = _draws(
                         phone, labels, partial(_drawn, own, 5), draws
@@ -172,11 +175,11 @@ def members(data: Path, draws: int) -> dict[str, object]:
     with phone_for(_train(subset(dataset, ~held), labels)) as phone:
         for site in _SITES[1:]:
             own = _photographs(subset(dataset, held), site)
-            for count in (1, 5):
+            for count in (1, 5, 10):
                 found[f"{site[0]}, {count} a class"] = _draws(
                     phone, labels, partial(_drawn, own, count), draws
                 )
-            for count in (1, 5):
+            for count in (1, 5, 50):
                 drawn = partial(_mistakes, phone.model, own, count)
                 found[f"{site[0]}, {count} mistakes"] = _draws(phone, labels, drawn, draws)
     return found

@@ -48,7 +48,7 @@ SITES = [
     (30, 5, 0),
     (45, 3, 2),
 ]
-SITES += [(90, 7, 2)]
+SITES += [(90, 7, 2), (1, 1, 0)]
 """How many photos, of how many classes, and how different they look."""
 _FIT = """async ([folder, settings, photos, later]) => {
     const { fitPersonal, predictPersonal } = await import(`/${folder}/personal.js`);
@@ -202,6 +202,17 @@ def test_it_answers_as_adapt_does(on_phone, models, kind):
         assert found["isOwn"] == (adapted.advice.use == "personal"), case
         advised.add(found["isOwn"])
     assert advised == ({True} if kind == "start" else {True, False})
+
+
+@pytest.mark.parametrize(("kind", "count"), [("plain", 1), ("plain", 5), ("plain", 60), ("field", 25)])
+def test_mistakes_at_a_member_farm_do_as_little_harm_as_in_adapt(on_phone, models, kind, count):
+    site, later, shared = photos(1000, 30), photos(200, 0), models[kind].head()
+    own = site[shared.learnt[site.labels] & (shared.predict(site.features).labels != site.labels)][:count]
+    shares = np.array([answer["shares"] for answer in on_phone(kind, own, later)["answers"]])
+    expected = by_python(models[kind], own)[1].head.predict(later.features).probabilities
+    assert len(own) == count and np.abs(shares - expected).max() < 0.003
+    before = np.mean(shared.predict(later.features).labels == later.labels)
+    assert np.mean(shares.argmax(axis=1) == later.labels) > before - 0.04
 
 
 def test_the_fewest_bits_give_an_orthogonal_basis_that_nearly_whitens(models, monkeypatch):

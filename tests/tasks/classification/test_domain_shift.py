@@ -68,6 +68,43 @@ def test_a_few_labels_beside_unlabelled_photos_teach_the_classes_without_labels_
     assert np.allclose(adapted.held_out.probabilities.sum(axis=1), 1)
 
 
+@pytest.fixture(scope="module")
+def fallible():
+    """A shared model that errs at a member farm, the photos that it gets wrong there, and later ones."""
+    members, site, later = (made.examples(800, 4, 96, seed, spread=4, first=1000 * seed) for seed in range(3))
+    fitted = alone(members, 4, UNCALIBRATED)
+    mistakes = site[fitted.head.predict(site.features).labels != site.labels]
+    return (fitted.head, Statistics.of(members, 4), fitted.settings), mistakes, later
+
+
+@pytest.mark.parametrize("unlabelled", [0, 100])
+@pytest.mark.parametrize("count", [1, 5, 40])
+def test_corrected_mistakes_at_a_member_farm_do_little_harm(fallible, count, unlabelled):
+    shared, mistakes, later = fallible
+    own = mistakes[:count]
+    head = adapt_head(*shared, own, later.features[:unlabelled]).head
+    assert len(own) == count and accuracy(head, later) > accuracy(shared[0], later) - 0.03
+    assert accuracy(head, own) >= 0.5
+    assert head.temperature == shared[0].temperature
+
+
+def test_views_of_one_plant_are_no_sign_of_a_new_site(fallible):
+    shared, mistakes, later = fallible
+    views = replace(mistakes[:3], features=mistakes.features[[0] * 3], labels=mistakes.labels[[0] * 3])
+    assert (
+        accuracy(adapt_head(*shared, views, later.features[:0]).head, later)
+        > accuracy(shared[0], later) - 0.03
+    )
+
+
+def test_corrected_mistakes_at_a_new_site_are_learnt_from(shared):
+    site, later = photos(240, 5, 1.3), photos(160, 6, 1.3)
+    own = site[shared[0].predict(site.features).labels != site.labels][:12]
+    assert (
+        accuracy(adapt_head(*shared, own, site.features[:0]).head, later) > accuracy(shared[0], later) + 0.1
+    )
+
+
 def test_held_out_verdicts_never_saw_their_own_label(shared):
     site = photos(120, 7, 1.3)
     own = replace(site[:40], labels=np.random.default_rng(0).permutation(site.labels[:40]))

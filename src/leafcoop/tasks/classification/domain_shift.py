@@ -24,7 +24,7 @@ from leafcoop.tasks.classification.calibration import (
 from leafcoop.tasks.classification.choice import NO_BETTER, Adapted, brier_scores, own_or_shared
 from leafcoop.tasks.classification.head import Head
 from leafcoop.tasks.classification.lda import Gaussians, Statistics
-from leafcoop.tasks.classification.personal import at_one_farm, personal, updated
+from leafcoop.tasks.classification.personal import at_one_farm, personal, unshifted, updated
 
 FEWEST_UNLABELLED = 20
 
@@ -41,7 +41,11 @@ _SHARE_OF_CLASSES_SEEN = (0.35, 0.5)
 _LEADING_SHARE = 0.4
 
 _MISTAKEN = 0.4
-"""Where the shared model gets this share of the labelled photos wrong, the site is new however it looks."""
+"""Where the shared model gets this share of the labelled photos wrong, the site may be new."""
+_KEPT_FOR_MISTAKES = 0.75
+"""With this share wrong, the photos may have been kept for that, and then any change validates well."""
+_SHIFTED = 0.08
+"""Of `_common_shift`. It is about 0 at a member farm, and 0.15 to 0.35 at a new site."""
 _GUESSES_A_CLASS = 5
 """How many labelled photographs all the guesses at the unlabelled ones are worth."""
 _UNCHECKED_CONFIDENCE = 0.45
@@ -71,20 +75,41 @@ def adapt_head(
     """`start` is the shared head, `own` the labelled photos, and `unlabelled` the others' features."""
     if not len(own):
         return _without_labels(start, shared.gaussians(), settings, unlabelled)
-    mistaken = np.average(start.predict(own.features).labels != own.labels, weights=own.weights) >= _MISTAKEN
-    if settings.prior and len(unlabelled) < FEWEST_UNLABELLED:
+    plenty = own.photograph_count >= _PLENTY_A_CLASS * len(np.unique(own.labels))
+    wrong = np.average(start.predict(own.features).labels != own.labels, weights=own.weights)
+    can_validate = plenty and wrong < _KEPT_FOR_MISTAKES
+    may_be_new = can_validate or not start.learnt.any() or _common_shift(shared.gaussians(), own) > _SHIFTED
+    mistaken = may_be_new and wrong >= _MISTAKEN
+    if may_be_new and settings.prior and len(unlabelled) < FEWEST_UNLABELLED:
         unlabelled = np.vstack([own.features, *unlabelled])  # the descriptions can guess at these too
     options = []
     if len(unlabelled) >= FEWEST_UNLABELLED and (
         mistaken or not start.learnt.any() or start.predict(unlabelled).unfamiliar.mean() > _UNFAMILIAR[0]
     ):
         options += _with_both(shared, at_one_farm(settings, shared, own), own, unlabelled)
-    if not options or own.photograph_count >= _PLENTY_A_CLASS * len(np.unique(own.labels)):
+    if plenty or not options:
         shrinkage = max(settings.shrinkage, _OWN_SHRINKAGE) if mistaken else settings.shrinkage
-        fitted = personal(own, shared, replace(settings, shrinkage=shrinkage))
+        fitted = (personal if may_be_new else unshifted)(own, shared, replace(settings, shrinkage=shrinkage))
         options.append(Adapted(fitted.head, fitted.held_out))
     best = min(options, key=lambda option: brier_scores(own, option.held_out).sum())
     return own_or_shared(best, own, start, shared, settings, private=private, member=False)
+
+
+def _common_shift(shared: Gaussians, own: Examples) -> float:
+    """The mean cosine between two photos' residuals from their shared class means, in the Mahalanobis metric.
+
+    Only pairs of different classes count, since mistakes in one class, or views of one plant, are alike at
+    any farm. Without such a pair it is 0.
+    """
+    own = own[shared.counts[own.labels] > 0]
+    if len(np.unique(own.labels)) < 2:
+        return 0
+    residuals = own.features - shared.means[own.labels]
+    solved = shared.solve(residuals, _OWN_SHRINKAGE)
+    members = np.eye(len(shared.counts))[own.labels].T * own.weights
+    unit = members / np.sqrt(np.maximum(np.vecdot(residuals, solved), 1e-12))
+    cosines, counts = (unit @ residuals) @ (unit @ solved).T, members.sum(axis=1)
+    return float((cosines.sum() - np.trace(cosines)) / (counts.sum() ** 2 - counts @ counts))
 
 
 def _without_labels(start: Head, shared: Gaussians, settings: Settings, site: Array) -> Adapted:

@@ -33,17 +33,20 @@ class Gaussians:
         bias = np.full(len(known), -np.inf)
         weights = np.zeros_like(self.means)
         if known.any():
-            shrunk = (1 - shrinkage) * self.covariance
-            variance = mean_variance(self.counts, self.means, np.trace(self.covariance))
-            shrunk[np.diag_indices_from(shrunk)] += shrinkage * variance
             # What all classes share decides nothing, and would cost float32 its precision.
             middle = self.counts @ self.means / self.counts.sum()
-            with _THREADS.limit(limits=1, user_api="blas"):
-                factor = _cholesky(shrunk.T)
-                weights[known] = cho_solve(factor, (self.means[known] - middle).T, check_finite=False).T
+            weights[known] = self.solve(self.means[known] - middle, shrinkage)
             halfway = (weights * (self.means + middle)).sum(axis=1) / 2
             bias[known] = np.log(self.counts[known] / self.counts.sum()) - halfway[known]
         return Head(weights.astype(np.float32), bias.astype(np.float32), self.means.astype(np.float32))
+
+    def solve(self, rows: Array, shrinkage: float) -> Array:
+        """Each of `rows` times the inverse of the shrunk covariance."""
+        shrunk = (1 - shrinkage) * self.covariance
+        variance = mean_variance(self.counts, self.means, np.trace(self.covariance))
+        shrunk[np.diag_indices_from(shrunk)] += shrinkage * variance
+        with _THREADS.limit(limits=1, user_api="blas"):
+            return np.asarray(cho_solve(_cholesky(shrunk.T), rows.T, check_finite=False).T)
 
     @property
     def scatter(self) -> Array:

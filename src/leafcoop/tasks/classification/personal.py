@@ -34,6 +34,8 @@ from leafcoop.tasks.classification.nearness import with_limit
 _SHARED_MEAN = 2
 _SHARED_COVARIANCE = 100
 _SHARED_FREQUENCIES = 5
+_UNSHIFTED_MEAN = 50
+"""In place of `_SHARED_MEAN`, where nothing shows that the farm's photos differ from the members'."""
 
 _FEWEST_TO_TUNE = 20
 """With fewer photographs, cross-validation is too noisy to beat the shared settings."""
@@ -65,6 +67,19 @@ def personal(examples: Examples, shared: Statistics, settings: Settings) -> OwnH
 
     # The classes that the farm lacks keep the threshold that suited the farms that have them.
     return _tune(examples, fit, at_one_farm(settings, shared, examples), settings.reach)
+
+
+def unshifted(examples: Examples, shared: Statistics, settings: Settings) -> OwnHead:
+    """As `personal`, for photos like the members'. They may be few, or all mistakes, so they tune nothing."""
+    classes = shared.counts.shape[1]
+    own, settings = Statistics.of(examples, classes), at_one_farm(settings, shared, examples)
+
+    def fit(fold: int | None) -> Head:
+        both = updated(shared.without_fold(examples, fold), own.gaussians(fold), mean_worth=_UNSHIFTED_MEAN)
+        return settings.applied(both.head(settings.shrinkage))
+
+    held_out = predict_held_out(examples, {fold: fit(fold) for fold in np.unique(examples.folds)}, classes)
+    return OwnHead(fit(None).with_shortlist(examples, held_out), settings, held_out)
 
 
 def at_one_farm(settings: Settings, shared: Statistics, own: Examples) -> Settings:
@@ -100,7 +115,7 @@ def personal_left_out(
     def without(rows: Array, features: Array) -> Downdate:
         theirs = downdate(prior.counts, prior_means, features, summed.labels[rows], summed.weights[rows])
         ours = downdate(own.counts, own_means, features, summed.labels[rows], weights[rows])
-        counts, means, freedom = _blended(theirs, ours)
+        counts, means, freedom = _blended(theirs, ours, _SHARED_MEAN)
         removed = np.concatenate([np.sqrt(scale) * theirs.removed, ours.removed], axis=1)
         return Downdate(counts, means, removed, scale * theirs.divisor + freedom)
 
@@ -108,18 +123,22 @@ def personal_left_out(
     return predictions_of(parts, examples, classes, settings)
 
 
-def updated(shared: Gaussians, own: Gaussians, worth: float = _SHARED_COVARIANCE) -> Gaussians:
-    """`worth` is that of the shared covariance, in the farm's photographs."""
+def updated(
+    shared: Gaussians, own: Gaussians, worth: float = _SHARED_COVARIANCE, mean_worth: float = _SHARED_MEAN
+) -> Gaussians:
+    """In the farm's photographs, `worth` is the shared covariance's and `mean_worth` a class mean's."""
     if not shared.counts.any():
         return own
-    counts, means, freedom = _blended(shared, own)
+    counts, means, freedom = _blended(shared, own, mean_worth)
     scatter = worth * shared.covariance + own.counts.sum() * own.covariance
     return Gaussians(counts, means, scatter / (worth + freedom))
 
 
-def _blended(shared: Gaussians | Downdate, own: Gaussians | Downdate) -> tuple[Array, Array, Array]:
+def _blended(
+    shared: Gaussians | Downdate, own: Gaussians | Downdate, mean_worth: float
+) -> tuple[Array, Array, Array]:
     """The personal counts and means, and the degrees of freedom of the farm's own scatter."""
-    prior, seen = np.minimum(shared.counts, _SHARED_MEAN)[..., None], own.counts[..., None]
+    prior, seen = np.minimum(shared.counts, mean_worth)[..., None], own.counts[..., None]
     means = (prior * shared.means + seen * own.means) / np.maximum(prior + seen, 1e-9)
     # Each class spends one photograph on its mean, and what is left tells of the covariance.
     freedom = np.maximum(own.counts.sum(axis=-1) - np.count_nonzero(own.counts, axis=-1), 0)

@@ -1,11 +1,12 @@
 // The rule of `leafcoop adapt`, for labelled photos alone. In tasks/classification it is `fitting` in
-// site_head.py, `adapt_head` in domain_shift.py, `personal` in personal.py and `own_or_shared` in choice.py.
+// site_head.py, `adapt_head` in domain_shift.py, `personal` and `unshifted` in personal.py, and
+// `own_or_shared` in choice.py.
 import { CALIBRATION, CHOICE, DOMAIN_SHIFT as SHIFT, PERSONAL } from "./learning-constants.js";
 import { argmax, combined, least, mean, range, sum } from "./personal-algebra.js";
 import { applied, brierScores, chooseSettings, predictHeldOut, quantile, withShortlist } from "./personal-calibration.js";
 import { distancesOf, evidenceOf, hasLearnt, predict, softmax } from "./personal-head.js";
 import { SHARED_COVARIANCE, Site, updated } from "./personal-lda.js";
-import { withGuesses } from "./personal-shift.js";
+import { commonShift, withGuesses } from "./personal-shift.js";
 
 /**
  * `{head, isOwn}`, for photos `{features, label, fold}`. Labels beyond the model's are new classes.
@@ -23,15 +24,18 @@ export function adaptHead(model, photos, classes) {
   const settings = { ...model.settings, prior: model.settings.prior && extended(model.settings.prior, site) };
   const answers = predict(start, site.rows);
   const wrong = mean(answers.map(({ shares }, at) => argmax(shares) !== photos[at].label));
-  const isMistaken = wrong >= SHIFT.MISTAKEN;
+  const isPlenty = photos.length >= SHIFT.PLENTY_A_CLASS * new Set(photos.map(({ label }) => label)).size;
+  const canValidate = isPlenty && wrong < SHIFT.KEPT_FOR_MISTAKES;
+  const mayBeNew = canValidate || !hasLearnt(start) || commonShift(site, shared) > SHIFT.SHIFTED;
+  const isMistaken = mayBeNew && wrong >= SHIFT.MISTAKEN;
   const isNew = isMistaken || !hasLearnt(start) || mean(answers.map(({ strange }) => strange)) > SHIFT.UNFAMILIAR[0];
 
   const here = atOneFarm(settings, shared, site);
-  const canGuess = settings.prior && photos.length >= SHIFT.FEWEST_UNLABELLED;
+  const canGuess = mayBeNew && settings.prior && photos.length >= SHIFT.FEWEST_UNLABELLED;
   const options = canGuess && isNew ? withGuesses(site, shared, here) : [];
-  if (!options.length || photos.length >= SHIFT.PLENTY_A_CLASS * new Set(photos.map(({ label }) => label)).size) {
+  if (isPlenty || !options.length) {
     const shrinkage = isMistaken ? Math.max(settings.shrinkage, SHIFT.OWN_SHRINKAGE) : settings.shrinkage;
-    options.push(tuned(site, shared, { ...here, shrinkage }));
+    options.push((mayBeNew ? tuned : unshifted)(site, shared, { ...here, shrinkage }));
   }
   const scores = options.map(({ heldOut }) => sum(brierScores(site, heldOut)));
   const own = options[scores.indexOf(least(scores))];
@@ -77,6 +81,16 @@ function tuned(site, shared, fallback) {
   const byFold = new Map([...candidates].map(([fold, heads]) => [fold, applied(settings, heads[at])]));
   const heldOut = predictHeldOut(site, byFold);
   return { head: withShortlist(applied(settings, site.head(fit(null), chosen.shrinkage)), site, heldOut), heldOut };
+}
+
+/** As `tuned`, for photos like the members'. They may be few, or all mistakes, so they tune nothing. */
+function unshifted(site, shared, settings) {
+  const fit = (fold) => {
+    const both = updated(shared, site.gaussians(fold), PERSONAL.SHARED_COVARIANCE, PERSONAL.UNSHIFTED_MEAN);
+    return applied(settings, site.head(both, settings.shrinkage));
+  };
+  const heldOut = predictHeldOut(site, new Map(site.folds.map((fold) => [fold, fit(fold)])));
+  return { head: withShortlist(fit(null), site, heldOut), heldOut };
 }
 
 /** The shared classes as they are, with any that only the phone has. */

@@ -50,7 +50,8 @@ export class Site {
   }
 
   /** With the covariance shrunk towards its mean variance. */
-  head({ counts, means, covariance }, shrinkage) {
+  head(gaussians, shrinkage) {
+    const { counts, means } = gaussians;
     const [count, width] = [sum(counts), this.middle.length];
     const weights = means.map(() => new Float64Array(width));
     const bias = new Float64Array(counts.length).fill(-Infinity);
@@ -58,15 +59,23 @@ export class Site {
     if (known.length) {
       const middle = combined(counts.map((each) => each / count), means);
       const offsets = known.map((label) => addTo(means[label].slice(), -1, middle));
-      const between = sum(offsets.map((row, at) => (counts[known[at]] / count) * dot(row, row)));
-      const variance = Math.max((count * this.#trace(covariance) + between) / (count + 1), 1e-4) / width;
-      this.#solver(blended([1 - shrinkage, covariance]), shrinkage * variance)(offsets).forEach((row, at) => {
+      this.solve(gaussians, offsets, shrinkage).forEach((row, at) => {
         const label = known[at];
         weights[label] = row;
         bias[label] = Math.log(counts[label] / count) - (dot(row, means[label]) + dot(row, middle)) / 2;
       });
     }
     return { weights, bias, centres: means, temperature: 1, reach: 4, shortlist: null, hidden: null, prior: null };
+  }
+
+  /** Each of `rows` times the inverse of the shrunk covariance. */
+  solve({ counts, means, covariance }, rows, shrinkage) {
+    const count = sum(counts);
+    const middle = combined(counts.map((each) => each / count), means);
+    const offsets = means.map((row) => addTo(row.slice(), -1, middle));
+    const between = sum(offsets.map((row, label) => (counts[label] / count) * dot(row, row)));
+    const variance = Math.max((count * this.#trace(covariance) + between) / (count + 1), 1e-4) / middle.length;
+    return this.#solver(blended([1 - shrinkage, covariance]), shrinkage * variance)(rows);
   }
 
   #trace({ shared, folds, removed }) {
@@ -106,11 +115,11 @@ export function blended(...parts) {
   };
 }
 
-/** The shared classes as a prior that the phone's update. `worth` is the shared covariance's, in photos. */
-export function updated(shared, own, worth) {
+/** The shared classes as a prior that the phone's update. In photos, `worth` is their covariance's and `meanWorth` a mean's. */
+export function updated(shared, own, worth, meanWorth = PERSONAL.SHARED_MEAN) {
   if (!shared.counts.some(Boolean)) return own;
   const means = own.counts.map((seen, label) => {
-    const prior = Math.min(shared.counts[label], PERSONAL.SHARED_MEAN);
+    const prior = Math.min(shared.counts[label], meanWorth);
     const total = Math.max(prior + seen, 1e-9);
     return combined([prior / total, seen / total], [shared.means[label], own.means[label]]);
   });

@@ -1,10 +1,28 @@
-// Heads for a site that is new to a model with descriptions: `_with_both` in tasks/classification/domain_shift.py.
+// Whether a site is new, and its heads if the model has descriptions: `_common_shift` and `_with_both` in
+// tasks/classification/domain_shift.py.
 // The phone has no unlabelled photos, so the guesses are at the labelled ones.
 import { CALIBRATION, DOMAIN_SHIFT as SHIFT } from "./learning-constants.js";
-import { addTo, combined, largest, mean, range, sum } from "./personal-algebra.js";
+import { addTo, combined, dot, largest, mean, range, sum } from "./personal-algebra.js";
 import { applied, chooseSettings, predictHeldOut, quantile, withShortlist } from "./personal-calibration.js";
 import { distancesOf, evidenceOf, learnt, logitsOf, softmax, standardised } from "./personal-head.js";
 import { blended, updated } from "./personal-lda.js";
+
+/** The mean Mahalanobis cosine between the residuals of two photos of different classes, or 0 without a pair. */
+export function commonShift(site, shared) {
+  const photos = site.photos.filter(({ label }) => shared.counts[label] > 0);
+  const labels = [...new Set(photos.map(({ label }) => label))];
+  if (labels.length < 2) return 0;
+  const classes = labels.map((at) => {
+    const own = photos.filter(({ label }) => label === at);
+    const residuals = own.map(({ features }) => addTo(features.slice(), -1, shared.means[at]));
+    const solved = site.solve(shared, residuals, SHIFT.OWN_SHRINKAGE);
+    const unit = residuals.map((row, photo) => Math.max(dot(row, solved[photo]), 1e-12) ** -0.5);
+    return { count: own.length, residual: combined(unit, residuals), solved: combined(unit, solved) };
+  });
+  const pairs = classes.flatMap((one, at) => classes.slice(0, at).map((other) => [one, other]));
+  const cosines = sum(pairs.map(([one, other]) => dot(one.residual, other.solved)));
+  return cosines / sum(pairs.map(([one, other]) => one.count * other.count));
+}
 
 /** A `{head, heldOut}` for the first head and for the self-trained one, unless the labels are too few to choose. */
 export function withGuesses(site, shared, settings) {
