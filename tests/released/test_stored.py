@@ -55,8 +55,10 @@ def test_a_model_is_saved_again_with_the_same_card_and_arrays(release, entry):
 
 
 @for_each_release
-def test_the_plain_model_adapts_as_it_did(release, cold):
+def test_the_plain_model_adapts_as_it_did(release, cold, monkeypatch):
+    """At a new site. This one looks like the members, so it would otherwise get the cautious rule."""
     then = release.expected["adaptation"]
+    monkeypatch.setattr(using.SHIFTED, -1)
     succeed(f"{then['line']} --out adapted")
     check_outcome("adapted", then)
 

@@ -1,7 +1,7 @@
 """Using leafcoop as a user does, in a copy of a release's fixtures.
 
 The writer and the tests both observe through this module, so that they see the same things. It reaches
-leafcoop only by exported names, the command line and stored files, except for ENGINE and LEAVES_ONE_OUT.
+leafcoop only by exported names, the command line and stored files, except for the three dotted names below.
 """
 
 import io
@@ -31,6 +31,8 @@ ENGINE = "leafcoop.export.page.files.engine_files"
 """An export fetches the page's engine from npm and checks its hash, so nothing public can stand in for it."""
 LEAVES_ONE_OUT = "leafcoop.methods.oneshot.OneShot.leaves_one_out"
 """No flag asks `oneshot` for sums by fold. Only a run that release 7e53f64 began has them."""
+SHIFTED = "leafcoop.tasks.classification.domain_shift._SHIFTED"
+"""Release 7e53f64 adapted to every site as to a new one, and no flag asks for that."""
 
 ENCODER = "leafcoop-tests/tiny"
 """Named as a repository, since a folder's absolute path would enter cards, checkpoints' keys and ledgers."""
