@@ -69,7 +69,7 @@ function showAdvice(settings, name) {
   const parts = (entry?.sections ?? []).flatMap(([heading, text]) => {
     const stated = statedDirection(settings, text) ?? language().direction;
     const paragraph = element("p", text, stated);
-    if (paragraph.dir === "rtl") paragraph.textContent = withDosesInPlace(text);
+    if (paragraph.dir === "rtl") paragraph.textContent = withDosesInPlace(paragraph.textContent);
     return [element("h2", translated("heading", heading), stated), paragraph];
   });
   byId("advice").replaceChildren(...parts);
