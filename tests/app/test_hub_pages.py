@@ -105,7 +105,7 @@ def test_a_cooperative_is_set_up_trained_published_and_rolled_back(app, tab, far
     press(hub, "Start a run")
     expect(hub.get_by_text("The candidate is better than the published model")).to_be_visible()
     with hub.context.expect_page() as report:
-        hub.get_by_role("link", name="Its report").first.click()
+        hub.locator(".card", has_text="Candidate").get_by_role("link", name="Its report").click()
     expect(report.value.get_by_text("smut").first).to_be_attached()
     for asked, is_first in [("Publish", False), ("Go back", True)]:
         hub.get_by_role("button", name=asked).click()
