@@ -2,12 +2,15 @@ import json
 import shutil
 
 import made
+import numpy as np
 import pytest
 from PIL import Image
 
+from leafcoop.data.examples import Examples
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import train_dataset
 from leafcoop.studies.ddd import study_ddd
+from leafcoop.studies.ddd.claims import resampled
 from leafcoop.studies.ddd.presets import PRESETS
 
 CLASSES = {"Corn leaf": "healthy", "Corn smut": "smut", "Apple rust": "rust", "Apple mildew": "mildew"}
@@ -80,6 +83,30 @@ def test_a_crops_similarity_is_over_its_own_classes(finished):
     assert rust_as_mildew > 0.7
 
 
+def test_claims_are_differences_of_the_tables_correlations(finished):
+    study = finished[0]
+    r = {name: np.array([each[crop].r for crop in ("corn", "apple")]) for name, each in study.results.items()}
+    other, same = (np.mean([r["+apple"][at], r["+corn"][1 - at]]) for at in (0, 1))
+    uniform = np.mean([study.any(crop).uniform for crop in ("corn", "apple")])
+    expected = [
+        other - r["baseline"].mean(),
+        same - other,
+        other - uniform,
+        r["independent"].mean() - uniform,
+    ]
+    assert [claim.difference for claim in study.claims] == pytest.approx(100 * np.array(expected), abs=0.02)
+    assert [claim.paper and round(claim.paper, 1) for claim in study.claims] == [26.2, 19.1, None, None]
+    assert {claim.photographs for claim in study.claims} == {24}
+
+
+def test_draws_keep_each_classs_photographs_and_a_photographs_copies_together():
+    labels, photographs = np.array([0, 0, 0, 1, 1]), np.array([0, 0, 2, 3, 4])
+    test = Examples(labels, labels, labels, photographs, labels, np.array([0.5, 0.5, 1, 1, 1]), labels)
+    assert set(resampled(test, lambda drawn: drawn.by_class(2) @ [1, 10]).draws) == {22}
+    assert set(resampled(test, lambda drawn: drawn.weights[0] - drawn.weights[1]).draws) == {0}
+    assert set(resampled(test, lambda drawn: drawn.weights[2]).draws) == {0, 1, 2}
+
+
 def test_continuing_runs_only_what_is_missing(finished, data, flags, tmp_path, command):
     study, out, _ = finished
     out = shutil.copytree(out, tmp_path / "out")
@@ -103,7 +130,7 @@ def test_every_preset_names_a_published_network_and_valid_flags():
 
 def test_bad_arguments_are_refused(data, flags, tmp_path):
     for place, changed, cause in [
-        (data, {"preset": "gpu"}, "quick, cpu, paper"),
+        (data, {"preset": "gpu"}, "quick, cpu, reduced, paper"),
         (tmp_path, {}, "has no plantvillage"),
         (data, {"network": flags["encoder"]}, "the classifier's own network"),
     ]:

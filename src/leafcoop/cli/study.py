@@ -38,7 +38,7 @@ def rice(
 @app.command()
 def ddd(
     data: Annotated[Path, option("DIR", "Holds plantvillage, plantdoc and lab-to-field-labels.toml.")],
-    preset: Preset = "cpu",
+    preset: PresetOfNetworks = "cpu",
     out: Out = Path("ddd-study"),
     encoder: Annotated[
         str, option("NAME", "The encoder that shares nothing with the classifier.")

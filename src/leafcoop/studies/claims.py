@@ -83,11 +83,13 @@ class Claim(BaseModel, frozen=True):
             count = one.photographs
             counts = random.multinomial(max(count - 1, 1), np.full(count, 1 / count), _DRAWS).T
             draws.append(one.scores(counts) - other.scores(counts))
-        found = {
-            "difference": 100 * float(np.mean([one.score - other.score for one, other in pairs])),
-            "interval": tuple(np.quantile(100 * np.mean(draws, axis=0), [0.025, 0.975]).tolist()),
-            "photographs": sum(one.photographs for one, _ in pairs),
-        }
+        difference = float(np.mean([one.score - other.score for one, other in pairs]))
+        return self.found(difference, np.mean(draws, axis=0), sum(one.photographs for one, _ in pairs))
+
+    def found(self, difference: float, draws: Array, photographs: int) -> Self:
+        """From a difference of scores between 0 and 1, and the same in each bootstrap draw."""
+        interval = tuple(np.quantile(100 * draws, [0.025, 0.975]).tolist())
+        found = {"difference": 100 * difference, "interval": interval, "photographs": photographs}
         return self.model_copy(update=found)
 
     def row(self) -> list[str]:

@@ -30,6 +30,7 @@ class Preset:
 PRESETS = {
     "quick": Preset("resnet18.a1_in1k", 32, "all", epochs=1, lr=0.005, batch=16, cosine=False),
     "cpu": Preset("resnet18.a1_in1k", 96, "blocks", epochs=5, lr=0.01, batch=16, cosine=True),
+    "reduced": Preset("resnet18.tv_in1k", 128, "all", epochs=15, lr=0.01, batch=32, cosine=True),
     # The paper gives neither its epochs nor its batch.
     "paper": Preset("tf_efficientnetv2_m.in21k", None, "all", epochs=100, lr=1e-4, batch=32, cosine=False),
 }

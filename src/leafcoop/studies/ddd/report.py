@@ -7,19 +7,13 @@ from matplotlib.figure import Figure
 
 from leafcoop.domain_gap.findings import Agreement, Correlation, Matrix
 from leafcoop.errors import Problem
+from leafcoop.studies.claims import Claim, claims_table
+from leafcoop.studies.ddd.claims import PAPER_CROPS, PAPER_TABLE_2
 from leafcoop.studies.ddd.presets import ALL, BASELINE, FIELD, INDEPENDENT, LABORATORY, Preset
 from leafcoop.studies.runner import Results
 from leafcoop.studies.tables import NOT_RUN, Table, percent
 
 _GUESSES = ("uniform", "identity")
-_PAPER_CROPS = ("cucumber", "tomato", "eggplant", "strawberry")
-_PAPER_TABLE_2 = {
-    "baseline": ("0.232", "0.468", "0.544", "0.714"),
-    "+cucumber": ("0.944†", "0.743", "0.909", "0.896"),
-    "+tomato": ("0.717", "0.966†", "0.876", "0.864"),
-    "+eggplant": ("0.564", "0.745", "0.932†", "0.868"),
-    "+strawberry": ("0.553", "0.574", "0.704", "0.925†"),
-}
 
 
 class Result(Agreement, frozen=True):
@@ -40,6 +34,8 @@ class DddStudy(Results, frozen=True):
     results: dict[str, dict[str, Result]]
     """By encoder, then by crop."""
     validation_accuracy: dict[str, float]
+    claims: tuple[Claim, ...] = ()
+    """A point is a hundredth of R."""
     cells_left: int
     problems: tuple[Problem, ...]
 
@@ -51,7 +47,13 @@ class DddStudy(Results, frozen=True):
         near_uniform = "This is the paper's α. Our features have length 1, so it leaves S nearly uniform."
         peaks = "The peaks of Figure 2. They are chosen on the test photos, so no user could count on them."
         theirs = "These are the paper's figures, at α = 1, on its own photos."
-        rows = [[name, *row] for name, row in _PAPER_TABLE_2.items()]
+        rows = [
+            [
+                name,
+                *(f"{r:.3f}{'†' * (name == f'+{crop}')}" for crop, r in zip(PAPER_CROPS, row, strict=True)),
+            ]
+            for name, row in PAPER_TABLE_2.items()
+        ]
         figures = (
             "## Figures\n\nRows are test classes, and each map is darkest at its own largest value.\n\n"
             "![P beside each encoder's S](figure1.png)\n\n![R against α](figure2.png)\n"
@@ -62,9 +64,10 @@ class DddStudy(Results, frozen=True):
             _table_2(self, "α from the training photos", "No test label bears on α.", lambda each: each.r),
             _table_2(self, "α = 1", near_uniform, lambda each: dict(each.by_alpha)[1]),
             _table_2(self, "the best α in hindsight", peaks, lambda each: max(r for _, r in each.by_alpha)),
-            Table("The paper's Table 2", theirs, ["Encoder", *_PAPER_CROPS], rows),
+            Table("The paper's Table 2", theirs, ["Encoder", *PAPER_CROPS], rows),
             _table_3(self),
             *([figures] if self.results else []),
+            claims_table(self.claims),
         ]
 
     def figures(self) -> dict[str, Figure]:

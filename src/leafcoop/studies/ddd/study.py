@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from leafcoop.atomic import writes_in_out
 from leafcoop.config import DEFAULT_ENCODER, Place
 from leafcoop.data.dataset import Dataset, load_for_scoring, subset, unsplit, without_ignored
+from leafcoop.data.examples import Examples
 from leafcoop.data.folders import read_farm
 from leafcoop.data.labels import Labels, name_key, read_labels
 from leafcoop.domain_gap import distance
@@ -23,6 +24,7 @@ from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import Trained, train_dataset
 from leafcoop.model import storage
+from leafcoop.studies.ddd.claims import UNIFORM, Resampled, claims_of, resampled
 from leafcoop.studies.ddd.presets import (
     ALL,
     BASELINE,
@@ -36,6 +38,7 @@ from leafcoop.studies.ddd.presets import (
 )
 from leafcoop.studies.ddd.report import DddStudy, Result
 from leafcoop.studies.runner import Cell, Runner, check_holds, digest_of, preset_named
+from leafcoop.sums import Array
 from leafcoop.tasks.classification.model import classifier_of
 
 _LABELS = "lab-to-field-labels.toml"
@@ -67,14 +70,19 @@ def study_ddd(
     setup = _Setup(dataset, labels, crops, base, recipe, runner.out)
     inputs: dict[str, object] = {"photos": digest_of(dataset), "classes": labels.names}
     inputs |= {"networks": (other.identity, base.identity), "recipe": recipe.options()}
+    classifier = Cell(CLASSIFIER, inputs, _Confusions, setup.classifier)
     encoders = {
         BASELINE: partial(setup.frozen, base),
         **{f"+{crop}": partial(setup.tuned, crop) for crop in crops if crop != ALL},
         INDEPENDENT: partial(setup.frozen, other),
     }
 
+    def measure(name: str) -> _Distances:
+        return encoders[name](runner.result(classifier))
+
     def results(done: dict[str, Any], left: int) -> DddStudy:
         accuracies = {name: cell.validation_accuracy for name, cell in done.items()}
+        draws = {UNIFORM if name == CLASSIFIER else name: cell.resampled for name, cell in done.items()}
         return DddStudy(
             preset=preset,
             recipe=recipe,
@@ -91,12 +99,13 @@ def study_ddd(
                 if name in done and CLASSIFIER in done
             },
             validation_accuracy={name: share for name, share in accuracies.items() if share is not None},
+            claims=claims_of([crop for crop in crops if crop != ALL], draws),
             cells_left=left,
             problems=tuple(dataset.problems),
         )
 
-    distances = [Cell(name, inputs, _Distances, measure) for name, measure in encoders.items()]
-    return runner.run([Cell(CLASSIFIER, inputs, _Confusions, setup.classifier), *distances], results)
+    distances = [Cell(name, inputs, _Distances, partial(measure, name)) for name in encoders]
+    return runner.run([classifier, *distances], results)
 
 
 def _load(data: Path, labels: Labels, encoder: Encoder) -> tuple[Dataset, dict[str, list[int]]]:
@@ -126,6 +135,10 @@ class _Confusions(BaseModel):
     by_crop: dict[str, Matrix]
     """P when the classifier chooses among one crop's classes, and among `all`."""
     validation_accuracy: float | None
+    diagnoses: dict[str, tuple[int, ...]] = {}
+    """By crop, each test file's. The first release kept none, so its cells test no claim."""
+    resampled: dict[str, Resampled] = {}
+    """By crop, of the uniform guess."""
 
 
 class _Distances(BaseModel):
@@ -133,6 +146,8 @@ class _Distances(BaseModel):
     to_training: Matrix
     """L over all classes, of which a crop's is a block. The second gives α."""
     validation_accuracy: float | None = None
+    resampled: dict[str, Resampled] = {}
+    """By crop."""
 
 
 @dataclass(frozen=True)
@@ -155,23 +170,54 @@ class _Setup:
         storage.save(trained.model, self.out / "classifier")
         features = embedded_by(trained.model.card.encoder, test).features
         logits = classifier_of(trained.model).head().logits(features)
-        by_crop, positions = {}, np.arange(len(self.labels.names))
-        for crop, own in self.crops.items():
-            confusion = distance.confusion(test, logits, np.isin(positions, own))
-            by_crop[crop] = as_matrix(confusion[np.ix_(own, own)])
-        return _Confusions(by_crop=by_crop, validation_accuracy=_accuracy(trained))
+        chosen = {crop: np.array(own)[logits[:, own].argmax(axis=1)] for crop, own in self.crops.items()}
+        diagnoses = {crop: tuple(each.tolist()) for crop, each in chosen.items()}
+        return _Confusions(
+            by_crop={crop: as_matrix(self._confusion(test, crop, each)) for crop, each in chosen.items()},
+            validation_accuracy=_accuracy(trained),
+            diagnoses=diagnoses,
+            resampled=self._resampled(None, test, diagnoses),
+        )
 
-    def frozen(self, encoder: Encoder) -> _Distances:
+    def _confusion(self, test: Examples, crop: str, diagnoses: Array) -> Array:
+        own, count = self.crops[crop], len(self.labels.names)
+        return distance.confusion(test, np.eye(count)[diagnoses], np.ones(count, bool))[np.ix_(own, own)]
+
+    def _resampled(
+        self, training: Examples | None, test: Examples, diagnoses: dict[str, tuple[int, ...]]
+    ) -> dict[str, Resampled]:
+        """By crop. With no `training`, S is the uniform guess."""
+        crops = [crop for crop in diagnoses if crop != ALL]
+        return {crop: self._resampled_crop(crop, training, test, np.array(diagnoses[crop])) for crop in crops}
+
+    def _resampled_crop(
+        self, crop: str, training: Examples | None, test: Examples, diagnoses: Array
+    ) -> Resampled:
+        """S and P are both from each draw of the crop's test photos."""
+        own, count = self.crops[crop], len(self.labels.names)
+        block, rows = np.ix_(own, own), np.isin(test.labels, own)
+        known = training[np.isin(training.labels, own)] if training else None
+        alpha = distance.choose_alpha(distance.distance(known, known, count)[block]) if known else 0
+
+        def correlation(drawn: Examples) -> float:
+            distances = distance.distance(known, drawn, count) if known else np.zeros((count, count))
+            similarities = distance.similarity(distances[block], alpha)
+            return distance.correlation(similarities, self._confusion(drawn, crop, diagnoses[rows]))[0]
+
+        return resampled(test[rows], correlation)
+
+    def frozen(self, encoder: Encoder, judged: _Confusions) -> _Distances:
         training, test = (embedded_by(encoder, side) for side in training_and_test(self.dataset, FIELD))
         count = len(self.labels.names)
         return _Distances(
             to_test=as_matrix(distance.distance(training, test, count)),
             to_training=as_matrix(distance.distance(training, training, count)),
+            resampled=self._resampled(training, test, judged.diagnoses),
         )
 
-    def tuned(self, crop: str) -> _Distances:
+    def tuned(self, crop: str, judged: _Confusions) -> _Distances:
         trained = self._train(crop)
-        distances = self.frozen(trained.model.card.encoder)
+        distances = self.frozen(trained.model.card.encoder, judged)
         return distances.model_copy(update={"validation_accuracy": _accuracy(trained)})
 
     def compare(self, encoder: str, crop: str, found: _Distances, judged: _Confusions) -> Result:
