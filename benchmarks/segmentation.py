@@ -2,27 +2,32 @@
 
 coffee   the train part spread over 5 farms and scored on val: `oneshot`, then 10 rounds of `fedavg`
 shade    the same `oneshot` with --shade, on the same unshaded photos
-cwfid    3 farms and 3 outer folds: `oneshot`, and DeepLabV3+ on ResNet-18 by `fedavg`
+healthy  val's lesion-free and diseased leaves: after all 400 leaves, then after 8 sets of 25
+others   the pictures of no plant in --others: after 25 leaves, and after those with the carrot field
+cwfid    3 farms and 3 outer folds: `oneshot`, at three sizes
 """
 
 import json
+import shutil
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 import photo_sets
 
-from leafcoop.config import Recipe, TrainConfig
+import leafcoop
+from leafcoop.config import TrainConfig
 from leafcoop.data.dataset import Dataset, load_for_training, subset
 from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
-from leafcoop.data.masks import mask_labels
+from leafcoop.data.masks import mask_labels, read_mask
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.federation.plan import encoder_for
 from leafcoop.federation.run import train_dataset
-from leafcoop.model.mask_scores import MaskScores
+from leafcoop.model.mask_scores import MaskScores, severity
 
 Figures = Iterator[dict[str, object]]
 
@@ -45,26 +50,61 @@ def _on_coffee(data: Path, runs: dict[str, TrainConfig]) -> Figures:
         yield {"run": name, "photos": scores.photos, **scores.iou, "severity error": scores.severity_error}
 
 
+def healthy(data: Path) -> Figures:
+    farm, labels, dataset = _spread(data / "coffee", 5)
+    trained_on = set(dataset.everyone.paths)
+    val = [photo for photo in farm.photos if photo.path not in trained_on]
+    areas = (np.bincount(read_mask(photo, labels, labels.names).labels.ravel(), minlength=3) for photo in val)
+    true = np.array([severity(each, labels.names) for each in areas])
+    order = np.random.default_rng(0).permutation(len(trained_on))
+    for kept in [order >= 0, *(order // 25 == number for number in range(8))]:
+        model = train_dataset(
+            subset(dataset, kept), labels, find_encoder(), TrainConfig(), compare=False
+        ).model
+        found = leafcoop.Model(model).diagnose([photo.path for photo in val])
+        diseased, unsure = np.array([(each.label == "lesion", each.unsure) for each in found]).T
+        yield {
+            "leaves": int(kept.sum()),
+            "least severity": model.diagnoser(None).least_severity,
+            "lesion-free, called diseased": [int(diseased[true == 0].sum()), int((true == 0).sum())],
+            "the same by any pixel": sum(bool(each.severity) for each in np.array(found)[true == 0]),
+            "over 1%, called diseased": [int(diseased[true > 0.01].sum()), int((true > 0.01).sum())],
+            "unsure": int(unsure.sum()),
+        }
+
+
+def others(data: Path, pictures: Path) -> Figures:
+    coffee_photos = sorted((data / "coffee/train/images").iterdir())[::16]
+    with tempfile.TemporaryDirectory() as folder:
+        leaves = Path(folder, "leaves")
+        for part in ("images", "masks"):
+            (leaves / part).mkdir(parents=True)
+        shutil.copy(data / "coffee/labels.toml", leaves)
+        for path in coffee_photos:
+            shutil.copy(path, leaves / "images")
+            shutil.copy(data / f"coffee/train/masks/{path.stem}_mask.png", leaves / "masks")
+        for encoder, farms in product([None, "resnet18.a1_in1k"], [[leaves], [leaves, data / "cwfid"]]):
+            model = leafcoop.train(farms, encoder=encoder).model
+            figures = {"encoder": encoder, "farms": [farm.name for farm in farms]}
+            for name, place in {"no plant": pictures, "val": data / "coffee/val/images"}.items():
+                found = model.diagnose([place])
+                figures[f"{name}, unsure"] = [sum(each.unsure for each in found), len(found)]
+            yield figures
+
+
 def cwfid(data: Path, folds: int = 3) -> Figures:
     farm, labels, dataset = _spread(data / "cwfid", 3)
     outer = np.arange(len(dataset.everyone)) % folds
-    recipe = Recipe(train="all", local_epochs=4, batch=5, augment=True, cosine=True)
-    runs = {
-        "oneshot": (TrainConfig(), None, None),
-        "DeepLabV3+": (
-            TrainConfig(method="fedavg", rounds=10, recipe=recipe, masking=False, last_round=True),
-            "resnet18.a1_in1k",
-            128,
-        ),
-    }
-    for name, (config, encoder, size) in runs.items():
-        found, scores = find_encoder(encoder, size), []
+    for size in (224, 448, 672):
+        found, scores = find_encoder(None, size), []
         for fold in range(folds):
-            model = train_dataset(subset(dataset, outer != fold), labels, found, config).model
+            model = train_dataset(
+                subset(dataset, outer != fold), labels, found, TrainConfig(), compare=False
+            ).model
             held = set(dataset.everyone.paths[outer == fold])
             test = replace(farm, photos=tuple(photo for photo in farm.photos if photo.path in held))
             scores.append(model.evaluate([test], labels, None))
-        yield {"run": name, "photos": len(outer), **_joined_iou(scores, labels.names)}
+        yield {"size": size, "photos": len(outer), **_joined_iou(scores, labels.names)}
 
 
 def _joined_iou(scores: list[MaskScores], classes: tuple[str, ...]) -> dict[str, float]:
@@ -89,9 +129,13 @@ def _spread(folder: Path, count: int) -> tuple[Farm, Labels, Dataset]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (coffee, shade, cwfid)}
+    parts = {part.__name__: part for part in (coffee, shade, healthy, cwfid)}
+    parts["others"] = lambda data: others(data, given.others)
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("part", choices=parts)
+    parser.add_argument("--others", type=Path, help="a folder of pictures of no plant")
     given = parser.parse_args()
+    if given.part == "others" and not given.others:
+        parser.error("the part others needs --others")
     for figures in parts[given.part](given.data):
         print(json.dumps(figures), flush=True)

@@ -155,4 +155,4 @@ def _verdict(diagnosis: Diagnosis) -> str:
     if diagnosis.unsure:
         hint = f"; the photo is {diagnosis.hint}" if diagnosis.hint else ""
         return f"unsure: {diagnosis.reason} (nearest: {diagnosis.label}){hint}"
-    return f"{diagnosis.label} ({min(diagnosis.confidence, 0.99):.0%})"
+    return f"{'healthy' if diagnosis.healthy else diagnosis.label} ({min(diagnosis.confidence, 0.99):.0%})"

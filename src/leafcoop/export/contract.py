@@ -27,13 +27,16 @@ Outputs for the task `masks`:
 - `strangeness`: as above. A segmenter is unsure exactly when it is above 1.
 
 A class's area is its share of the pixels. Severity is the area of `Masks.stress` over that of `Masks.leaf`
-and `Masks.stress` together; there is none if either list is empty or that sum is 0. The label is the
-largest class of `Masks.stress` that has any area, else the largest class but the background, else the
-background. Its confidence is its mean probability over the pixels that it won.
+and `Masks.stress` together; there is none if either list is empty or that sum is 0. A photo is stressed if
+its severity is above `Masks.least_severity`; with no class for the leaf, its stressed area stands in. The
+label is then the largest class of `Masks.stress`. Otherwise it is the largest other class but the background,
+else the background, and if it is a class of `Masks.leaf`, in a model that knows a stress, the photo is
+healthy. The confidence is the label's mean probability over the pixels that it won.
 
 Several photos of one plant: leave out those with `strangeness` above 1, unless all have it, and average the
 rest's probabilities, or their areas. The label, the severity and "too close to call" follow from that average
-as they do for one photo. The answer is "unlike the training photos" only if every photo is.
+as they do for one photo, but that the plant is stressed if any of those photos is. The answer is "unlike the
+training photos" only if every photo is.
 """
 
 from typing import Literal, Self
@@ -46,7 +49,7 @@ from leafcoop.tasks import TaskName
 
 KEY = "leafcoop"
 FORMAT = 2
-"""2 adds crops, a calibrated shortlist and `described_only`. An export gets the lowest that holds it."""
+"""2 adds crops, a calibrated shortlist, `described_only` and `least_severity`. The lowest that fits."""
 FILE = "model.onnx"
 FEATURES = "features"
 
@@ -76,6 +79,7 @@ class Masks(_Part):
     leaf: tuple[int, ...]
     """Positions in the classes, as are `background` and `stress`."""
     stress: tuple[int, ...]
+    least_severity: float = Field(default=0, ge=0, lt=1)
 
 
 class Contract(_Part):

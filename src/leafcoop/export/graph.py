@@ -26,6 +26,7 @@ def contract_of(model: SavedModel, farm: str | None) -> Contract:
         encoder=card.encoder.identity,
     )
     is_second = contract.crops or contract.described_only or contract.shortlist_threshold != UNCALIBRATED
+    is_second = is_second or (contract.masks and contract.masks.least_severity)
     return contract.model_copy(update={"format": 2 if is_second else 1})
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, Field, model_serializer
@@ -30,6 +30,7 @@ MAX_TRAINED = 120_000_000
 VALIDATION_FOLD = 0
 """The fold that round-based methods never train on."""
 
+_LATER = ("leave_one_out", "prior", "revision", "review", "compared_with")
 _Size = Annotated[int, Field(ge=0, le=MAX_TRAINED)]
 
 
@@ -55,6 +56,8 @@ class Plan(BaseModel, frozen=True, extra="forbid", serialize_by_alias=True, vali
     """Asks for one set of sums, validated a scene at a time, in place of a set for each fold."""
     prior: bool = False
     """Asks for rounds that weigh the classes' descriptions too. The hub sends them as vectors."""
+    revision: Literal[1, 2] = 1
+    """Of the task's rounds. The first release ran 1, which its farms and its unfinished runs still need."""
     review: bool = False
     """Asks each farm to look over the finished model, and for a last sum of what it found."""
     compared_with: str | None = Field(default=None, pattern="^[0-9a-f]{16}$")
@@ -62,11 +65,11 @@ class Plan(BaseModel, frozen=True, extra="forbid", serialize_by_alias=True, vali
 
     @model_serializer(mode="wrap")
     def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Checkpoints and ledgers know a run by a digest of this, so the last four appear only if set."""
+        """Checkpoints and ledgers know a run by a digest of this, so later fields appear only if set."""
         return {
             name: value
             for name, value in dump(self).items()
-            if value or name not in ("leave_one_out", "prior", "review", "compared_with")
+            if name not in _LATER or value != Plan.model_fields[name].default
         }
 
     def trains_on(self, examples: "Examples") -> Array:
@@ -167,6 +170,7 @@ def plan_for(config: TrainConfig, classes: int, features: int, task_name: TaskNa
             recipe=recipe,
             leave_one_out=method.leaves_one_out and task.per_photo and not config.noise,
             prior=config.quality == FIELD and takes_prior(method, task, unit),
+            revision=task.revision,
         )
     task.check(plan)
     return plan

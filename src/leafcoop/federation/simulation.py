@@ -23,7 +23,7 @@ from leafcoop.federation.model_warnings import CHECK_LABELS
 from leafcoop.federation.plan import plan_for, privacy_for
 from leafcoop.federation.results import FarmData, Outcome, describe_farm, new_findings, with_warnings
 from leafcoop.federation.round import HANDED_OVER
-from leafcoop.federation.schedule import RoundSchedule, build_schedule
+from leafcoop.federation.schedule import RoundSchedule, TrainingSchedule, build_schedule
 from leafcoop.federation.training_loop import training_steps
 from leafcoop.model.card import Card, SavedModel
 from leafcoop.privacy.secure_aggregation import Refused
@@ -155,20 +155,27 @@ class Simulation:
         else:
             features = self.dataset.task.feature_count(card.encoder, config.recipe)
         plan = plan_for(config, len(card.classes), features, card.task)
-        schedule = build_schedule(plan, privacy, card.encoder, config.method.solver(config))
+        solver, checkpoints = config.method.solver(config), None
+        schedule = build_schedule(plan, privacy, card.encoder, solver)
+        if self.checkpoints and schedule.context.uses_sgd:
+            if plan.revision > 1:
+                first = build_schedule(plan.model_copy(update={"revision": 1}), privacy, card.encoder, solver)
+                schedule = first if (self.checkpoints / self._key(first, holders)).is_dir() else schedule
+            checkpoints = Checkpoints(self.checkpoints / self._key(schedule, holders))
         if opening := schedule.opening(card.method):
             announce([Problem("algorithm", opening)], heading="")  # once, however many farms train alone
-        aggregator, checkpoints = InProcessAggregator(schedule, holders), None
-        if self.checkpoints and schedule.context.uses_sgd:
-            # A checkpoint is taken up only by a run of the same flags on the same photos.
-            agreed = "".join(each.model_dump_json() for each in (schedule.plan, privacy, card))
-            key = hashlib.sha256(agreed.encode())
-            for name, own in holders.items():
-                arrays = own.features, own.labels, own.weights, own.folds
-                key.update(b"".join([name.encode(), *(array.tobytes() for array in arrays)]))
-            checkpoints = Checkpoints(self.checkpoints / key.hexdigest()[:16])
+        aggregator = InProcessAggregator(schedule, holders)
         loop = partial(training_steps, labels=card.labels, last_round=config.last_round)
         outcome = Outcome(schedule, aggregator.run(checkpoints, loop), card)
         if len(holders) == 1 and config.method.baseline and not config.method.hands_over_photos:
             self._alone[next(iter(holders))] = outcome.findings(blind=False)
         return outcome, aggregator
+
+    def _key(self, schedule: TrainingSchedule, holders: Mapping[str, Examples]) -> str:
+        """A checkpoint is taken up only by a run of the same flags on the same photos."""
+        agreed = "".join(each.model_dump_json() for each in (schedule.plan, schedule.privacy, self.card))
+        key = hashlib.sha256(agreed.encode())
+        for name, own in holders.items():
+            arrays = own.features, own.labels, own.weights, own.folds
+            key.update(b"".join([name.encode(), *(array.tobytes() for array in arrays)]))
+        return key.hexdigest()[:16]

@@ -56,7 +56,7 @@ class Predictions:
 class Diagnosis(BaseModel, frozen=True):
     path: str
     label: str
-    """The best class, even when unsure. By a segmenter, the largest stress, if there is any."""
+    """The best class, even when unsure. By a segmenter, the largest stress, if there is enough of any."""
     confidence: float
     unsure: bool
     reason: Literal["unlike the training photos", "too close to call"] | None
@@ -79,6 +79,8 @@ class Diagnosis(BaseModel, frozen=True):
     """By a classifier: the likeliest classes, which hold the true one nine times in ten at a member farm."""
     described_only: bool = False
     """The model knows the label's class from its description, and has seen no photo of it."""
+    healthy: bool = False
+    """By a segmenter: it found a leaf, and too little stress to count. `label` is then the leaf's class."""
 
 
 class Diagnoses(list[Diagnosis]):

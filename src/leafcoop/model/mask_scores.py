@@ -160,6 +160,13 @@ def severity(areas: Array, classes: Sequence[str]) -> float | None:
     return stressed / whole if leaf and stress and whole > 0 else None
 
 
+def stressed_share(areas: Array, classes: Sequence[str]) -> float:
+    """The severity or, where no class is the leaf, the stressed share of the whole picture."""
+    leaf, stress = leaf_and_stress(classes)
+    whole = float(areas[leaf + stress].sum() if leaf else areas.sum())
+    return float(areas[stress].sum()) / whole if whole > 0 else 0.0
+
+
 def leaf_and_stress(classes: Sequence[str]) -> tuple[list[int], list[int]]:
     """The positions of the healthy leaf's classes and of those of stress, by the rule in docs/masks.md."""
     background = background_of(classes)

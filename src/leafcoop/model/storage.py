@@ -23,9 +23,8 @@ from leafcoop.sums import add_prefix, strip_prefix
 from leafcoop.tasks import task_named
 
 FORMAT = 3
-"""2 adds `rounds`; 3 provenance, whole sums, shortlists, crops, the prior and the confusions.
-
-The lowest that fits is used.
+"""2 adds `rounds`; 3 provenance, whole sums, shortlists, crops, the prior, the confusions and the
+least severity. The lowest that fits is used.
 """
 CARD = "model.json"
 REPORT = "report.html"
@@ -83,7 +82,10 @@ def as_bytes(model: SavedModel) -> tuple[bytes, bytes]:
         model.card.provenance
         or model.card.labels.has_crops_or_descriptions
         or model.card.encoder.reads_text
-        or any(name.endswith((".sketch", ".shortlist")) or name.startswith("confusions.") for name in arrays)
+        or any(
+            name.endswith((".sketch", ".shortlist", ".least_severity")) or name.startswith("confusions.")
+            for name in arrays
+        )
     )
     version: Literal[1, 2, 3] = 3 if is_third else 2 if model.card.rounds else 1
     file = _File(format=version, arrays=_arrays_name(data), **dict(model.card))

@@ -25,7 +25,7 @@ from leafcoop.scouting.pools import Survey
 VERSION = 2
 """Raise it whenever the messages or any method's rounds change.
 
-2 adds `leave_one_out`, crops, the prior, changes of membership, the review, publishing, trends and phones.
+2 adds the later fields of `Plan`, crops, changes of membership, publishing, trends and phones.
 A message names the lowest version that can read it, so different releases work together where they can.
 """
 OTHER_VERSION = "A message has protocol version"
@@ -60,6 +60,7 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
     def version(self) -> int:
         is_second = (
             self.plan.leave_one_out
+            or self.plan.revision > 1
             or self.plan.review
             or self.former_keys
             or self.survey

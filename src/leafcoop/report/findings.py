@@ -79,6 +79,8 @@ class Findings(BaseModel, frozen=True):
     personal: Scores | None = None
     masks: MaskScores | None = None
     """Of a segmenter, in place of the other scores."""
+    least_severity: float | None = None
+    """Of a segmenter that knows a leaf and a stress: up to this, it calls a leaf healthy."""
     estimate: Estimate | None = None
     in_rounds: bool = False
     """Then the scores are on the validation fold alone."""

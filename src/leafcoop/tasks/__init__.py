@@ -49,6 +49,8 @@ class Task(ABC):
     max_classes: ClassVar[int]
     per_photo: ClassVar[bool]
     """Whether a photo has one label and one feature vector, which `adapt`, `gap` and `--search` need."""
+    revision: ClassVar[Literal[1, 2]] = 1
+    """Of its rounds, in a new run's plan."""
     measure: ClassVar[str]
     """What one photo's score is."""
     model_class: ClassVar[type["SavedModel"]]

@@ -25,10 +25,10 @@ from leafcoop.tasks.segmentation.tiling import SUMMARY, side_for
 @pytest.mark.parametrize(("features", "size", "refined"), [(32, 56, False), (272, 42, True)])
 def test_diagnosis_and_the_exported_graph_equal_the_module(features, size, refined, tmp_path):
     encoder, random = find_encoder(made.encoder(tmp_path, features), size), np.random.default_rng(0)
-    shapes = {**head_shapes(4, features), "centre": (SUMMARY,)}
+    shapes = {**head_shapes(4, features, components=3), "centre": (SUMMARY,)}
     if refined:
         shapes |= {
-            f"refiner.{name}": each.shape for name, each in Refiner(4, features, 8).state_dict().items()
+            f"refiner.{name}": each.shape for name, each in Refiner(4, features, 8, 3).state_dict().items()
         }
     arrays = {name: random.normal(0, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
     arrays |= {name: np.abs(arrays[name]) for name in arrays if name.endswith("running_var")}
@@ -53,5 +53,5 @@ def test_a_patchs_targets_are_the_classes_shares_by_adaptive_pooling(side, grid)
     labelled = shares.sum(axis=1) > 0.5
     assert 0 < labelled.sum() < grid**2
     features, targets = closed_form._patch_rows(closed_form._Seen(None, patches, mask, 0, 1), {}, 3)
-    assert np.array_equal(features, patches[0].reshape(5, -1).T[labelled])
+    assert np.array_equal(features[:, :-1], patches[0].reshape(5, -1).T[labelled])
     assert targets == pytest.approx(shares[labelled] / shares[labelled].sum(axis=1, keepdims=True), abs=1e-6)

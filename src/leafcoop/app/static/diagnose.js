@@ -9,10 +9,10 @@ function answered(title, { answer, photo, drawn }) {
   const picture = (src, caption) => h("figure", h("img", { src, alt: caption, onclick: () => zoom(title, src) }), h("figcaption.muted", caption));
   const line = (each) => h("li", name(each), `: ${percent(answer.probabilities[each])}`);
   return [
-    h("h2", answer.unsure ? ["Not sure: ", answer.reason] : [name(answer.label), ` (${percent(answer.confidence)})`]),
+    h("h2", answer.unsure ? ["Not sure: ", answer.reason] : [answer.healthy ? "Healthy" : name(answer.label), ` (${percent(answer.confidence)})`]),
     answer.unsure && h("p", "Its best guess is ", name(answer.label), ". ", HINTS[answer.hint]),
     answer.described_only && h("p", "The model knows this class only from its description."),
-    answer.severity != null && h("p", `${percent(answer.severity)} of the leaf is affected.`),
+    answer.severity != null && !answer.healthy && h("p", `${percent(answer.severity)} of the leaf is affected.`),
     answer.shortlist.length > 1 && [h("p", "Shortlist:"), h("ul", answer.shortlist.map(line))],
     h("div.side-by-side", picture(photo, title), picture(drawn, answer.areas ? "What it found" : "Where the model looked")),
   ];

@@ -41,7 +41,7 @@ from leafcoop.report.page import render
 from leafcoop.report.review import Review
 from leafcoop.tasks import task_for
 
-_SETTLED = ("sizes", "leave_one_out", "review", "compared_with")
+_SETTLED = ("sizes", "leave_one_out", "revision", "review", "compared_with")
 """The parts of a plan that no flag sets."""
 
 

@@ -62,13 +62,17 @@ def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -
     )
     if plan.leave_one_out:
         connections.tell(f"{old} small uploads, so all will send sums by fold, six times as much. {cure}")
+    if plan.revision > 1:
+        connections.tell(f"{old} today's segmenter, so this one will call any stray pixel a disease. {cure}")
     if plan.review:
         connections.tell(f"{old} a review of the model or a change of farms, so the run has neither. {cure}")
     if labels.has_crops_or_descriptions:
         connections.tell(f"{old} [crops] and [descriptions], so the model will have none. {cure}")
     change_offer(
         connections,
-        plan=plan.model_copy(update={"leave_one_out": False, "review": False, "compared_with": None}),
+        plan=plan.model_copy(
+            update={"leave_one_out": False, "revision": 1, "review": False, "compared_with": None}
+        ),
         former_keys={},
         labels=labels.without_crops_or_descriptions(),
     )

@@ -1,8 +1,9 @@
 """`oneshot` for pixels: the coarse and the fine head by ridge regression, each from one round of sums.
 
-A third round chooses a logit adjustment for rare classes. Under noise there are no folds and no third round,
-and each photo's whole contribution to a sum, over all its pixels, is scaled to length 1. Gradient steps,
-bounded in the same way, may then follow.
+Two Newton steps then turn the fine head into a logistic regression, and a last round chooses a logit
+adjustment for rare classes. Under noise there are no folds and none of those three rounds, and each photo's
+whole contribution to a sum, over all its pixels, is scaled to length 1. Gradient steps, bounded in the same
+way, may then follow.
 """
 
 import math
@@ -21,8 +22,9 @@ from leafcoop.federation.plan import Plan
 from leafcoop.federation.round import Round, with_budget_share
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, Shapes, pack_symmetric, softmax_of, unpack_symmetric
+from leafcoop.tasks.segmentation import projections
 from leafcoop.tasks.segmentation.inference import features_at, view
-from leafcoop.tasks.segmentation.pixel_head import UNITS, head_shapes
+from leafcoop.tasks.segmentation.pixel_head import UNITS, as_scores, head_shapes
 
 WHOLE = -1
 """Among the hub's heads, the one from all folds. Each of the others leaves its own fold out."""
@@ -39,6 +41,10 @@ _GAINS = 2.0 ** np.arange(1, 6, 0.5)
 _PLAIN_GAIN = 8.0
 _NEVER = -1e4
 _PATH_LENGTH = 0.5
+_COMPONENTS = 24
+_TO_LOGITS = 6.0
+"""A ridge regression's scores, times this, are the logits that Newton's method starts from."""
+_LEAST_CURVATURE = 0.02
 
 
 class _Seen(NamedTuple):
@@ -49,9 +55,18 @@ class _Seen(NamedTuple):
     weight: float
 
 
+def _is_logistic(plan: Plan) -> bool:
+    return plan.revision > 1 and not plan.privacy_unit
+
+
+def components_of(plan: Plan) -> int:
+    return min(_COMPONENTS, plan.features) if _is_logistic(plan) else 0
+
+
 def shapes_of(plan: Plan) -> Shapes:
     """Of one head."""
-    return head_shapes(plan.classes, plan.features, _PRIVATE_UNITS if plan.privacy_unit else UNITS)
+    units = _PRIVATE_UNITS if plan.privacy_unit else UNITS
+    return head_shapes(plan.classes, plan.features, units, components_of(plan))
 
 
 def state_shapes(plan: Plan) -> Shapes:
@@ -66,7 +81,7 @@ def head_in(state: Arrays, fold: int) -> dict[str, Array]:
 
 def algorithm(plan: Plan) -> str:
     if not plan.privacy_unit:
-        return "ridge regression, in closed form"
+        return f"ridge regression{' and two Newton steps' * _is_logistic(plan)}, in closed form"
     steps = f", then private gradient descent in {plan.rounds} full-batch steps" if plan.rounds else ""
     return f"ridge regression from noised sums{steps}"
 
@@ -74,18 +89,33 @@ def algorithm(plan: Plan) -> str:
 def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
     reads = state_shapes(plan)
 
-    def regression(name: str, head: str, given: tuple[str, ...], rows: _Rows, share: float) -> Round:
-        folds, width = 1 if plan.privacy_unit else FOLDS, reads[head][-1]
+    def regression(
+        name: str,
+        head: str,
+        given: Shapes,
+        rows: _Rows,
+        solve: _Solve,
+        share: float = 0,
+        by_fold: bool = True,
+    ) -> Round:
+        folds, width = FOLDS if by_fold and not plan.privacy_unit else 1, reads[head][-1]
         shapes = {"moments": (folds, width * (width + 1) // 2), "cross": (folds, width, plan.classes)}
         step = partial(_sum_up, plan, encoder, rows, shapes)
-        solve = partial(_solve_coarse if head == "coarse" else _solve_fine, plan)
-        kind = "sums" if plan.privacy_unit else "exact"
-        return Round(name, {each: reads[each] for each in given}, step, shapes, solve, kind, share)  # type: ignore[arg-type]
+        return Round(
+            name, given, step, shapes, partial(solve, plan), "sums" if plan.privacy_unit else "exact", share
+        )
 
-    rounds = [
-        regression("patches", "coarse", (), _patch_rows, 0.25),
-        regression("pixels", "fine", ("coarse", "projection"), _pixel_rows, 0.75),
-    ]
+    inputs = {name: reads[name] for name in ("coarse", "projection")}
+    rounds = [regression("patches", "coarse", {}, _patch_rows, _solve_coarse, 0.25)]
+    if _is_logistic(plan):
+        previous = inputs | {"previous.projection": reads["projection"], "previous.fine": reads["fine"][1:]}
+        rounds += [
+            regression("pixels", "fine", inputs, _pixel_rows, _start_newton, by_fold=False),
+            regression("Newton step 1", "fine", previous, _newton_rows, _continue_newton, by_fold=False),
+            regression("Newton step 2", "fine", previous, _newton_rows, _end_newton),
+        ]
+    else:
+        rounds.append(regression("pixels", "fine", inputs, _pixel_rows, _solve_fine, 0.75))
     if plan.privacy_unit and plan.rounds:
         gradient, descend = partial(_gradient, encoder), partial(_descend, plan)
         step = Round("", reads, gradient, {"gradient": reads["fine"][1:]}, descend, "gradient")
@@ -101,6 +131,7 @@ def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
 
 _Rows = Callable[[_Seen, Arrays, int], tuple[Array, Array]]
 """One photo's features and targets, a row for each patch or sampled pixel."""
+_Solve = Callable[[Plan, Arrays, Arrays], Arrays]
 
 
 def _each(examples: Examples, encoder: Encoder | None, doing: str) -> Iterator[_Seen]:
@@ -116,7 +147,8 @@ def _patch_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Array, Arr
     counts = np.stack([(cells @ (seen.mask == at) @ cells.T).ravel() for at in range(classes)], axis=1)
     totals, widths = counts.sum(axis=1), cells.sum(axis=1)
     labelled = totals > np.outer(widths, widths).ravel() / 2
-    return seen.patches[0].reshape(-1, len(counts)).T[labelled], counts[labelled] / totals[labelled, None]
+    features = seen.patches[0].reshape(-1, len(counts)).T[labelled]
+    return _with_constant(features, _CONSTANT), counts[labelled] / totals[labelled, None]
 
 
 def _cells(side: int, count: int) -> Array:
@@ -137,7 +169,27 @@ def _sampled(seen: _Seen, received: Arrays) -> tuple[Array, Array, Array]:
 
 def _pixel_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Array, Array]:
     features, labels, _ = _sampled(seen, received)
-    return features * _shrinking(features.shape[1]), np.eye(classes, dtype=np.float32)[labels]
+    return _shrunk(features), np.eye(classes, dtype=np.float32)[labels]
+
+
+def _newton_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Array, Array]:
+    """Iteratively reweighted least squares, in which all classes share the trace of a pixel's Hessian.
+
+    The targets are logits, so the previous head may have read other random features than the next one.
+    """
+    features, labels, _ = _sampled(seen, received)
+    projection, fine = (received[f"previous.{name}"].astype(np.float32) for name in ("projection", "fine"))
+    inputs = features[:, : projection.shape[1] - 1]
+    units = np.maximum(inputs @ projection[:, :-1].T + projection[:, -1], 0)
+    logits = np.hstack([inputs, units]) @ fine[:, :-1].T + fine[:, -1]
+    chances = softmax_of(logits, 1)
+    root = np.sqrt(1 - np.square(chances).sum(axis=1, keepdims=True) + _LEAST_CURVATURE)
+    residuals = np.eye(classes, dtype=np.float32)[labels] - chances
+    return _shrunk(features) * root, (logits * root + residuals / root) / _TO_LOGITS
+
+
+def _shrunk(features: Array) -> Array:
+    return _with_constant(features * _shrinking(features.shape[1]), _CONSTANT)
 
 
 def _shrinking(width: int) -> float:
@@ -152,7 +204,6 @@ def _sum_up(
     total = {name: np.zeros(shape) for name, shape in shapes.items()}
     for seen in _each(examples, encoder, "Summing photos"):
         features, targets = rows(seen, received, plan.classes)
-        features = _with_constant(features, _CONSTANT)
         own = {"moments": pack_symmetric(features.T @ features), "cross": features.T @ targets}
         divisor = float(max(len(features), 1))
         if plan.privacy_unit:
@@ -207,27 +258,66 @@ def _regress(total: Arrays, ridge: float) -> Array:
 
 def _solve_coarse(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
     units, width = shapes_of(plan)["projection"]
-    projection = np.random.default_rng(0).normal(size=(units, width)) / math.sqrt(width - 1)
-    projection[:, -1] *= math.sqrt(width - 1) / 2
+    coarse = _regress(total, _COARSE_RIDGE)
+    if count := components_of(plan):
+        components = as_scores(projections.principal_components(*_distribution(total), count))
+        coarse = np.concatenate([coarse, np.tile(components, (len(coarse), 1, 1))], axis=1)
     return {
-        "coarse": _regress(total, _COARSE_RIDGE).astype(np.float32),
-        "projection": projection.astype(np.float32),
+        "coarse": coarse.astype(np.float32),
+        "projection": projections.random_projection(units, width - 1).astype(np.float32),
         "areas": total["cross"][:, -1].sum(axis=0),
     }
 
 
-def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
+def _distribution(total: Arrays) -> tuple[Array, Array]:
+    """The mean and covariance of the features in these sums."""
+    moments = unpack_symmetric(total["moments"].sum(axis=0), total["cross"].shape[1])
+    return projections.mean_and_covariance(moments, _CONSTANT)
+
+
+def _fine_heads(total: Arrays) -> Array:
     fine = _regress(total, _FINE_RIDGE)
     fine[..., :-1] *= _shrinking(fine.shape[-1] - 1)
+    return fine
+
+
+def _solve_fine(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
     if plan.privacy_unit:
         values = np.concatenate([each.ravel() for each in total.values()])
         size = np.array([values @ values, len(values)])
-        return {"fine": (_PLAIN_GAIN * fine).astype(np.float32), PIXEL_SUMS: size}
-    drawn = total["cross"][:, -1].sum(axis=0)
+        return {"fine": (_PLAIN_GAIN * _fine_heads(total)).astype(np.float32), PIXEL_SUMS: size}
+    return _with_rarity(_fine_heads(total), total["cross"][:, -1].sum(axis=0), state["areas"])
+
+
+def _with_rarity(fine: Array, drawn: Array, areas: Array) -> Arrays:
     fine[:, drawn < 1e-7, -1] = _NEVER
     # How much more often each class was drawn than it occurs.
-    rarity = np.log((drawn + 1e-6) / (state["areas"] + 1e-6)).clip(-3, 3)
+    rarity = np.log((drawn + 1e-6) / (areas + 1e-6)).clip(-3, 3)
     return {"fine": fine.astype(np.float32), "rarity": rarity}
+
+
+def _start_newton(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
+    (fine,), (mean, covariance) = _fine_heads(total), _distribution(total)
+    fine[:, -1] -= 1 / plan.classes  # the ridge would pull at what all logits share
+    inputs, scale = slice(state["projection"].shape[1] - 1), _shrinking(len(mean))
+    distribution = mean[inputs] / scale, covariance[inputs, inputs] / scale**2
+    return {
+        "previous.fine": (_TO_LOGITS * fine).astype(np.float32),
+        "previous.projection": state["projection"],
+        "projection": projections.aligned_projection(state["projection"], fine, *distribution).astype(
+            np.float32
+        ),
+        "drawn": total["cross"][0, -1],
+    }
+
+
+def _continue_newton(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
+    fine = _TO_LOGITS * _fine_heads(total)[WHOLE]
+    return {"previous.fine": fine.astype(np.float32), "previous.projection": state["projection"]}
+
+
+def _end_newton(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
+    return _with_rarity(_fine_heads(total), state["drawn"], state["areas"])
 
 
 def _validate(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:

@@ -12,7 +12,7 @@ from leafcoop.data.masks import background_of
 from leafcoop.data.pictures import decode
 from leafcoop.errors import LeafcoopError
 from leafcoop.model.diagnosis import UNFAMILIAR, Diagnoser, Diagnosis, Request, Seen, hinted, shrunk_to
-from leafcoop.model.mask_scores import leaf_and_stress, severity
+from leafcoop.model.mask_scores import leaf_and_stress, severity, stressed_share
 from leafcoop.sums import Array, Arrays, softmax_of
 from leafcoop.tasks.segmentation.tiling import TiledPredictor
 
@@ -26,6 +26,7 @@ LARGEST_OVERLAY = 4096
 class MaskDiagnoser(Diagnoser):
     colours: tuple[tuple[int, int, int], ...]
     predictor: TiledPredictor
+    least_severity: float = 0
     max_bytes = 1_000_000_000
     """Drones' mosaics are often not compressed."""
     outputs = ["logits", "strangeness"]
@@ -39,12 +40,14 @@ class MaskDiagnoser(Diagnoser):
 
         if not (masks := contract.masks):
             raise ValueError("a segmenter has masks")
-        return cls(contract.classes, masks.colours, TiledPredictor(segment, contract.side, masks.tile))
+        predictor = TiledPredictor(segment, contract.side, masks.tile)
+        return cls(contract.classes, masks.colours, predictor, masks.least_severity)
 
     def contract_fields(self) -> dict[str, Any]:
         leaf, stress = leaf_and_stress(self.classes)
         masks = {"tile": self.predictor.tile, "colours": self.colours, "leaf": leaf, "stress": stress}
-        return {"side": self.predictor.side, "masks": masks | {"background": background_of(self.classes)}}
+        masks |= {"background": background_of(self.classes), "least_severity": self.least_severity}
+        return {"side": self.predictor.side, "masks": masks}
 
     @staticmethod
     def probabilities(outputs: Arrays) -> Array:
@@ -75,7 +78,10 @@ class MaskDiagnoser(Diagnoser):
         mask = Image.fromarray(predicted.labels)
         areas = np.array(mask.histogram()[: len(self.classes)]) / predicted.labels.size
         mask.putpalette([level for colour in self.colours for level in colour])
-        diagnosis = of_mask(path, self.classes, areas, predicted.certainty, predicted.unfamiliar)
+        # One diseased plant must not be lost in a field of healthy ones.
+        tiles_in_it = max(np.prod(picture.size) / np.prod(self.predictor.tile), 1) if predicted.tiled else 1
+        stressed = stressed_share(areas, self.classes) > self.least_severity / tiles_in_it
+        diagnosis = of_mask(path, self.classes, areas, predicted.certainty, predicted.unfamiliar, stressed)
         return Seen(hinted(diagnosis.model_copy(update={"tiled": predicted.tiled}), picture), mask=mask)
 
     def draw(self, path: Path, picture: Image.Image, seen: Seen, request: Request) -> dict[str, Image.Image]:
@@ -86,13 +92,16 @@ class MaskDiagnoser(Diagnoser):
     @staticmethod
     def columns(diagnosis: Diagnosis) -> dict[str, object]:
         areas = {f"area of {name}": share for name, share in (diagnosis.areas or {}).items()}
-        return {"severity": diagnosis.severity, **areas, "mask": diagnosis.mask, "overlay": diagnosis.overlay}
+        pictures = {"mask": diagnosis.mask, "overlay": diagnosis.overlay}
+        return {"severity": diagnosis.severity, **areas, **pictures, "healthy": diagnosis.healthy}
 
     def mean(self, path: str, photos: Sequence[Diagnosis], unfamiliar: bool) -> Diagnosis:
         shares = np.array([[*each.probabilities.values()] for each in photos])
         areas = np.array([[*(each.areas or {}).values()] for each in photos])
         certainty = (shares * areas).sum(axis=0) / np.maximum(areas.sum(axis=0), 1e-30)
-        return of_mask(path, list(photos[0].probabilities), areas.mean(axis=0), certainty, unfamiliar)
+        classes = list(photos[0].probabilities)
+        stressed = any(classes.index(each.label) in leaf_and_stress(classes)[1] for each in photos)
+        return of_mask(path, classes, areas.mean(axis=0), certainty, unfamiliar, stressed)
 
 
 DIAGNOSER = MaskDiagnoser
@@ -108,9 +117,13 @@ def tinted(picture: Image.Image, mask: Image.Image, classes: Sequence[str]) -> I
     return Image.composite(mask.convert("RGB"), picture, Image.fromarray(cover))
 
 
-def of_mask(path: str, classes: Sequence[str], areas: Array, certainty: Array, unfamiliar: bool) -> Diagnosis:
-    stress, background = leaf_and_stress(classes)[1], background_of(classes)
-    best = max(np.flatnonzero(areas).tolist(), key=lambda at: (at in stress, at != background, areas[at]))
+def of_mask(
+    path: str, classes: Sequence[str], areas: Array, certainty: Array, unfamiliar: bool, stressed: bool = True
+) -> Diagnosis:
+    """Unless it is `stressed`, the classes of stress are stray pixels, and come last."""
+    (leaf, stress), background = leaf_and_stress(classes), background_of(classes)
+    present = np.flatnonzero(areas).tolist()
+    best = max(present, key=lambda at: ((at in stress) == stressed, at != background, areas[at]))
     return Diagnosis(
         path=path,
         label=classes[best],
@@ -120,4 +133,5 @@ def of_mask(path: str, classes: Sequence[str], areas: Array, certainty: Array, u
         probabilities=dict(zip(classes, certainty.tolist(), strict=True)),
         areas=dict(zip(classes, areas.tolist(), strict=True)),
         severity=severity(areas, classes),
+        healthy=best in leaf and bool(stress),
     )

@@ -27,10 +27,10 @@ def pixel_inputs(pixels: Tensor, patches: Tensor, coarse: Tensor, places: Tensor
 class Refiner(nn.Module):
     """What round-based methods train. Its output is added to the logits, and starts at zero."""
 
-    def __init__(self, classes: int, features: int, units: int) -> None:
+    def __init__(self, classes: int, features: int, units: int, components: int = 0) -> None:
         super().__init__()
         self.patches = nn.Conv2d(features, _PATCH_UNITS, 1)
-        self.first = nn.Linear(COLOURS + classes + _PATCH_UNITS, units)
+        self.first = nn.Linear(COLOURS + classes + components + _PATCH_UNITS, units)
         self.norm = nn.BatchNorm1d(units, NORM_EPSILON)
         self.second = nn.Linear(units, units)
         self.output = nn.Linear(units, classes)
@@ -56,7 +56,8 @@ class PixelHead(nn.Module):
         refiner = None
         if trained := strip_prefix("refiner", arrays):
             classes, units = trained["output.weight"].shape
-            refiner = Refiner(classes, arrays["coarse"].shape[1] - 1, units)
+            scores, width = arrays["coarse"].shape
+            refiner = Refiner(classes, width - 1, units, scores - classes)
             refiner.load_state_dict({name: torch.tensor(array) for name, array in trained.items()})
         head = cls(refiner)
         head.fix(arrays, "cpu")

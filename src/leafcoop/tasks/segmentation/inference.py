@@ -4,6 +4,7 @@ A head's weights are inputs of these graphs, so one session serves every fold an
 `pixels` is [1, side, side, RGB of 0..255], and `patches` is as `patches_in` gives them.
 """
 
+import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import numpy as np
 import onnx
 
 from leafcoop.data.examples import Examples
+from leafcoop.encoders.cache import Entry, open_cache
 from leafcoop.encoders.graph import Graph
 from leafcoop.encoders.onnx_runtime import kept_session
-from leafcoop.encoders.runtime import patches_of
+from leafcoop.encoders.runtime import patches_of, runtime_for
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.sums import Array, Arrays, normalised
@@ -60,14 +62,24 @@ def segment(encoder: Encoder, arrays: Arrays, picture: Array) -> tuple[Array, fl
 
 
 def view(examples: Examples, path: Path, encoder: Encoder) -> tuple[Array, Array, Array]:
-    """A training photo's pixels, patches and mask. Each is made once in a run."""
+    """A training photo's pixels, patches and mask. Each is read once in a run."""
     assert examples.masks
     size, store = encoder.preprocessing.size, examples.pixels
     pixels = store.of([path], side_for(size))
     if encoder.unshade:
         pixels = store.kept((path, size, encoder.unshade), lambda: _without_shade(pixels))
-    patches = store.kept((path, encoder.identity), lambda: patches_in(pixels, encoder).astype(np.float16))
+    patches = store.kept((path, encoder.identity), lambda: _cached_patches(pixels, encoder))
     return pixels, patches.astype(np.float32), examples.masks.of([path], side_for(size))[0]
+
+
+def _cached_patches(pixels: Array, encoder: Encoder) -> Array:
+    """In half precision. An entry has their shape as its features, and their bytes as its fingerprint."""
+    identity, digest = runtime_for(encoder.plain()).identity, hashlib.sha256(pixels.tobytes()).digest()
+    with open_cache(hashlib.sha256(f"patches {identity}".encode()).digest() if identity else None) as cache:
+        if (entry := cache.get(digest)) is None:
+            patches = patches_in(pixels, encoder).astype("<f2")
+            cache.put([(digest, entry := Entry(np.array(patches.shape), patches.tobytes()))])
+    return np.frombuffer(entry.fingerprint, "<f2").reshape(entry.features.astype(int))
 
 
 def count_patch_features(encoder: Encoder) -> int:

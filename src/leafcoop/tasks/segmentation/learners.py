@@ -28,7 +28,9 @@ class PixelLearner(Learner):
         return add_prefix("base", closed_form.shapes_of(plan))
 
     def _build(self) -> None:
-        self.head = PixelHead(Refiner(self.plan.classes, self.plan.features, self.hidden_units))
+        plan = self.plan
+        refiner = Refiner(plan.classes, plan.features, self.hidden_units, closed_form.components_of(plan))
+        self.head = PixelHead(refiner)
 
     def _load_fixed(self, arrays: Arrays) -> None:
         self.head.fix(strip_prefix("base", arrays), self.device.name)

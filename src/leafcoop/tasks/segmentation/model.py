@@ -34,6 +34,7 @@ from leafcoop.sums import Array, Arrays, check_shapes, strip_prefix, total
 from leafcoop.tasks.segmentation import closed_form, swamping
 from leafcoop.tasks.segmentation.diagnoser import MaskDiagnoser
 from leafcoop.tasks.segmentation.graph import segmenter_graph
+from leafcoop.tasks.segmentation.healthy import least_severity_of
 from leafcoop.tasks.segmentation.inference import segment
 from leafcoop.tasks.segmentation.rounds import segmenter_in
 from leafcoop.tasks.segmentation.tiling import FAMILIAR, Run, TiledPredictor, side_for
@@ -53,7 +54,12 @@ class MaskModel(SavedModel):
         for arrays in self.segmenters:
             check_shapes({name: arrays[name] for name in FAMILIAR}, FAMILIAR)
             finite = all(np.isfinite(array).all() for array in arrays.values())
-            if not finite or arrays["tile"].min() < 1 or arrays["reach"][0] <= 0:
+            if (
+                not finite
+                or arrays["tile"].min() < 1
+                or arrays["reach"][0] <= 0
+                or not 0 <= least_severity_of(arrays) < 1
+            ):
                 raise ValueError("the segmenter's values are out of range")
 
     @classmethod
@@ -71,7 +77,10 @@ class MaskModel(SavedModel):
 
     def diagnoser(self, farm: str | None) -> MaskDiagnoser:
         colours = tuple(mask_colours(self.card.labels, self.classes))
-        return MaskDiagnoser(self.classes, colours, self._predictor(self.position(farm)))
+        at = self.position(farm)
+        return MaskDiagnoser(
+            self.classes, colours, self._predictor(at), least_severity_of(self.segmenters[at])
+        )
 
     def _predictor(self, position: int) -> TiledPredictor:
         run, tile = cache(partial(self._run, position)), self.segmenters[position]["tile"]

@@ -33,20 +33,27 @@ export function read({ logits }, picture) {
   };
 }
 
-export function decide({ masks: { background, leaf, stress } }, { shares, order, used }) {
-  const present = order.filter((at) => shares[at] > 0);
-  const label = present.find((at) => stress.includes(at)) ?? present.find((at) => at !== background) ?? background;
-  const [sound, stressed] = [leaf, stress].map((classes) => classes.reduce((sum, at) => sum + shares[at], 0));
-  const severity = leaf.length && stress.length && sound + stressed ? stressed / (sound + stressed) : null;
+export function decide({ masks: { background, leaf, stress, least_severity: least = 0 } }, { shares, order, used }) {
+  const areaOf = (classes, of) => classes.reduce((sum, at) => sum + of[at], 0);
+  const stressedShare = (of) => areaOf(stress, of) / (leaf.length ? areaOf([...leaf, ...stress], of) : 1);
+  const isStressed = used.some((photo) => stressedShare(photo.shares) > least);
+  const present = order.filter((at) => shares[at] > 0 && stress.includes(at) === isStressed);
+  const label = present.find((at) => at !== background) ?? background;
+  const severity = stress.length && leaf.length && areaOf([...leaf, ...stress], shares) ? stressedShare(shares) : null;
   const certain = used.reduce((sum, photo) => sum + photo.certainty[label] * photo.shares[label], 0);
-  return { label, confidence: certain / used.length / shares[label], severity, doubt: null };
+  const healthy = leaf.includes(label) && stress.length > 0;
+  return { label, confidence: certain / used.length / shares[label], severity, healthy, doubt: null };
 }
 
-export function detail({ label, severity, shares }) {
+export function detail({ label, severity, shares, healthy }) {
+  if (healthy && severity) return word("too_little", { share: area(severity) });
   return severity === null ? word("covers", { share: area(shares[label]) }) : word("severity", { share: area(severity) });
 }
 
-export const caption = (name, { severity }) => (severity ? word("photo_severity", { name, share: area(severity) }) : name);
+export function caption(name, { severity, healthy }) {
+  if (healthy) return word("healthy");
+  return severity ? word("photo_severity", { name, share: area(severity) }) : name;
+}
 
 export const marksName = () => word("show_outlines");
 

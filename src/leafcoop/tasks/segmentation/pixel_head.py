@@ -1,7 +1,8 @@
 """The pixel head, as ONNX operators: a class for each pixel, from an encoder's patches and nearby colours.
 
-A linear *coarse* head scores each patch. A linear *fine* head then reads fixed random features of those
-scores and of the colours, which is what puts edges inside a patch. Both are fitted by ridge regression.
+A linear *coarse* head scores each patch for the classes, and for the patches' first principal components. A
+linear *fine* head then reads fixed random features of those scores and of the colours, which is what puts
+edges inside a patch. `closed_form.py` fits both.
 Round-based methods add the logits of a *refiner*. `head_module.py` is the same head in PyTorch.
 
 Throughout, `pixels` is float32 [1, side, side, RGB of 0..255], `patches` is [1, feature, row, column] with
@@ -22,6 +23,7 @@ COLOURS = 3 * (1 + len(POOLS))
 NORM_EPSILON = 1e-5
 """Of the refiner's BatchNorm."""
 
+_SHIFT = 0.6
 _COLOUR = np.array([[0.5, 0.5, 0.5, -7], [6, -6, 0, 0], [0, -2, 2, 0.8]], np.float32)
 """From log RGB: brightness and two ratios that light does not change, each varying by about 1 over leaves."""
 BANDS = 16
@@ -30,14 +32,19 @@ BANDS = 16
 _Weights = Mapping[str, str]
 
 
-def head_shapes(classes: int, features: int, units: int = UNITS) -> Shapes:
+def head_shapes(classes: int, features: int, units: int = UNITS, components: int = 0) -> Shapes:
     """Each matrix has a last column for its bias."""
-    inputs = COLOURS + classes
+    inputs = COLOURS + classes + components
     return {
-        "coarse": (classes, features + 1),
+        "coarse": (classes + components, features + 1),
         "projection": (units, inputs + 1),
         "fine": (classes, inputs + units + 1),
     }
+
+
+def as_scores(rows: Array) -> Array:
+    """The rows of a coarse head whose scores are those of `rows`. `weights_of` doubles and shifts them."""
+    return np.column_stack([rows[:, :-1], rows[:, -1] + _SHIFT]) / 2
 
 
 def pooled_side(side: int, pool: int) -> int:
@@ -50,7 +57,7 @@ def weights_of(head: Arrays) -> dict[str, Array]:
     coarse, projection = head["coarse"], head["projection"]
     inputs = projection.shape[1] - 1
     layers = {
-        "scores": (2 * coarse[:, :-1], 2 * coarse[:, -1] - 0.6),
+        "scores": (2 * coarse[:, :-1], 2 * coarse[:, -1] - _SHIFT),
         "units": (projection[:, :-1], projection[:, -1]),
     }
     if (fine := head.get("fine")) is not None:

@@ -26,17 +26,14 @@ from leafcoop.federation.round import (
 from leafcoop.model.mask_scores import mask_scores, photo_score, pixel_confusion, pixel_confusion_shapes
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, Shapes, add_prefix, strip_prefix, total
-from leafcoop.tasks.segmentation import closed_form
+from leafcoop.tasks.segmentation import closed_form, familiar, healthy
 from leafcoop.tasks.segmentation.closed_form import WHOLE, head_in
-from leafcoop.tasks.segmentation.inference import logits_of, summary_of, view
-from leafcoop.tasks.segmentation.tiling import FAMILIAR, SUMMARY, labels_at
+from leafcoop.tasks.segmentation.healthy import LEAST_SEVERITY, SEVERITIES
+from leafcoop.tasks.segmentation.inference import logits_of, view
+from leafcoop.tasks.segmentation.tiling import FAMILIAR, labels_at
 
-_UNKNOWN = {"centre": np.zeros(SUMMARY), "reach": np.array([4.0]), "tile": np.array([512.0, 512.0])}
-"""Where nothing was released of the training photos, every photo is familiar."""
 _NOTHING_FAMILIAR = 1e-3
 """An OOD threshold that every summary passes, as each is 1 from that centre."""
-_OOD_SPREADS = 3.0
-_FEWEST_TO_KNOW = 5
 
 _Predict = Callable[[Examples, Path, int], tuple[Array, Array]]
 """From a photo and its fold to its logits and patches, by a model that never saw it."""
@@ -47,7 +44,27 @@ def oneshot_rounds(context: Context) -> list[Round]:
     solving = closed_form.solving(plan, encoder)
     if plan.privacy_unit:
         return solving
-    return [*solving, _scoring(plan, closed_form.state_shapes(plan), partial(_by_folds, encoder), False)]
+    scoring = _scoring(plan, closed_form.state_shapes(plan), partial(_by_folds, encoder), False)
+    return [*solving, *_familiar_photos(context), scoring]
+
+
+def _familiar_photos(context: Context) -> list[Round]:
+    """The first revision has no round for this, and takes less from the scores."""
+
+    def frozen(received: Arrays) -> familiar.Patches:
+        encoder = context.encoder
+        assert encoder
+        return lambda examples, path: view(examples, path, encoder)[1]
+
+    def trained(received: Arrays) -> familiar.Patches:
+        predict = _by_learner(context, received)
+        return lambda examples, path: predict(examples, path, VALIDATION_FOLD)[1]
+
+    if context.plan.revision == 1:
+        return []
+    if context.plan.recipe.train == "head":
+        return [familiar.familiar_round({}, frozen)]
+    return [familiar.familiar_round(context.reads, trained)]
 
 
 def result_shapes(context: Context) -> Shapes:
@@ -57,11 +74,15 @@ def result_shapes(context: Context) -> Shapes:
     if context.uses_sgd and plan.recipe.train == "head":
         shapes |= add_prefix("full", closed_form.shapes_of(plan))
     scores = {**FAMILIAR, **add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes)), SIZE: (2,)}
+    scores |= {LEAST_SEVERITY: (1,)} if plan.revision > 1 else {}
     return shapes if plan.privacy_unit else {**shapes, **scores}
 
 
 def segmenter_in(state: Arrays, context: Context) -> Arrays:
-    arrays = {name: state.get(name, unknown).astype(np.float32) for name, unknown in _UNKNOWN.items()}
+    arrays = {name: state.get(name, unknown).astype(np.float32) for name, unknown in familiar.UNKNOWN.items()}
+    if context.plan.revision > 1:
+        unvalidated = healthy.least_severity(np.zeros(healthy.SHAPE))
+        arrays[LEAST_SEVERITY] = state.get(LEAST_SEVERITY, unvalidated).astype(np.float32)
     if Notes.of(state).swamped:
         arrays["reach"] = np.array([_NOTHING_FAMILIAR], np.float32)
     if not context.uses_sgd:
@@ -84,7 +105,8 @@ def with_start_and_scores(
         share = 0.5 if solved else 0.001
         return [*with_budget_share(start, share), *with_budget_share(updates, 1 - share)]
     scoring = _scoring(plan, context.reads, partial(_by_learner, context), True)
-    return [*start, *updates, replace(scoring, after_training=True, validation=Validation(_mean_iou))]
+    last = [*_familiar_photos(context), replace(scoring, validation=Validation(_mean_iou))]
+    return [*start, *updates, *(replace(each, after_training=True) for each in last)]
 
 
 def _mean_iou(total: Arrays, classes: Sequence[str]) -> tuple[float, float]:
@@ -149,7 +171,8 @@ def _by_head(
 def _scoring(plan: Plan, reads: Shapes, predictor: Callable[[Arrays], _Predict], one_fold: bool) -> Round:
     """Each farm also remembers its own confusion counts, for its own report."""
     counts = add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes))
-    shapes = {**counts, "summaries": (SUMMARY,), "log sizes": (2,), "scored": (1,)}
+    further = familiar.SUMS if plan.revision == 1 else {"scored": (1,), SEVERITIES: healthy.SHAPE}
+    shapes = {**counts, **further}
 
     def farm_step(examples: Examples, received: Arrays) -> Arrays:
         held = examples[examples.folds == VALIDATION_FOLD] if one_fold else examples
@@ -160,7 +183,10 @@ def _scoring(plan: Plan, reads: Shapes, predictor: Callable[[Arrays], _Predict],
         return {**summed, SIZE: size, **add_prefix(OWN, {name: summed[name] for name in counts})}
 
     def hub_step(state: Arrays, summed: Arrays) -> Arrays:
-        return {**{name: summed[name] for name in (*counts, SIZE)}, **_familiar(summed)}
+        scores = {name: summed[name] for name in (*counts, SIZE)}
+        if plan.revision == 1:
+            return scores | familiar.familiar_from(summed)
+        return scores | {LEAST_SEVERITY: healthy.least_severity(summed[SEVERITIES])}
 
     return Round("scores", reads, farm_step, {**shapes, SIZE: (2,)}, hub_step)
 
@@ -173,21 +199,9 @@ def _each_photo(examples: Examples, predict: _Predict) -> Iterator[Arrays]:
         truth = examples.masks.whole(path)
         height, width = truth.labels.shape
         predicted = labels_at(logits, (width, height))
+        counts = pixel_confusion(truth, predicted, classes := examples.masks.classes, weight)
         yield {
-            **add_prefix(CONFUSION, pixel_confusion(truth, predicted, examples.masks.classes, weight)),
-            "summaries": weight * summary_of(patches),
-            "log sizes": weight * np.log([width, height]),
-            "scored": np.array([weight]),
+            **add_prefix(CONFUSION, counts),
+            **familiar.photo_sums(patches, (width, height), weight),
+            SEVERITIES: healthy.severity_counts(counts["confusion"], classes, weight),
         }
-
-
-def _familiar(summed: Arrays) -> dict[str, Array]:
-    """Summaries have length 1, so their mean squared distance from their mean follows from that mean."""
-    count = summed["scored"][0]
-    if count < 0.5:
-        return dict(_UNKNOWN)
-    centre, tile = summed["summaries"] / count, np.exp(summed["log sizes"] / count).round()
-    if count < _FEWEST_TO_KNOW:
-        return {**_UNKNOWN, "tile": tile}
-    spread = max(1 - centre @ centre, 1e-3) * (count + 1) / (count - 1)
-    return {"centre": centre, "reach": np.array([_OOD_SPREADS * spread]), "tile": tile}

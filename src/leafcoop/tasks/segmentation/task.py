@@ -19,13 +19,20 @@ from leafcoop.federation.plan import Plan
 from leafcoop.federation.results import Outcome
 from leafcoop.federation.round import CONFUSION
 from leafcoop.federation.simulation import Simulation
-from leafcoop.model.mask_scores import MaskScores, iou_table, mask_scores, pixel_confusion_shapes
+from leafcoop.model.mask_scores import (
+    MaskScores,
+    iou_table,
+    leaf_and_stress,
+    mask_scores,
+    pixel_confusion_shapes,
+)
 from leafcoop.progress import announce, track
 from leafcoop.report.findings import Findings
 from leafcoop.report.pictures import MaskSample
 from leafcoop.sums import Array, Arrays, Shapes, strip_prefix, total
 from leafcoop.tasks import Lines, Task
 from leafcoop.tasks.segmentation import rounds
+from leafcoop.tasks.segmentation.healthy import least_severity_of
 from leafcoop.tasks.segmentation.inference import count_patch_features
 from leafcoop.tasks.segmentation.model import MaskModel
 from leafcoop.tasks.segmentation.samples import MOST_SAMPLES, samples_of
@@ -42,6 +49,7 @@ class Segmentation(Task):
     only_one_class = "The masks hold only {}. Mark at least one more class."
     max_classes = MAX_MASK_CLASSES
     per_photo = False
+    revision = 2
     measure = "mean IoU"
     model_class = MaskModel
     report_template = "segmentation.html"
@@ -110,7 +118,11 @@ class Segmentation(Task):
             farms[name] = found.model_copy(update={"masks": own, "classes_gained": gained})
         at_hand = {name: farm.examples for name, farm in outcome.farms.items()}
         samples = tuple(samples_of(outcome, at_hand, MOST_SAMPLES * outcome.compare))
-        return findings.model_copy(update={"masks": overall, "farms": farms, "samples": samples})
+        model = outcome.model
+        assert isinstance(model, MaskModel)
+        least = least_severity_of(model.segmenters[0]) if all(leaf_and_stress(classes)) else None
+        found = {"masks": overall, "least_severity": least, "farms": farms, "samples": samples}
+        return findings.model_copy(update=found)
 
     def train_alone(self, simulation: Simulation) -> tuple[MaskModel, Findings]:
         classes, segmenters, counts = simulation.card.classes, [], []
@@ -139,6 +151,10 @@ class Segmentation(Task):
         else:
             yield "Overlap (IoU) of the model's masks with the farms', on photos that it had not seen:\n"
             yield from iou_table({name: farm.masks for name, farm in findings.farms.items()}, findings.masks)
+        if findings.least_severity:
+            yield f"A leaf is called healthy up to a severity of {findings.least_severity:.2%}."
+        if findings.privacy.epsilon:
+            yield "It keeps nothing of how the photos look, so it cannot tell a picture of no plant."
 
 
 TASK = Segmentation()

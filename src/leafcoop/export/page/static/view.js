@@ -31,7 +31,7 @@ export function showPlant(settings, model, plant, photos, remove) {
   // The farmer's word stands over the model's, so that no advice is shown for a disease that they ruled out.
   const name = plant.named ?? (doubt ? null : facts.label);
   const nameAt = (at) => localName(settings, contract.classes[at]);
-  showVerdict(settings, name);
+  showVerdict(settings, name, name === facts.label && answer.healthy);
   showGrounds(settings, model, answer, photos, plant.named !== null);
   showAdvice(settings, name);
   showPhotos(contract, nameAt, answer, photos, remove);
@@ -41,12 +41,13 @@ export function showPlant(settings, model, plant, photos, remove) {
 
 const statedDirection = (settings, text) => (adviceOf(settings).right_to_left.includes(text) ? "rtl" : undefined);
 
-/** `name` is null for an answer that is not sure. */
-function showVerdict(settings, name) {
-  const verdict = name === null ? adviceOf(settings).unsure.name || word("not_sure") : localName(settings, name);
+/** `name` is null for an answer that is not sure. A segmenter's name for a healthy leaf is only "leaf". */
+function showVerdict(settings, name, isHealthyLeaf) {
+  const local = name === null ? adviceOf(settings).unsure.name || word("not_sure") : localName(settings, name);
+  const verdict = isHealthyLeaf && local === name ? word("healthy") : local;
   byId("answer").classList.toggle("unsure", name === null);
   fill(byId("verdict"), verdict, statedDirection(settings, verdict));
-  fill(byId("model-name"), name === null || verdict === name ? "" : name);
+  fill(byId("model-name"), name === null || local === name ? "" : name);
 }
 
 function showGrounds(settings, { contract, isOwn }, answer, photos, isNamed) {
