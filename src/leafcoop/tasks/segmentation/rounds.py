@@ -176,7 +176,8 @@ def _scoring(plan: Plan, reads: Shapes, predictor: Callable[[Arrays], _Predict],
 
     def farm_step(examples: Examples, received: Arrays) -> Arrays:
         held = examples[examples.folds == VALIDATION_FOLD] if one_fold else examples
-        summed = total(_each_photo(held, predictor(received)), shapes)
+        photos = _each_photo(held, predictor(received))
+        summed = total(({name: each[name] for name in shapes} for each in photos), shapes)
         if one_fold and not in_range(summed):
             raise Diverged(plan.recipe.rate)
         size = np.array([len(examples), examples.weights.sum()])
