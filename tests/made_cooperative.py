@@ -5,9 +5,11 @@ import shutil
 import time
 from contextlib import contextmanager
 
+import pytest
+
 import leafcoop
 from leafcoop.data.labels import Labels
-from leafcoop.network import transport
+from leafcoop.network import messages, transport
 from leafcoop.network.certificates import public_pem
 from leafcoop.network.enrolment import Invitation
 from leafcoop.network.farm.agent import FarmAgent
@@ -135,3 +137,9 @@ class Cooperative:
         return [
             Ledger(home.path / "ledger.sqlite", PrivacyLimits()).releases() for home in self.homes.values()
         ]
+
+
+def as_released(kind, message):
+    with pytest.MonkeyPatch.context() as earlier:
+        earlier.setattr(messages, "VERSION", 1)
+        return messages.unpack(kind, message)

@@ -61,7 +61,12 @@ def classifier(folder, classes=CLASSES, encoder_bytes=0):
 def segmenter(folder):
     colours = [(225, 220, 205), (55, 140, 50), (125, 75, 30)]
     masks = Masks(
-        tile=(64, 48), colours=made_masks.MASK_COLOURS.tolist(), background=0, leaf=(1,), stress=(2,)
+        tile=(64, 48),
+        colours=made_masks.MASK_COLOURS.tolist(),
+        background=0,
+        leaf=(1,),
+        stress=(2,),
+        least_severity=0.01,
     )
     return _write(folder, _SEGMENTER, 1, dict(zip(made_masks.CLASSES, colours, strict=True)), masks)
 

@@ -27,6 +27,13 @@ def leaf(seed, size=(64, 48)):
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), truth
 
 
+def marked(side):
+    """A photo that is all leaf, 64 pixels square, but for a square lesion of this side."""
+    pixels = np.full((64, 64, 3), _PHOTO_COLOURS[1], np.uint8)
+    pixels[24 : 24 + side, 24 : 24 + side] = _PHOTO_COLOURS[2]
+    return Image.fromarray(pixels)
+
+
 def farm(folder, count, seed=0, size=(64, 48)):
     """images/N.png, masks/N_mask.png in colour, and labels.toml. Farms of other names get other leaves."""
     for name in ("images", "masks"):

@@ -5,7 +5,7 @@ import made_masks
 import made_outlines
 import numpy as np
 import pytest
-from made_cooperative import Cooperative
+from made_cooperative import Cooperative, as_released
 
 import leafcoop
 from leafcoop.domain_gap.federated import gap_schedule
@@ -34,6 +34,15 @@ def test_masks_give_the_one_computer_model_and_each_farm_its_own_scores(coop):
     assert f"{local.findings.farms['north'].masks.miou:.1%}" in own
     assert "<img" in own and "<img" not in result.report.read_text(encoding="utf-8")
     assert "south" not in re.sub('src=".*?"', "", own)
+
+
+def test_an_earlier_farm_gets_the_rounds_that_it_knows_and_the_hub_says_what_is_lost(coop, monkeypatch):
+    monkeypatch.setattr("leafcoop.network.farm.agent.unpack", as_released)
+    told = []
+    result = coop.train(tell=told.append)
+    assert coop.releases() == [4] * 3
+    assert (result.findings.least_severity, result.findings.masks.iou["lesion"] > 0.8) == (0, True)
+    assert sum("any stray pixel" in line for line in told) == 1
 
 
 def test_farms_join_with_the_exports_of_their_own_tools(tiny_encoder, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import json
 
 import made
 import pytest
-from made_cooperative import Cooperative
+from made_cooperative import Cooperative, as_released
 
 import leafcoop
 from leafcoop.methods.oneshot import OneShot
@@ -92,12 +92,6 @@ def test_the_first_offer_stands_if_the_earlier_farm_refuses_the_second_too(coop,
     coop.policy("west", "methods = ['fedavg']")
     result = coop.train()
     assert (result.model.card.privacy.farms, result.findings.leave_one_out) == (3, True)
-
-
-def as_released(kind, message):
-    with pytest.MonkeyPatch.context() as earlier:
-        earlier.setattr(messages, "VERSION", 1)
-        return messages.unpack(kind, message)
 
 
 def test_the_hub_names_a_class_that_is_under_no_crop(coop):

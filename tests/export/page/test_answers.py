@@ -149,6 +149,15 @@ def test_a_segmenter_shows_the_mask_and_the_severity(new_phone, host, site):
     assert kept_labels(new_phone) == ["lesion"] and new_phone.tab.is_hidden("#use-own")
 
 
+def test_a_leaf_with_a_few_marks_is_healthy_unless_another_photo_shows_more(new_phone, host, site):
+    specked, spotted = (encoded(made_masks.marked(side), "PNG") for side in (4, 8))
+    new_phone.open(host.url + "masks/")
+    assert new_phone.diagnose(specked)["label"] == in_python(site / "masks", [specked]).label == "leaf"
+    assert (new_phone.text("#verdict"), "too few to count" in new_phone.text("#detail")) == ("Healthy", True)
+    both = [encoded(made_masks.marked(0), "PNG"), spotted]
+    assert new_phone.diagnose(*both)["label"] == in_python(site / "masks", both).label == "lesion"
+
+
 def test_a_trained_segmenter_runs_in_the_browser(new_phone, host, site, real_engine, tmp_path, monkeypatch):
     monkeypatch.setattr("leafcoop.export.page.files.engine_files", lambda: real_engine)
     model = leafcoop.train(

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import leafcoop
+from leafcoop.tasks.segmentation.inference import patches_in
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +33,20 @@ def test_masks_are_learnt_scored_and_reported(command, fields, new, tiny_encoder
     assert scores["miou"] == pytest.approx((scores["iou"]["leaf"] + scores["iou"]["lesion"]) / 2)
     assert scores["iou"]["lesion"] > 0.85
     assert "Severity is off by" in command("evaluate", out, new)[1]
+
+
+def test_patches_are_computed_once_for_each_encoder_and_size(fields, tiny_encoder, monkeypatch):
+    first, sizes = leafcoop.train(fields[0], encoder=tiny_encoder), []
+
+    def counted(pixels, encoder):
+        sizes.extend([pixels.shape[1]] * bool(pixels.any()))
+        return patches_in(pixels, encoder)
+
+    monkeypatch.setattr("leafcoop.tasks.segmentation.inference.patches_in", counted)
+    assert leafcoop.train(fields[0], encoder=tiny_encoder).findings.masks == first.findings.masks
+    assert sizes == []
+    leafcoop.train(fields[0], encoder=tiny_encoder, size=70)
+    assert sizes == [144] * 6
 
 
 def test_oneshot_is_the_same_however_the_photos_are_spread(fields, new, tiny_encoder):
