@@ -23,6 +23,7 @@ def test_a_farm_knows_its_keys_its_policy_and_what_it_has_spent(release, entry):
 @for_each("expected", "previews")
 def test_an_unused_invitation_opens_and_leads_to_the_same_rounds(release, entry, monkeypatch):
     preview = release.expected["previews"][entry]
+    monkeypatch.setattr(using.MASK_REVISION, 2 if "severities" in str(preview["printed"]) else 1)
     assert surface.lost_keys(*map(surface.keys, (preview["printed"], printed(preview["line"])))) == []
     monkeypatch.setattr(using.LEAVES_ONE_OUT, "sketch" in preview["printed"]["without_noise"][0]["arrays"])
     then, now = preview["printed"], as_far_as(preview["printed"], printed(preview["line"]))

@@ -80,6 +80,7 @@ def test_an_exported_model_gives_the_answers_of_its_source(release):
 def test_training_again_gives_the_same_model(release, cold, entry, monkeypatch):
     then = release.expected["trainings"][entry]
     monkeypatch.setattr(using.LEAVES_ONE_OUT, "statistics.sketch" in then["layout"])
+    monkeypatch.setattr(using.MASK_REVISION, 2 if "segmenters.0.least_severity" in then["layout"] else 1)
     with using.repeatable_noise():
         findings = printed(f"{then['line']} --out trained")
     assert surface.lost_keys(release.interface["train"][entry], surface.keys(findings)) == []

@@ -31,6 +31,8 @@ ENGINE = "leafcoop.export.page.files.engine_files"
 """An export fetches the page's engine from npm and checks its hash, so nothing public can stand in for it."""
 LEAVES_ONE_OUT = "leafcoop.methods.oneshot.OneShot.leaves_one_out"
 """No flag asks `oneshot` for sums by fold. Only a run that release 7e53f64 began has them."""
+MASK_REVISION = "leafcoop.tasks.segmentation.task.Segmentation.revision"
+"""Nor does any ask for the rounds on masks that that release ran."""
 SHIFTED = "leafcoop.tasks.classification.domain_shift._SHIFTED"
 """Release 7e53f64 adapted to every site as to a new one, and no flag asks for that."""
 

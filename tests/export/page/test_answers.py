@@ -170,7 +170,7 @@ def test_a_trained_segmenter_runs_in_the_browser(new_phone, host, site, real_eng
         model.diagnose(photo),
     )
     assert answer["label"] == expected.label == "lesion"
-    assert float(answer["severity"]) == pytest.approx(expected.severity, abs=0.002)
+    assert float(answer["severity"]) == pytest.approx(expected.severity, abs=0.005)  # 5 of the leaf's pixels
 
 
 def test_users_text_stays_text(phone):

@@ -15,7 +15,7 @@ from leafcoop.data.examples import Examples
 from leafcoop.encoders.cache import Entry, open_cache
 from leafcoop.encoders.graph import Graph
 from leafcoop.encoders.onnx_runtime import kept_session
-from leafcoop.encoders.runtime import patches_of, runtime_for
+from leafcoop.encoders.runtime import patches_of, runs_in_onnx, runtime_for
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.sums import Array, Arrays, normalised
@@ -74,7 +74,8 @@ def view(examples: Examples, path: Path, encoder: Encoder) -> tuple[Array, Array
 
 def _cached_patches(pixels: Array, encoder: Encoder) -> Array:
     """In half precision. An entry has their shape as its features, and their bytes as its fingerprint."""
-    identity, digest = runtime_for(encoder.plain()).identity, hashlib.sha256(pixels.tobytes()).digest()
+    plain, digest = encoder.plain(), hashlib.sha256(pixels.tobytes()).digest()
+    identity = plain.identity if runs_in_onnx(plain) else runtime_for(plain).identity
     with open_cache(hashlib.sha256(f"patches {identity}".encode()).digest() if identity else None) as cache:
         if (entry := cache.get(digest)) is None:
             patches = patches_in(pixels, encoder).astype("<f2")
