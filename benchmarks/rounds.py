@@ -46,7 +46,7 @@ def blocks(data: Path, scratch: Path) -> dict[str, object]:
     dataset, labels = photo_sets.rice(data)
     kept = np.zeros(len(dataset.everyone), bool)
     kept[dataset.rows["farm3"]] = True
-    recipe = Recipe(train="blocks", augment=True, cosine=True, momentum=0.9, lr=0.001)
+    recipe = Recipe(train="blocks")
     runs = {
         "oneshot": TrainConfig(),
         "blocks": TrainConfig(method="fedavg", rounds=3, recipe=recipe, last_round=True),

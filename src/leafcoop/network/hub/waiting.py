@@ -64,6 +64,8 @@ def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -
         connections.tell(f"{old} small uploads, so all will send sums by fold, six times as much. {cure}")
     if plan.revision > 1:
         connections.tell(f"{old} today's segmenter, so this one will call any stray pixel a disease. {cure}")
+    if plan.recipe.train != "head" and plan.recipe.start == "oneshot":
+        connections.tell(f"{old} today's tuning of an encoder, so the rounds may add nothing. {cure}")
     if plan.review:
         connections.tell(f"{old} a review of the model or a change of farms, so the run has neither. {cure}")
     if labels.has_crops_or_descriptions:
