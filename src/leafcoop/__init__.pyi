@@ -56,10 +56,10 @@ from .network.farm.requests import leave_hub as leave_hub
 from .network.farm.requests import propose_class as propose_class
 from .network.farm.requests import set_policy as set_policy
 from .network.hub.commands import Hub as Hub
-from .network.hub.commands import HubStatus as HubStatus
 from .network.hub.commands import Published as Published
 from .network.hub.kept_models import KeptModel as KeptModel
 from .network.hub.phones.page import HubPage as HubPage
+from .network.hub.status import HubStatus as HubStatus
 from .network.memory_stick import EncoderCopy as EncoderCopy
 from .network.memory_stick import export_encoder as export_encoder
 from .network.memory_stick import import_encoder as import_encoder

@@ -232,7 +232,7 @@ def test_a_hub_cannot_leave_out_one_phone_by_stating_finer_groups(coop, three, m
 
 @pytest.mark.parametrize("told", [5, 0])
 def test_newcomers_cannot_unmask_a_sum_that_lacks_a_farm_which_they_never_knew(coop, monkeypatch, told):
-    monkeypatch.setattr(RunRecord, "unaware", lambda self, cohort: told)
+    monkeypatch.setattr(RunRecord, "newcomers", lambda self, cohort: told)
     offices, honest, totals = [office(coop, f"office {at}") for at in range(5)], NetworkAggregator.ask, []
 
     def ask(self, stage, messages):

@@ -26,8 +26,8 @@ def contract_of(model: SavedModel, farm: str | None) -> Contract:
         encoder=card.encoder.identity,
     )
     is_second = contract.crops or contract.described_only or contract.shortlist_threshold != UNCALIBRATED
-    is_second = is_second or (contract.masks and contract.masks.least_severity)
-    return contract.model_copy(update={"format": 2 if is_second else 1})
+    least_severity = contract.masks and contract.masks.least_severity
+    return contract.model_copy(update={"format": 2 if is_second or least_severity else 1})
 
 
 def graph_of(model: SavedModel, farm: str | None, contract: Contract) -> onnx.ModelProto:

@@ -1,13 +1,13 @@
 """The hub's side of one sum: its request, and the collection of the uploads over any transport."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Protocol
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, Field, model_serializer
+from pydantic import Field
 from safetensors import SafetensorError
 
 from leafcoop.errors import LeafcoopError
@@ -18,15 +18,17 @@ from leafcoop.privacy.fixed_point import FixedPointCodec, length_of, unflatten
 from leafcoop.privacy.phones.changes import Sponsors
 from leafcoop.privacy.phones.uploads import PhoneSum
 from leafcoop.privacy.secure_aggregation import STAGES, Aborted, HubSide, Refused, Session, hub_side
+from leafcoop.records import Extended
 from leafcoop.sums import Array, Arrays, add_prefix, check_shapes, strip_prefix
 
 PLAIN = "plain"
 """The only stage of a sum without masks."""
 
 
-class Release(BaseModel, frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex"):
+class Release(Extended):
     """One sum. Asking again with the same release and arrays is a retry; any change is a new release."""
 
+    later = ("phones", "newcomers")
     run: str = Field(max_length=64)
     round: int = Field(ge=0)
     generation: int = Field(default=0, ge=0)
@@ -34,13 +36,8 @@ class Release(BaseModel, frozen=True, extra="forbid", ser_json_bytes="hex", val_
     cohort: dict[str, bytes]
     """The invited farms and their signing keys."""
     phones: PhoneSum | None = None
-    unaware: int | None = Field(default=None, ge=0)
+    newcomers: int | None = Field(default=None, ge=0)
     """How many of them some farm has never been summed with. They cannot unmask by themselves."""
-
-    @model_serializer(mode="wrap")
-    def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Earlier releases read one without the last two."""
-        return {name: value for name, value in dump(self).items() if value is not None}
 
 
 class PhoneShares(Protocol):
@@ -108,7 +105,7 @@ def session_for(
     length, invited = length_in(schedule, release, shares), len(release.cohort)
     bits = schedule.codec(release.round, invited).bits
     threshold, colluders = (
-        schedule.privacy.threshold(invited, release.unaware or 0),
+        schedule.privacy.threshold(invited, release.newcomers or 0),
         schedule.privacy.colluders,
     )
     return Session(identity, release.cohort, threshold, length, bits, colluders)

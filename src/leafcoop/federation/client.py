@@ -133,7 +133,7 @@ class FarmClient:
             own_noise=self.schedule.unit != privacy.unit,
             phones=release.phones,
             judged=shares.judged if shares else None,
-            unaware=release.unaware or 0,
+            newcomers=release.newcomers or 0,
         )
 
         def upload() -> bytes:

@@ -1,13 +1,12 @@
 """From a run's settings to what the hub and the farms agree on: its encoder, plan and privacy."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, model_serializer
+from pydantic import Field
 
 from leafcoop.config import FIELD, MAX_ROUNDS, MIN_COHORT, Recipe, TrainConfig, Unit, checking_flags
 from leafcoop.errors import LeafcoopError
@@ -16,6 +15,7 @@ from leafcoop.methods import Method
 from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, MAX_COMPLETE
 from leafcoop.privacy.secure_aggregation.neighbours import thresholds
+from leafcoop.records import Extended
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks import Task, TaskName, task_named
 
@@ -30,13 +30,13 @@ MAX_TRAINED = 120_000_000
 VALIDATION_FOLD = 0
 """The fold that round-based methods never train on."""
 
-_LATER = ("leave_one_out", "prior", "revision", "review", "compared_with")
 _Size = Annotated[int, Field(ge=0, le=MAX_TRAINED)]
 
 
-class Plan(BaseModel, frozen=True, extra="forbid", serialize_by_alias=True, validate_by_name=True):
+class Plan(Extended, serialize_by_alias=True, validate_by_name=True):
     """All that the hub and the farms need in order to derive the same rounds."""
 
+    later = ("leave_one_out", "prior", "revision", "review", "compared_with")
     method: str = Field(max_length=200)
     """A method's `spec`. The offer of a gap run has "gap" here."""
     task: TaskName = "classes"
@@ -62,15 +62,6 @@ class Plan(BaseModel, frozen=True, extra="forbid", serialize_by_alias=True, vali
     """Asks each farm to look over the finished model, and for a last sum of what it found."""
     compared_with: str | None = Field(default=None, pattern="^[0-9a-f]{16}$")
     """The digest of the published model, if the review is to score that too."""
-
-    @model_serializer(mode="wrap")
-    def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Checkpoints and ledgers know a run by a digest of this, so later fields appear only if set."""
-        return {
-            name: value
-            for name, value in dump(self).items()
-            if name not in _LATER or value != Plan.model_fields[name].default
-        }
 
     def trains_on(self, examples: "Examples") -> Array:
         """Which rows SGD may use. Under noise nothing is validated, so nothing is held out."""

@@ -6,8 +6,9 @@ from pydantic import Field
 
 from leafcoop.data.labels import Labels
 from leafcoop.federation.saving import Standing
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
 from leafcoop.network.enrolment import FarmName, SigningKey
+from leafcoop.records import Frozen
 
 
 class Delivery(Frozen):

@@ -4,7 +4,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field
 
-from leafcoop.network.documents import Frozen
+from leafcoop.records import Frozen
 
 _CONSENT = b"leafcoop: this farm leaves, and lets the others go on without noise\n"
 

@@ -1,34 +1,21 @@
 """The small JSON files of hubs and farms: each has a format version, and is replaced atomically."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
+from pydantic import ValidationError
 
 from leafcoop.atomic import retry_while_in_use, write_atomically
 from leafcoop.errors import LeafcoopError, check_format
 from leafcoop.permissions import restrict_folder
+from leafcoop.records import Extended
 
 FORMAT = 1
 _MAX_BYTES = 10_000_000
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
-
-
-class Extended(Frozen):
-    """Its `later` fields are written only where they are set, so that earlier releases read the rest."""
-
-    later: ClassVar[tuple[str, ...]] = ()
-
-    @model_serializer(mode="wrap")
-    def _without_unset(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        return {name: value for name, value in dump(self).items() if value or name not in self.later}
 
 
 class Document(Extended):

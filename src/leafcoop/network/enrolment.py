@@ -11,8 +11,9 @@ from pydantic import AfterValidator, Field
 from leafcoop.data.labels import Labels
 from leafcoop.data.labels.names import checked_class_name
 from leafcoop.errors import LeafcoopError
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
 from leafcoop.network.spending import SignedSpending
+from leafcoop.records import Frozen
 
 
 class AccessDenied(LeafcoopError):

@@ -11,9 +11,9 @@ from leafcoop.encoders.manifest import CONFIG, WEIGHTS, File, Manifest
 from leafcoop.encoders.pinned import pin_named, pin_with
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError
-from leafcoop.network.documents import Frozen
 from leafcoop.network.farm.home import POLICY
 from leafcoop.network.farm.policy import BY_DIGEST, Policy, digest_of_entry, read_policy
+from leafcoop.records import Frozen
 
 _COPY_AGAIN = (
     "Write it to a new folder with `leafcoop encoder export`, and eject the stick before you pull it out."

@@ -12,7 +12,7 @@ from leafcoop.federation.results import new_card
 from leafcoop.methods import Method
 from leafcoop.model.card import Card
 from leafcoop.model.provenance import Provenance, RunId
-from leafcoop.network.documents import Extended, Frozen, first_fault
+from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import FarmName, SigningKey
 from leafcoop.network.spending import SignedSpending
 from leafcoop.privacy.cohorts import Groups, Membership, Terms
@@ -20,6 +20,7 @@ from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.phones.statement import PhoneUse, with_phones
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Refused
 from leafcoop.privacy.statement import model_statement, with_changes
+from leafcoop.records import Extended, Frozen
 from leafcoop.scouting.pools import Survey
 
 VERSION = 2

@@ -6,7 +6,8 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import AwareDatetime, Field, model_validator
 
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
+from leafcoop.records import Frozen
 
 _PURPOSE = b"leafcoop: a farm's record of what it has spent\n"
 

@@ -73,9 +73,9 @@ class Membership(BaseModel, frozen=True, extra="forbid"):
         exact = self.exact(cohort)
         return exact & {name for group in self.groups for name in group} or exact
 
-    def unaware(self, cohort: Collection[str], acquainted: Collection[str]) -> int:
-        """How many of `cohort` might not miss a farm that has been summed with the `acquainted`."""
-        sets = self.established(cohort), self.exact(cohort).intersection(acquainted)
+    def newcomers(self, cohort: Collection[str], past_peers: Collection[str]) -> int:
+        """How many of `cohort` might not miss a farm that has been summed with the `past_peers`."""
+        sets = self.established(cohort), self.exact(cohort).intersection(past_peers)
         return len(cohort) - min(map(len, filter(None, sets)), default=len(cohort))
 
     def protected(

@@ -35,20 +35,22 @@ class PrivacyConfig(_Frozen):
     def unit(self) -> Unit | None:
         return self.noise.unit if self.noise else None
 
-    def threshold(self, invited: int, unaware: int = 0) -> int:
+    def threshold(self, invited: int, newcomers: int = 0) -> int:
         """The quorum, raised until any two quorums of the invited farms share an honest one.
 
-        It must be another than the `unaware`, whose ledgers may know nothing of the earlier sums.
+        It must be another than the `newcomers`, whose ledgers may know nothing of the earlier sums.
         """
-        majority = unaware + (invited - unaware + self.colluders) // 2 + 1
+        majority = newcomers + (invited - newcomers + self.colluders) // 2 + 1
         return (
-            max(self.quorum, min(majority, invited) if unaware else majority) if self.masked else self.quorum
+            max(self.quorum, min(majority, invited) if newcomers else majority)
+            if self.masked
+            else self.quorum
         )
 
-    def enough(self, invited: int, unaware: int = 0) -> int:
+    def enough(self, invited: int, newcomers: int = 0) -> int:
         """How many of the invited farms can be relied on to finish a sum."""
         is_sparse = self.masked and invited > MAX_COMPLETE
-        return max(self.threshold(invited, unaware), invited - invited // TOLERATED if is_sparse else 0)
+        return max(self.threshold(invited, newcomers), invited - invited // TOLERATED if is_sparse else 0)
 
     def honest(self, invited: int) -> int:
         """The fewest farms whose noise is sure to be in whatever the hub gets to see."""

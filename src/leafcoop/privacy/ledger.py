@@ -74,7 +74,7 @@ class Entry:
     phones: PhoneSum | None = None
     judged: Callable[[PhoneSum, Collection[str]], Sponsors] | None = None
     """From the farms in the sum, to those whose phones this farm checks."""
-    unaware: int = 0
+    newcomers: int = 0
     """As the threshold allows for."""
 
 
@@ -223,8 +223,8 @@ class Ledger:
             raise Refused(f"Run {entry.run} began with other farms or terms.")
         if self._exposed(connection, entry):
             self._check_change(connection, entry, entry.invited, is_summed=False)
-            acquainted = frozenset[str]().union(*history_in(connection).cohorts)
-            if self.membership and entry.unaware < self.membership.unaware(entry.invited, acquainted):
+            past_peers = frozenset[str]().union(*history_in(connection).cohorts)
+            if self.membership and entry.newcomers < self.membership.newcomers(entry.invited, past_peers):
                 raise Refused(
                     "Members that this farm was never summed with could unmask the sum by themselves."
                 )

@@ -19,7 +19,7 @@ from leafcoop.federation.schedule import build_schedule
 from leafcoop.model import storage
 from leafcoop.model.doubts import Doubt
 from leafcoop.model.provenance import Provenance
-from leafcoop.network.documents import Frozen, is_locked
+from leafcoop.network.documents import is_locked
 from leafcoop.network.enrolment import Invitation, fingerprint
 from leafcoop.network.farm.deliveries import latest_bulletin
 from leafcoop.network.farm.home import LEDGER, LEFT, MODEL, PERSONAL, POLICY, FarmHome, sent_messages
@@ -30,6 +30,7 @@ from leafcoop.network.farm.review import FarmReview
 from leafcoop.privacy.fixed_point import length_of
 from leafcoop.privacy.ledger import Ledger
 from leafcoop.progress import announce
+from leafcoop.records import Frozen
 from leafcoop.tasks import Task, task_for, task_of
 
 

@@ -17,13 +17,13 @@ from leafcoop.data.labels import name_key
 from leafcoop.data.own_files import encode_marked
 from leafcoop.errors import LeafcoopError, Problem, printable
 from leafcoop.network import transport
-from leafcoop.network.documents import Frozen
 from leafcoop.network.farm.home import FarmHome
 from leafcoop.network.farm.sponsor import Sponsored, SponsoredPhone, editing_sponsored, read_sponsored
 from leafcoop.network.phones.messages import PhoneAtHub, PhoneRequest, PhonesAtHub, Standing
 from leafcoop.network.transport.protocol import PHONES_ROUTE
 from leafcoop.privacy.phones import masks
 from leafcoop.privacy.phones.uploads import phone_id, ticket_of
+from leafcoop.records import Frozen
 
 _MAX_NAME = 64
 

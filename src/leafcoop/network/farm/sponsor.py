@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import Field
 
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
 from leafcoop.network.phones.layout import Layout
 from leafcoop.network.phones.messages import Vouched
 from leafcoop.privacy.fixed_point import FixedPointCodec
@@ -18,6 +18,7 @@ from leafcoop.privacy.phones import masks
 from leafcoop.privacy.phones.changes import Sponsors
 from leafcoop.privacy.phones.uploads import Least, PhoneId, PhoneSum, Upload, UploadTerms
 from leafcoop.privacy.secure_aggregation import Refused
+from leafcoop.records import Frozen
 from leafcoop.sums import Array
 
 _PHONES = "phones.json"

@@ -128,7 +128,9 @@ class NetworkAggregator:
         if pending and not superseded and self._phones.allows(pending.release.phones):
             self._asked = ready & set(pending.summed or pending.release.cohort)
             cohort = pending.release.cohort
-            needed = max(len(pending.summed or ()), privacy.enough(len(cohort), pending.release.unaware or 0))
+            needed = max(
+                len(pending.summed or ()), privacy.enough(len(cohort), pending.release.newcomers or 0)
+            )
             if len(self._asked) >= needed:
                 return pending.release
         self._asked = ready
@@ -140,6 +142,6 @@ class NetworkAggregator:
             round=number,
             generation=generation,
             cohort={name: record.offer.roster[name] for name in sorted(ready)},
-            unaware=record.unaware(ready) or None,
+            newcomers=record.newcomers(ready) or None,
             phones=None if number else self._phones.choose(ready),
         )

@@ -1,6 +1,6 @@
 """Which of the ready farms can be in a run, by their terms. Each farm checks the outcome for itself."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -30,7 +30,7 @@ def settle(connections: FarmConnections, ready: Collection[str]) -> tuple[Member
         offices = {name for name, each in stated.items() if each.terms.sponsor_only}
         members.offices[:] = sorted(set(members.offices) - stated.keys() | offices)
     known = {tuple(sorted(n for group in e.groups for n in group)) for e in stated.values() if e.is_exposed}
-    connections.run.update(acquainted=tuple(sorted(known)))
+    connections.run.update(past_cohorts=tuple(sorted(known)))
     groups = refined(tuple(members.groups), {group for each in stated.values() for group in each.groups})
     earlier = {name for group in groups for name in group}
     gone = tuple(name for name, farm in sorted(records.items()) if farm.is_gone and name in earlier)
@@ -70,11 +70,18 @@ def exchange_records(
 
 
 def ask_terms(connections: FarmConnections, ready: Collection[str], kind: type[T]) -> Iterator[tuple[str, T]]:
-    for name, body in exchange_records(connections, ready).items():
+    return parsed(connections, exchange_records(connections, ready).items(), kind)
+
+
+def parsed(
+    connections: FarmConnections, replies: Iterable[tuple[str, bytes]], kind: type[T]
+) -> Iterator[tuple[str, T]]:
+    """A farm whose reply is not of this kind drops out."""
+    for name, body in replies:
         try:
             yield name, kind.model_validate_json(body)
         except ValidationError as error:
-            connections.mark_dropped(name, "refused", f"Its terms are malformed ({first_fault(error)}).")
+            connections.mark_dropped(name, "refused", f"Its answer is malformed ({first_fault(error)}).")
 
 
 def _barred(stated: Mapping[str, FarmTerms]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -29,66 +28,33 @@ from leafcoop.domain_gap import run as gaps
 from leafcoop.domain_gap.findings import Gap
 from leafcoop.encoders.spec import find_encoder
 from leafcoop.errors import LeafcoopError, Problem
-from leafcoop.federation.best_round import finished_before
 from leafcoop.federation.plan import encoder_for
-from leafcoop.federation.schedule import build_schedule
 from leafcoop.installation import require
 from leafcoop.model.storage import check_destination
 from leafcoop.network import transport
 from leafcoop.network.departure import Departure
-from leafcoop.network.documents import Frozen, exclusive_lock, is_locked
-from leafcoop.network.enrolment import fingerprint
+from leafcoop.network.documents import exclusive_lock
 from leafcoop.network.hub import gap, training, trends
 from leafcoop.network.hub.classes import add_class, drop_class
 from leafcoop.network.hub.connections import FarmConnections, Tell
 from leafcoop.network.hub.departures import check_publishing, departure_of, return_of
-from leafcoop.network.hub.folder import HubFolder, Standing
+from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.kept_models import KeptModel, KeptModels
 from leafcoop.network.hub.members import read_members
 from leafcoop.network.hub.phones.alerts import keep_alerts
 from leafcoop.network.hub.phones.page import HubPage, set_up_page, update_page
-from leafcoop.network.hub.phones.page_settings import read_page_settings
-from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.hub.phones.serving import serve_page
 from leafcoop.network.hub.publishing import Publisher, lacking_model
 from leafcoop.network.hub.results import set_up_publishing
-from leafcoop.network.hub.run_record import Run, RunRecord
 from leafcoop.network.hub.serving import CONNECTIONS_LOCK, between_runs
+from leafcoop.network.hub.status import TRAIN_LOCK, HubStatus, status_of
 from leafcoop.network.messages import MAX_DEADLINE
+from leafcoop.records import Frozen
 from leafcoop.scouting import run as scouting
 from leafcoop.scouting.findings import Trends
 from leafcoop.tasks import task_for
 
-_TRAIN_LOCK = "train.lock"
 _SERVE_SECONDS = 20
-
-
-class FarmStanding(Frozen):
-    standing: Standing
-    connected: bool
-    fingerprint: str | None
-    bytes_from: int
-    bytes_to: int
-    """In the latest run."""
-    left_out: str | None
-    has_model: bool = False
-    """The published one."""
-    phones: int = 0
-    """That it sponsors, and that have joined."""
-
-
-class HubStatus(Frozen):
-    address: str
-    serving: bool
-    training: bool
-    run: str | None
-    stage: str | None
-    farms: dict[str, FarmStanding]
-    models: tuple[KeptModel, ...] = ()
-    proposals: dict[str, tuple[str, ...]] = {}
-    """Classes that the list lacks, and the farms that ask for each."""
-    page: str | None = None
-    """The address of the phone page."""
 
 
 class Published(Frozen):
@@ -267,7 +233,7 @@ class Hub:
         check_destination(Path(out))
         with self._exclusive_use(deadline):
             if not restart:
-                _check_resumable(hub)
+                training.check_resumable(hub)
             found = encoder_for(config, task_for(hub.labels()))
             run = training.open_run(hub, config, found, expected, restart, hold, phones, tell)
             with FarmConnections(hub, run, deadline, tell) as connections:
@@ -328,37 +294,7 @@ class Hub:
             return scouting.save(found, out)
 
     def status(self) -> HubStatus:
-        hub, online = self._folder, None
-        with suppress(transport.HubDown):
-            online = transport.online(hub)
-        record = run.record if (run := Run.latest(hub.path)) else None
-        kept, lacking = KeptModels(hub.path), lacking_model(hub)
-        served = hub.roster().keys() - lacking if kept.publication().model else set()
-        phones = PhoneRecords(hub.path).everyone().values()
-        sponsors = Counter(each.sponsor for each in phones if each.standing == "enrolled")
-        return HubStatus(
-            address=hub.settings.address,
-            serving=online is not None,
-            training=is_locked(hub.path / _TRAIN_LOCK),
-            run=record.offer.run if record else None,
-            stage=_stage_of(record, kept) if record else None,
-            farms={
-                name: FarmStanding(
-                    standing=farm.standing,
-                    connected=name in (online or ()),
-                    fingerprint=fingerprint(farm.signing_key) if farm.signing_key else None,
-                    bytes_from=record.bytes_from.get(name, 0) if record else 0,
-                    bytes_to=record.bytes_to.get(name, 0) if record else 0,
-                    left_out=record.left_out.get(name) if record else None,
-                    has_model=name in served,
-                    phones=sponsors[name],
-                )
-                for name, farm in hub.farm_records().items()
-            },
-            models=tuple(kept.listing()),
-            proposals=hub.proposals(),
-            page=page.url if (page := read_page_settings(hub.path)) else None,
-        )
+        return status_of(self._folder)
 
     @contextmanager
     def _without_other_runs(self, deadline: float) -> Iterator[None]:
@@ -368,7 +304,7 @@ class Hub:
         running = (
             f"`leafcoop hub train`, `hub gap`, `hub trends` or `hub publish` is already running for {path}."
         )
-        with exclusive_lock(path / _TRAIN_LOCK, running):
+        with exclusive_lock(path / TRAIN_LOCK, running):
             set_up_publishing(self._folder)
             yield
 
@@ -389,30 +325,6 @@ class Hub:
                 return
             time.sleep(1)
         raise LeafcoopError(f"The hub is not serving. Start `leafcoop hub serve {self._folder.path}` first.")
-
-
-def _stage_of(record: RunRecord, kept: KeptModels) -> str:
-    return "finished" if record.closed and record.offer.run in kept.publication().history else record.stage
-
-
-def _check_resumable(hub: HubFolder) -> None:
-    """Farms send a round only once, so a run that has lost its checkpoint cannot go back to its start."""
-    run = Run.latest(hub.path)
-    if run is None or run.record.pending is None or run.record.closed:
-        return
-    try:
-        schedule = build_schedule(run.offer.plan, run.offer.privacy)
-    except LeafcoopError:  # its method is gone, so the flags differ, and opening the run says so
-        return
-    number = run.record.pending.release.round  # the review's is past the last
-    needed = finished_before(schedule, number) if number < len(schedule.rounds) else number
-    with suppress(LeafcoopError):
-        if run.checkpoints().load().finished >= needed:
-            return
-    raise LeafcoopError(
-        f"Run {run.offer.run} is unfinished, and its checkpoint {run.checkpoints().folder} is damaged or "
-        "gone. Add --restart to start a new run, for which farms are charged again."
-    )
 
 
 def _check_encoder(encoder: object) -> None:

@@ -22,7 +22,7 @@ from leafcoop.data.labels.names import best_spellings
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import check_class_count
 from leafcoop.network import certificates
-from leafcoop.network.documents import Document, Extended, make_private_folder
+from leafcoop.network.documents import Document, make_private_folder
 from leafcoop.network.enrolment import (
     AccessDenied,
     Address,
@@ -32,6 +32,7 @@ from leafcoop.network.enrolment import (
     Return,
     host_and_port,
 )
+from leafcoop.records import Extended
 
 _SETTINGS = "hub.json"
 _FARMS = "farms.json"

@@ -11,8 +11,9 @@ from leafcoop.federation.saving import save_marked, standing_in
 from leafcoop.model import storage
 from leafcoop.model.card import SavedModel
 from leafcoop.model.provenance import Provenance, RunId
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
 from leafcoop.network.hub.members import read_members
+from leafcoop.records import Frozen
 from leafcoop.report.review import Review
 
 _PUBLICATION = "published.json"

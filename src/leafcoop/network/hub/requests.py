@@ -5,7 +5,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from leafcoop.network.departure import Notice, is_consent
-from leafcoop.network.documents import Frozen, first_fault
+from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import AccessDenied, Proposal
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.members import editing_members
@@ -13,6 +13,7 @@ from leafcoop.network.hub.phones.page_settings import read_page_settings
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.phones.messages import PhoneRequest, PhonesAtHub
 from leafcoop.network.transport.protocol import LEAVE_ROUTE, PHONES_ROUTE, PROPOSE_ROUTE
+from leafcoop.records import Frozen
 from leafcoop.tasks import task_for
 
 _MOST_PROPOSALS = 20

@@ -11,10 +11,11 @@ from leafcoop.errors import LeafcoopError, Problem
 from leafcoop.federation.aggregation import Release
 from leafcoop.federation.checkpoints import Checkpoints
 from leafcoop.federation.schedule import RoundSchedule
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
 from leafcoop.network.messages import Offer
 from leafcoop.privacy.cohorts import Groups
 from leafcoop.privacy.phones.statement import PhoneUse
+from leafcoop.records import Frozen
 
 _CURRENT = "run.json"
 _PREVIOUS = "previous-run.json"
@@ -35,7 +36,7 @@ class RunRecord(Document):
     """Format 2 holds an offer of protocol version 2, and only a run that began with one is written so."""
 
     latest_format = 2
-    later = ("groups", "acquainted", "phones", "phone_notes")
+    later = ("groups", "past_cohorts", "phones", "phone_notes")
     offer: Offer
     stage: str = "waiting for farms"
     members: tuple[str, ...] = ()
@@ -56,7 +57,7 @@ class RunRecord(Document):
     """The latest cause for which each farm dropped out, until it is back."""
     groups: Groups = ()
     """Of the farms in this run's sums, where its offer has a membership."""
-    acquainted: Groups = ()
+    past_cohorts: Groups = ()
     """Whom the farms had been summed with before, by their ledgers. Empty where noise excuses any change."""
     phones: PhoneUse | None = None
     phone_notes: tuple[str, ...] = ()
@@ -76,12 +77,12 @@ class RunRecord(Document):
         is_settled = not self.offer.privacy.noise and self.offer.plan.recipe.sample == 1
         return self.in_first_sum if is_settled else self.members
 
-    def unaware(self, cohort: Collection[str]) -> int:
+    def newcomers(self, cohort: Collection[str]) -> int:
         if (membership := self.offer.membership) is None:
             return 0
         # The run's own sums acquaint its farms too.
-        own = [{name for group in self.groups for name in group}] if self.acquainted else []
-        return max((membership.unaware(cohort, each) for each in (*self.acquainted, *own)), default=0)
+        own = [{name for group in self.groups for name in group}] if self.past_cohorts else []
+        return max((membership.newcomers(cohort, each) for each in (*self.past_cohorts, *own)), default=0)
 
     def undelivered(self) -> list[str]:
         return [name for name in self.members if name not in self.delivered] if self.trained else []

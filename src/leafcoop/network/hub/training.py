@@ -1,6 +1,7 @@
 """A whole run at the hub: wait for the farms, run the rounds, hand out the model."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from leafcoop.config import TrainConfig
 from leafcoop.data.labels import without_a_crop
 from leafcoop.encoders.spec import Encoder
 from leafcoop.errors import LeafcoopError, printable
+from leafcoop.federation.best_round import finished_before
 from leafcoop.federation.descriptions import read_descriptions
 from leafcoop.federation.divergence import Diverged
 from leafcoop.federation.plan import plan_for, privacy_for
@@ -63,6 +65,26 @@ def check_method(method: Method) -> None:
             f"Farms cannot make the method {method.spec}. Install it at the hub and at each farm, by an "
             f"entry point in the group {ENTRY_POINTS}, with settings that are numbers, booleans or words."
         )
+
+
+def check_resumable(hub: HubFolder) -> None:
+    """Farms send a round only once, so a run that has lost its checkpoint cannot go back to its start."""
+    run = Run.latest(hub.path)
+    if run is None or run.record.pending is None or run.record.closed:
+        return
+    try:
+        schedule = build_schedule(run.offer.plan, run.offer.privacy)
+    except LeafcoopError:  # its method is gone, so the flags differ, and opening the run says so
+        return
+    number = run.record.pending.release.round  # the review's is past the last
+    needed = finished_before(schedule, number) if number < len(schedule.rounds) else number
+    with suppress(LeafcoopError):
+        if run.checkpoints().load().finished >= needed:
+            return
+    raise LeafcoopError(
+        f"Run {run.offer.run} is unfinished, and its checkpoint {run.checkpoints().folder} is damaged or "
+        "gone. Add --restart to start a new run, for which farms are charged again."
+    )
 
 
 def open_run(

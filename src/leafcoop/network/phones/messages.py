@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from leafcoop.config import MAX_PHONES
-from leafcoop.network.documents import Frozen
 from leafcoop.privacy.phones.uploads import Least, Number, PhoneId
+from leafcoop.records import Frozen
 
 Standing = Literal["invited", "expired", "enrolled", "revoked"]
 

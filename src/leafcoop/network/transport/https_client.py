@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.network.certificates import public_pem
-from leafcoop.network.documents import Frozen
 from leafcoop.network.enrolment import AccessDenied, Invitation
 from leafcoop.network.transport.protocol import ENROL_ROUTE, KEEP_ALIVE_SECONDS, MAX_BODY, HubDown
+from leafcoop.records import Frozen
 
 if TYPE_CHECKING:
     from leafcoop.network.farm.home import FarmHome

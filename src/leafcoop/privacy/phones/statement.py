@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from leafcoop.config import MAX_PHONES
-from leafcoop.privacy.phones.uploads import Strict
 from leafcoop.privacy.statement import Statement
+from leafcoop.records import Frozen
 
 LeftOut = Literal["noise", "run", "chosen", "nonsense"]
 
@@ -18,7 +18,7 @@ _WHY: dict[LeftOut, str] = {
 }
 
 
-class PhoneUse(Strict):
+class PhoneUse(Frozen):
     summed: int = Field(default=0, ge=0, le=MAX_PHONES)
     least: int = Field(default=0, ge=0, le=MAX_PHONES)
     """The fewest that one of those phones asks to change a sum with."""

@@ -5,9 +5,10 @@ import json
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from leafcoop.config import MAX_PHONES, MAX_WEEKS
+from leafcoop.records import Frozen
 
 Kind = Literal["statistics", "counts"]
 PhoneId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
@@ -23,11 +24,7 @@ STEPS: dict[Kind, dict[str, float]] = {
 """The arrays of each kind in order, with what 1 stands for in a word of 32 bits."""
 
 
-class Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="hex", val_json_bytes="hex")
-
-
-class UploadTerms(Strict):
+class UploadTerms(Frozen):
     """What the values mean. A sealed seed opens under no other terms."""
 
     kind: Kind
@@ -58,7 +55,7 @@ class UploadTerms(Strict):
         return hashlib.sha256(text.encode()).digest()
 
 
-class Upload(Strict):
+class Upload(Frozen):
     phone: PhoneId
     sponsor: str = Field(max_length=64)
     number: Number
@@ -72,7 +69,7 @@ class Upload(Strict):
     """The sum of its masked words. The true words add up to 0, so this is the mask's sum too."""
 
 
-class PhoneSum(Strict):
+class PhoneSum(Frozen):
     """The uploads that join one sum. Every farm is told the same, and each sponsor vouches for its own."""
 
     scope: str = Field(max_length=64)

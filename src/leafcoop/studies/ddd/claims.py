@@ -59,8 +59,8 @@ def claims_of(crops: Sequence[str], found: Mapping[str, Mapping[str, Resampled]]
     paper = {name: dict(zip(PAPER_CROPS, row, strict=True)) for name, row in PAPER_TABLE_2.items()}
     ours = {name: {crop: (own.r, *own.draws) for crop, own in each.items()} for name, each in found.items()}
     counts = {crop: own.photographs for each in found.values() for crop, own in each.items()}
-    columns = {"the mean of the crops": (crops, PAPER_CROPS)}
-    columns |= {crop: ([crop], [crop]) for crop in crops if crop in PAPER_CROPS}
+    shared = {crop: ([crop], [crop]) for crop in crops if crop in PAPER_CROPS}
+    columns = {"the mean of the crops": ([*crops], [*PAPER_CROPS]), **shared}
     claims = []
     for text, sides in _CLAIMS.items():
         for where, (our_crops, their_crops) in columns.items():

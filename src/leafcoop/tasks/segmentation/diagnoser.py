@@ -1,5 +1,6 @@
 """Diagnosing by a segmenter: masks, overlays, areas and severity. Nothing here imports PyTorch or SciPy."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,8 +47,8 @@ class MaskDiagnoser(Diagnoser):
     def contract_fields(self) -> dict[str, Any]:
         leaf, stress = leaf_and_stress(self.classes)
         masks = {"tile": self.predictor.tile, "colours": self.colours, "leaf": leaf, "stress": stress}
-        masks |= {"background": background_of(self.classes), "least_severity": self.least_severity}
-        return {"side": self.predictor.side, "masks": masks}
+        further = {"background": background_of(self.classes), "least_severity": self.least_severity}
+        return {"side": self.predictor.side, "masks": masks | further}
 
     @staticmethod
     def probabilities(outputs: Arrays) -> Array:
@@ -79,7 +80,9 @@ class MaskDiagnoser(Diagnoser):
         areas = np.array(mask.histogram()[: len(self.classes)]) / predicted.labels.size
         mask.putpalette([level for colour in self.colours for level in colour])
         # One diseased plant must not be lost in a field of healthy ones.
-        tiles_in_it = max(np.prod(picture.size) / np.prod(self.predictor.tile), 1) if predicted.tiled else 1
+        tiles_in_it = (
+            max(math.prod(picture.size) / math.prod(self.predictor.tile), 1) if predicted.tiled else 1
+        )
         stressed = stressed_share(areas, self.classes) > self.least_severity / tiles_in_it
         diagnosis = of_mask(path, self.classes, areas, predicted.certainty, predicted.unfamiliar, stressed)
         return Seen(hinted(diagnosis.model_copy(update={"tiled": predicted.tiled}), picture), mask=mask)

@@ -44,7 +44,7 @@ def head_shapes(classes: int, features: int, units: int = UNITS, components: int
 
 def as_scores(rows: Array) -> Array:
     """The rows of a coarse head whose scores are those of `rows`. `weights_of` doubles and shifts them."""
-    return np.column_stack([rows[:, :-1], rows[:, -1] + _SHIFT]) / 2
+    return np.column_stack([rows[:, :-1] / 2, (rows[:, -1] + _SHIFT) / 2])
 
 
 def pooled_side(side: int, pool: int) -> int:

@@ -121,8 +121,8 @@ class Segmentation(Task):
         model = outcome.model
         assert isinstance(model, MaskModel)
         least = least_severity_of(model.segmenters[0]) if all(leaf_and_stress(classes)) else None
-        found = {"masks": overall, "least_severity": least, "farms": farms, "samples": samples}
-        return findings.model_copy(update=found)
+        update = {"masks": overall, "least_severity": least, "farms": farms, "samples": samples}
+        return findings.model_copy(update=update)
 
     def train_alone(self, simulation: Simulation) -> tuple[MaskModel, Findings]:
         classes, segmenters, counts = simulation.card.classes, [], []

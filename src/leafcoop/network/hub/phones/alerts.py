@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
+from leafcoop.records import Frozen
 from leafcoop.scouting.dates import this_week, week_named
 from leafcoop.scouting.findings import Trends
 

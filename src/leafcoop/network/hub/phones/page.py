@@ -16,11 +16,11 @@ from leafcoop.export.server import can_use_tls
 from leafcoop.model import storage
 from leafcoop.model.card import SavedModel
 from leafcoop.network.certificates import distrust
-from leafcoop.network.documents import Frozen
 from leafcoop.network.hub.kept_models import KeptModels
 from leafcoop.network.hub.phones.page_settings import FOLDER, SETTINGS, PageSettings, read_page_settings
 from leafcoop.network.hub.phones.receiving import PIECE_BYTES
 from leafcoop.privacy.phones.uploads import STEPS, UploadTerms
+from leafcoop.records import Frozen
 from leafcoop.tasks.classification.model import ClassModel
 
 HPKE = Package(

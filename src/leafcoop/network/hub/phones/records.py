@@ -14,11 +14,12 @@ from filelock import FileLock
 from leafcoop.atomic import remove_file
 from leafcoop.config import DEFAULT_INVITATION_DAYS, MAX_PHONES, MAX_SPONSORED
 from leafcoop.errors import LeafcoopError
-from leafcoop.network.documents import Document, Frozen
+from leafcoop.network.documents import Document
 from leafcoop.network.enrolment import AccessDenied, FarmName
 from leafcoop.network.phones.messages import PhoneAtHub, Standing
 from leafcoop.privacy.phones.masks import WORD, word_count
 from leafcoop.privacy.phones.uploads import Least, Number, Sealed, Upload, UploadTerms, phone_id
+from leafcoop.records import Frozen
 from leafcoop.sums import Array
 
 _RECORD = "phone.json"

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from leafcoop.errors import LeafcoopError
 from leafcoop.export.routes import add_page_routes
-from leafcoop.network.documents import Frozen, first_fault
+from leafcoop.network.documents import first_fault
 from leafcoop.network.enrolment import AccessDenied
 from leafcoop.network.hub.folder import HubFolder
 from leafcoop.network.hub.phones import receiving
@@ -22,6 +22,7 @@ from leafcoop.network.hub.phones.alerts import alerts_for
 from leafcoop.network.hub.phones.page_settings import FOLDER, read_page_settings
 from leafcoop.network.hub.phones.receiving import NotTaken
 from leafcoop.network.hub.phones.records import UNKNOWN, Announced, PhoneRecord, PhoneRecords
+from leafcoop.records import Frozen
 from leafcoop.scouting.dates import monday_of, week_named
 
 REQUESTS_A_MINUTE = 240

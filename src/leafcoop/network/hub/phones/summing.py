@@ -3,11 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
-
 from leafcoop.config import MAX_PHONES
 from leafcoop.federation.aggregation import Sum
-from leafcoop.network.documents import first_fault
+from leafcoop.network.hub.cohort import parsed
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.messages import VERSION, Question
@@ -139,12 +137,7 @@ class HubPhones:
             revoked = tuple(phone for phone, each in records.items() if each.revoked and each.sponsor == name)
             own = held.having(held.of([name]), revoked=revoked)
             questions[name] = question, own.model_dump_json().encode()
-        for name, body in self.connections.ask(questions, _MAX_REPLY):
-            try:
-                yield name, Vouched.model_validate_json(body)
-            except ValidationError as error:
-                cause = f"Its answer is malformed ({first_fault(error)})."
-                self.connections.mark_dropped(name, "refused", cause)
+        return parsed(self.connections, self.connections.ask(questions, _MAX_REPLY), Vouched)
 
     def _revoked(self, answers: Mapping[str, Vouched]) -> set[str]:
         """By their own sponsors' word. One may have revoked a phone while the hub was away."""
