@@ -5,7 +5,7 @@ import pytest
 import leafcoop
 from leafcoop.sums import normalised, pack_symmetric
 from leafcoop.tasks.segmentation.familiar import familiar_from
-from leafcoop.tasks.segmentation.tiling import SUMMARY
+from leafcoop.tasks.segmentation.tiling import SUMMARY, directions_of
 
 
 def summaries(count, spread, seed):
@@ -16,17 +16,27 @@ def summaries(count, spread, seed):
     return normalised(rows, 0)
 
 
+def share_unfamiliar(own, new):
+    sums = {"summaries": own.sum(axis=0), "moments": pack_symmetric(own.T @ own)}
+    found = familiar_from(sums | {"scored": np.array([len(own)]), "log sizes": np.zeros(2)})
+    offsets = new - found["centre"]
+    distances = np.square(offsets).sum(axis=1) - np.square(offsets @ directions_of(found).T).sum(axis=1)
+    return (distances > found["reach"]).mean()
+
+
 @pytest.mark.parametrize("count", [25, 400])
 @pytest.mark.parametrize("spread", [0.1, 0.4, 0.6])
 def test_however_varied_the_photos_new_ones_are_familiar_and_unrelated_pictures_are_not(count, spread):
     own = summaries(count, spread, 0)
-    sums = {"summaries": own.sum(axis=0), "moments": pack_symmetric(own.T @ own)}
-    found = familiar_from(sums | {"scored": np.array([count]), "log sizes": np.zeros(2)})
-    new, unrelated = (
-        np.square(summaries(500, each, 1) - found["centre"]).sum(axis=1) > found["reach"]
-        for each in (spread, 1)
-    )
-    assert new.mean() < 0.03 and unrelated.mean() > 0.97
+    assert share_unfamiliar(own, summaries(500, spread, 1)) < 0.03
+    assert share_unfamiliar(own, summaries(500, 1, 1)) > 0.97
+
+
+@pytest.mark.parametrize("others", [10, 90])
+def test_a_farm_with_a_look_of_its_own_is_familiar_and_lets_in_nothing_else(others):
+    own = np.vstack([summaries(90, 0.15, 0), np.roll(summaries(others, 0.15, 1), 1, axis=1)])
+    assert share_unfamiliar(own, np.roll(summaries(500, 0.15, 2), 1, axis=1)) == 0
+    assert share_unfamiliar(own, summaries(500, 1, 2)) == 1
 
 
 def test_a_segmenter_trained_in_rounds_on_few_photos_knows_their_looks(tmp_path):

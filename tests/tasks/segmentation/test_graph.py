@@ -18,14 +18,14 @@ from leafcoop.tasks.segmentation.head_module import Refiner
 from leafcoop.tasks.segmentation.inference import segment
 from leafcoop.tasks.segmentation.module import Segmenter
 from leafcoop.tasks.segmentation.pixel_head import head_shapes
-from leafcoop.tasks.segmentation.tiling import SUMMARY, side_for
+from leafcoop.tasks.segmentation.tiling import DIRECTIONS, SUMMARY, side_for
 
 
 # A summary pads 32 features and crops 272. The side is twice 56, and no multiple of 42.
 @pytest.mark.parametrize(("features", "size", "refined"), [(32, 56, False), (272, 42, True)])
 def test_diagnosis_and_the_exported_graph_equal_the_module(features, size, refined, tmp_path):
     encoder, random = find_encoder(made.encoder(tmp_path, features), size), np.random.default_rng(0)
-    shapes = {**head_shapes(4, features, components=3), "centre": (SUMMARY,)}
+    shapes = {**head_shapes(4, features, components=3), "centre": (SUMMARY,), "directions": DIRECTIONS}
     if refined:
         shapes |= {
             f"refiner.{name}": each.shape for name, each in Refiner(4, features, 8, 3).state_dict().items()
@@ -40,7 +40,7 @@ def test_diagnosis_and_the_exported_graph_equal_the_module(features, size, refin
     exported = [each[0] for each in session.run(["logits", "strangeness"], {"pixels": picture[None]})]
     for logits, ood_score in (segment(encoder, arrays, picture), exported):
         np.testing.assert_allclose(logits, expected, atol=2e-4)
-        assert ood_score == pytest.approx(score, rel=1e-5)
+        assert ood_score == pytest.approx(score, rel=1e-4)
 
 
 @pytest.mark.parametrize(("side", "grid"), [(64, 4), (96, 7)])

@@ -11,7 +11,7 @@ from leafcoop.federation.round import Round
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, Shapes, pack_symmetric, unpack_symmetric
 from leafcoop.tasks.segmentation.inference import summary_of
-from leafcoop.tasks.segmentation.tiling import SUMMARY
+from leafcoop.tasks.segmentation.tiling import DIRECTIONS, SUMMARY
 
 UNKNOWN = {"centre": np.zeros(SUMMARY), "reach": np.array([4.0]), "tile": np.array([512.0, 512.0])}
 """Where nothing was released of the training photos, every photo is familiar."""
@@ -21,6 +21,9 @@ _FEWEST = 5
 _SPREADS = 3.0
 _NEAREST_UNRELATED = 0.5
 """Nine in ten pictures of other things were further from the centre, with each encoder and set tried."""
+_KIND_SHARE, _KIND_VARIANCE, _KIND_PHOTOS = 0.2, 0.04, 4
+"""A direction parts kinds of photo if it has this share of the variance, this variance and so many photos'."""
+_WIDEST_RESIDUAL = 0.75
 
 Patches = Callable[[Examples, Path], Array]
 
@@ -48,14 +51,18 @@ def familiar_round(reads: Shapes, reader: Callable[[Arrays], Patches]) -> Round:
                 summed[name] += part
         return summed
 
-    return Round("familiar photos", reads, farm_step, shapes, lambda state, summed: familiar_from(summed))
+    def hub_step(state: Arrays, summed: Arrays) -> Arrays:
+        return {"directions": np.zeros(DIRECTIONS), **familiar_from(summed)}
+
+    return Round("familiar photos", reads, farm_step, shapes, hub_step)
 
 
 def familiar_from(summed: Arrays) -> dict[str, Array]:
     """Summaries have length 1, so their mean squared distance from their mean follows from that mean.
 
     The OOD threshold is a multiple of it. Where the photos vary so much that this would take in any picture,
-    their second moments set a lower one.
+    their second moments set a lower one. Where they are of a few kinds, as when one farm has leaves on paper
+    and another a field, distances along the directions that part the kinds are left out.
     """
     count = summed["scored"][0]
     if count < 0.5:
@@ -63,13 +70,21 @@ def familiar_from(summed: Arrays) -> dict[str, Array]:
     centre, tile = summed["summaries"] / count, np.exp(summed["log sizes"] / count).round()
     if count < _FEWEST - 1e-6:
         return {**UNKNOWN, "tile": tile}
-    square, for_new = centre @ centre, (count + 1) / (count - 1)
-    spread = max(1 - square, 1e-3) * for_new
-    reach = _SPREADS * spread
-    if "moments" in summed:
-        along = centre @ unpack_symmetric(summed["moments"] / count, SUMMARY) @ centre
-        deviation = 2 * math.sqrt(max(along - square**2, 0)) * for_new
+    for_new = (count + 1) / (count - 1)
+    spread = max(1 - centre @ centre, 1e-3) * for_new
+    found = {"centre": centre, "reach": np.array([_SPREADS * spread]), "tile": tile}
+    if "moments" not in summed:
+        return found
+    covariance = unpack_symmetric(summed["moments"] / count, SUMMARY) - np.outer(centre, centre)
+    values, vectors = np.linalg.eigh(covariance)
+    least = max(_KIND_VARIANCE, max(_KIND_SHARE, _KIND_PHOTOS / count) * values.sum())
+    if kinds := min(int((values > least).sum()), DIRECTIONS[0]):
+        found["directions"] = np.pad(vectors.T[-kinds:], ((0, DIRECTIONS[0] - kinds), (0, 0)))
+        spread = values[:-kinds].sum() * (count + 1) / (count - kinds - 1)
+        reach = max(min(_SPREADS * spread, _WIDEST_RESIDUAL), 1.5 * spread, _NEAREST_UNRELATED)
+    else:
+        deviation = 2 * math.sqrt(max(centre @ covariance @ centre, 0)) * for_new
         # Beyond 1, a summary is nearer to nothing at all than to the centre.
         lower = np.clip(1, spread + 2 * deviation, spread + 3 * deviation)
-        reach = min(reach, max(lower, _NEAREST_UNRELATED))
-    return {"centre": centre, "reach": np.array([reach]), "tile": tile}
+        reach = min(_SPREADS * spread, max(lower, _NEAREST_UNRELATED))
+    return found | {"reach": np.array([reach])}

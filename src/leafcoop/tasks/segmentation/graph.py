@@ -8,7 +8,7 @@ from leafcoop.encoders.spec import Encoder
 from leafcoop.encoders.vit import add_encoder
 from leafcoop.sums import Arrays
 from leafcoop.tasks.segmentation.pixel_head import add_logits, add_resize, weights_of
-from leafcoop.tasks.segmentation.tiling import SUMMARY, side_for
+from leafcoop.tasks.segmentation.tiling import SUMMARY, directions_of, side_for
 
 
 def segmenter_graph(encoder: Encoder, arrays: Arrays) -> onnx.ModelProto:
@@ -21,7 +21,10 @@ def segmenter_graph(encoder: Encoder, arrays: Arrays) -> onnx.ModelProto:
     weights = {name: graph.constant(f"head.{name}", array) for name, array in weights_of(arrays).items()}
     centre, threshold = (arrays[name].astype(np.float32) for name in ("centre", "reach"))
     offset = graph.op("Sub", _summary(graph, patches, arrays["coarse"].shape[1] - 1), centre)
-    distance = graph.op("ReduceSumSquare", offset, [1], keepdims=0)
+    along = graph.op("MatMul", offset, directions_of(arrays).T.copy())
+    distance = graph.op(
+        "Sub", *(graph.op("ReduceSumSquare", each, [1], keepdims=0) for each in (offset, along))
+    )
     return graph.model(
         {
             "logits": add_logits(graph, pixels, patches, weights, side),

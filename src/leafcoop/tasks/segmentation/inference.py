@@ -21,7 +21,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.sums import Array, Arrays, normalised
 from leafcoop.tasks.segmentation.graph import add_shrunk
 from leafcoop.tasks.segmentation.pixel_head import add_features, add_logits, weights_of
-from leafcoop.tasks.segmentation.tiling import SUMMARY, side_for
+from leafcoop.tasks.segmentation.tiling import SUMMARY, directions_of, side_for
 
 _Build = Callable[[Graph, Mapping[str, str], int], str]
 """From a graph, its inputs by name and a side in pixels to its one output."""
@@ -57,7 +57,8 @@ def segment(encoder: Encoder, arrays: Arrays, picture: Array) -> tuple[Array, fl
     """By a stored segmenter, as `TiledPredictor` asks."""
     pixels = picture[None].astype(np.float32)
     patches = patches_in(pixels, encoder)
-    distance = np.square(summary_of(patches) - arrays["centre"]).sum()
+    offset = summary_of(patches) - arrays["centre"]
+    distance = np.square(offset).sum() - np.square(directions_of(arrays) @ offset).sum()
     return logits_of(arrays, pixels, patches), float(distance / arrays["reach"][0])
 
 

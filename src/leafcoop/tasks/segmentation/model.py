@@ -37,7 +37,14 @@ from leafcoop.tasks.segmentation.graph import segmenter_graph
 from leafcoop.tasks.segmentation.healthy import least_severity_of
 from leafcoop.tasks.segmentation.inference import segment
 from leafcoop.tasks.segmentation.rounds import segmenter_in
-from leafcoop.tasks.segmentation.tiling import FAMILIAR, Run, TiledPredictor, side_for
+from leafcoop.tasks.segmentation.tiling import (
+    DIRECTIONS,
+    FAMILIAR,
+    Run,
+    TiledPredictor,
+    directions_of,
+    side_for,
+)
 
 if TYPE_CHECKING:
     from leafcoop.tasks.segmentation.module import Segmenter
@@ -53,6 +60,7 @@ class MaskModel(SavedModel):
     def __post_init__(self) -> None:
         for arrays in self.segmenters:
             check_shapes({name: arrays[name] for name in FAMILIAR}, FAMILIAR)
+            check_shapes({"directions": directions_of(arrays)}, {"directions": DIRECTIONS})
             finite = all(np.isfinite(array).all() for array in arrays.values())
             if (
                 not finite

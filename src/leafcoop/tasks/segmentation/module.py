@@ -12,11 +12,12 @@ from leafcoop.errors import LeafcoopError, first_line
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
 from leafcoop.sums import Array, Arrays, strip_prefix
 from leafcoop.tasks.segmentation.head_module import PixelHead
-from leafcoop.tasks.segmentation.tiling import DECODER_FEATURES, SUMMARY
+from leafcoop.tasks.segmentation.tiling import DECODER_FEATURES, SUMMARY, directions_of
 
 
 class Segmenter(nn.Module):
     centre: Tensor
+    directions: Tensor
     ood_threshold: Tensor
 
     def __init__(self, encoder: Encoder, classes: int, arrays: Arrays, device: Device | None = None) -> None:
@@ -35,6 +36,7 @@ class Segmenter(nn.Module):
             self.head = PixelHead.from_arrays(arrays)
         for name, stored in [("centre", "centre"), ("ood_threshold", "reach")]:
             self.register_buffer(name, torch.tensor(arrays[stored], dtype=torch.float32))
+        self.register_buffer("directions", torch.from_numpy(directions_of(arrays)))
         self.eval().to(self._device.name)
         keep_freed_memory()
 
@@ -48,7 +50,9 @@ class Segmenter(nn.Module):
             assert self.network and self.head
             patches = _patches_of(self.network, pixels, self._size)
             logits = self.head(pixels, patches)
-        return logits, (_summary_of(patches) - self.centre).square().sum(dim=1) / self.ood_threshold
+        offset = _summary_of(patches) - self.centre
+        distance = offset.square().sum(dim=1) - (offset @ self.directions.T).square().sum(dim=1)
+        return logits, distance / self.ood_threshold
 
     def run(self, pixels: Array) -> tuple[Array, float]:
         """For one picture, as `TiledPredictor` asks."""

@@ -30,7 +30,7 @@ from leafcoop.tasks.segmentation import closed_form, familiar, healthy
 from leafcoop.tasks.segmentation.closed_form import WHOLE, head_in
 from leafcoop.tasks.segmentation.healthy import LEAST_SEVERITY, SEVERITIES
 from leafcoop.tasks.segmentation.inference import logits_of, view
-from leafcoop.tasks.segmentation.tiling import FAMILIAR, labels_at
+from leafcoop.tasks.segmentation.tiling import DIRECTIONS, FAMILIAR, directions_of, labels_at
 
 _NOTHING_FAMILIAR = 1e-3
 """An OOD threshold that every summary passes, as each is 1 from that centre."""
@@ -74,7 +74,7 @@ def result_shapes(context: Context) -> Shapes:
     if context.uses_sgd and plan.recipe.train == "head":
         shapes |= add_prefix("full", closed_form.shapes_of(plan))
     scores = {**FAMILIAR, **add_prefix(CONFUSION, pixel_confusion_shapes(plan.classes)), SIZE: (2,)}
-    scores |= {LEAST_SEVERITY: (1,)} if plan.revision > 1 else {}
+    scores |= {LEAST_SEVERITY: (1,), "directions": DIRECTIONS} if plan.revision > 1 else {}
     return shapes if plan.privacy_unit else {**shapes, **scores}
 
 
@@ -83,6 +83,7 @@ def segmenter_in(state: Arrays, context: Context) -> Arrays:
     if context.plan.revision > 1:
         unvalidated = healthy.least_severity(np.zeros(healthy.SHAPE))
         arrays[LEAST_SEVERITY] = state.get(LEAST_SEVERITY, unvalidated).astype(np.float32)
+        arrays["directions"] = directions_of(state)
     if Notes.of(state).swamped:
         arrays["reach"] = np.array([_NOTHING_FAMILIAR], np.float32)
     if not context.uses_sgd:

@@ -9,12 +9,14 @@ from PIL import Image
 
 from leafcoop.data.pictures import squash
 from leafcoop.progress import track
-from leafcoop.sums import Array
+from leafcoop.sums import Array, Arrays
 
 SUMMARY = 256
 """The length of the vector by which a segmenter knows a familiar photo."""
 FAMILIAR = {"centre": (SUMMARY,), "reach": (1,), "tile": (2,)}
 """What every segmenter keeps of its training photos: their mean summary, an OOD threshold and their size."""
+DIRECTIONS = (4, SUMMARY)
+"""Of `directions`, which a segmenter may have too: unit rows, or zeros, along which no distance is counted."""
 DECODER_FEATURES = 256
 """Of a pixel in DeepLabV3+'s decoder."""
 LARGEST_WHOLE = 8200
@@ -119,6 +121,10 @@ class TiledPredictor:
             for plane in band:
                 plane[: side - done] = plane[done:]
                 plane[side - done :] = 0
+
+
+def directions_of(segmenter: Arrays) -> Array:
+    return segmenter.get("directions", np.zeros(DIRECTIONS)).astype(np.float32)
 
 
 def side_for(size: int) -> int:
