@@ -22,7 +22,7 @@ _SPREADS = 3.0
 _NEAREST_UNRELATED = 0.5
 """Nine in ten pictures of other things were further from the centre, with each encoder and set tried."""
 _KIND_SHARE, _KIND_VARIANCE, _KIND_PHOTOS = 0.2, 0.04, 4
-"""A direction parts kinds of photo if it has this share of the variance, this variance and so many photos'."""
+"""A direction parts kinds of photo if its variance passes this share, this value and so many photos'."""
 _WIDEST_RESIDUAL = 0.75
 
 Patches = Callable[[Examples, Path], Array]

@@ -16,7 +16,7 @@ SUMMARY = 256
 FAMILIAR = {"centre": (SUMMARY,), "reach": (1,), "tile": (2,)}
 """What every segmenter keeps of its training photos: their mean summary, an OOD threshold and their size."""
 DIRECTIONS = (4, SUMMARY)
-"""Of `directions`, which a segmenter may have too: unit rows, or zeros, along which no distance is counted."""
+"""Of a segmenter's optional `directions`: unit rows, or zeros, along which no distance is counted."""
 DECODER_FEATURES = 256
 """Of a pixel in DeepLabV3+'s decoder."""
 LARGEST_WHOLE = 8200
