@@ -40,7 +40,7 @@ class Network(nn.Module):
             self.body: Any = _body(encoder, folder, device)
             load_some(self.body, {name: tuned[name] for name in tuned if not name.startswith(NORMALISER)})
             self.shade_removal = ShadeRemoval.trained(
-                encoder.unshade is not None, strip_prefix(NORMALISER, tuned)
+                encoder.unshade is not None, strip_prefix(NORMALISER, tuned), encoder.unshade
             )
             self.eval().to(device.name)
             for weight in self.parameters():

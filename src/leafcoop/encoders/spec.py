@@ -21,6 +21,7 @@ from leafcoop.encoders.pinned import pin_named, pin_with
 from leafcoop.encoders.runtime import is_module, probe
 from leafcoop.errors import LeafcoopError, Problem, first_line
 from leafcoop.progress import announce, show_progress
+from leafcoop.shade.versions import FIRST, LATEST, Version
 from leafcoop.sums import Arrays
 
 UNTRAINED, PYTHON = "untrained:", "python:"
@@ -66,7 +67,7 @@ class Encoder(BaseModel):
     preprocessing: Preprocessing
     pooling: Literal["whole-and-peak", "image-text"] = "whole-and-peak"
     """`image-text` begins with an image tower's own embedding, which can be compared with a text's."""
-    unshade: Literal["strips-1"] | None = None
+    unshade: Version | None = None
     """The version of the detector that divides strips of shade out of a photo first."""
     tuned: str | None = None
     """SHA-256 of its `tuning`, which the model keeps."""
@@ -95,6 +96,11 @@ class Encoder(BaseModel):
         return self.pooling == "image-text"
 
     @property
+    def has_later_detector(self) -> bool:
+        """One that release 7e53f64 lacks."""
+        return self.unshade not in (None, FIRST)
+
+    @property
     def tuning(self) -> Tuning | None:
         if self.tuned and self._tuning is None:
             raise LeafcoopError(f"The trained weights of the encoder {self.name} are missing.")
@@ -106,8 +112,8 @@ class Encoder(BaseModel):
         encoder._tuning = Tuning(digest, tensors)
         return encoder
 
-    def unshading(self) -> "Encoder":
-        return self.model_copy(update={"unshade": "strips-1"})
+    def unshading(self, version: Version = LATEST) -> "Encoder":
+        return self.model_copy(update={"unshade": version})
 
     def quantised(self, allowed: bool = True) -> "Encoder":
         """For embedding many photos to learn from, where the rounding averages out."""

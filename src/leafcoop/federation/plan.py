@@ -16,6 +16,7 @@ from leafcoop.methods import Method
 from leafcoop.privacy.config import PrivacyConfig
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, MAX_COMPLETE
 from leafcoop.privacy.secure_aggregation.neighbours import thresholds
+from leafcoop.shade.versions import FIRST
 from leafcoop.sums import Array, Arrays, Shapes
 from leafcoop.tasks import Task, TaskName, task_named
 
@@ -144,7 +145,7 @@ def encoder_for(config: TrainConfig, task: Task) -> "Encoder":
     found = find_encoder(given, config.size, config.quality)
     # A head cannot train a normaliser in front of its frozen encoder, so the shade detector stands in.
     stands_in = config.method.architecture.shade_aware and recipe.train == "head" and recipe.normaliser
-    encoder = found.unshading() if config.shade or stands_in else found
+    encoder = found.unshading() if config.shade else found.unshading(FIRST) if stands_in else found
     runtime_for(encoder)  # one that this install cannot run is refused before any photo is read
     return encoder
 

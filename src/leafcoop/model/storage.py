@@ -83,6 +83,7 @@ def as_bytes(model: SavedModel) -> tuple[bytes, bytes]:
         model.card.provenance
         or model.card.labels.has_crops_or_descriptions
         or model.card.encoder.reads_text
+        or model.card.encoder.has_later_detector
         or any(name.endswith((".sketch", ".shortlist")) or name.startswith("confusions.") for name in arrays)
     )
     version: Literal[1, 2, 3] = 3 if is_third else 2 if model.card.rounds else 1

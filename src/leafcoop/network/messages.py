@@ -25,7 +25,8 @@ from leafcoop.scouting.pools import Survey
 VERSION = 2
 """Raise it whenever the messages or any method's rounds change.
 
-2 adds `leave_one_out`, crops, the prior, changes of membership, the review, publishing, trends and phones.
+2 adds `leave_one_out`, crops, the prior, changes of membership, the review, publishing, trends, phones
+and the shade detector `strips-2`.
 A message names the lowest version that can read it, so different releases work together where they can.
 """
 OTHER_VERSION = "A message has protocol version"
@@ -65,6 +66,7 @@ class Offer(Extended, serialize_by_alias=True, validate_by_name=True):
             or self.survey
             or self.labels.has_crops_or_descriptions
             or self.encoder.reads_text
+            or self.encoder.has_later_detector
         )
         return 2 if is_second else 1
 

@@ -2,8 +2,8 @@
 
 In the log domain shade is additive: a step of one depth, softness and colour along a few nearly parallel
 lines that cross the whole picture. `frames` finds their direction, `edges` proposes lines and `fitting` fits
-that model to them. The photo is changed only if `log_odds` is above 0.
-Failing that, `patches` may mark a shadow of another shape.
+that model to them. The photo is changed only if `log_odds` is above 0, and `refinement` then fits it to
+the photo's own pixels. Failing strips, `patches` may mark a shadow of another shape.
 """
 
 import torch
@@ -12,16 +12,21 @@ from torch.nn import functional
 
 from leafcoop.shade import edges, frames
 from leafcoop.shade.fitting import Fit, Strips, irls_step
-from leafcoop.shade.frames import ACROSS, ALONG, GUESSES, SIDE, Frame, centred, constant, differences
+from leafcoop.shade.frames import ACROSS, ALONG, GUESSES, Frame, constant, differences
 from leafcoop.shade.patches import find_patch
+from leafcoop.shade.refinement import refine
+from leafcoop.shade.versions import LATEST, SETTINGS, Settings, Version
 
-_LATER_STEPS = 3
 _CHANNELS = ((-0.575, 0.0, 0.575), (-0.383, 0.767, -0.383))
 """From the two colour ratios to log red, green and blue, making up for the grey that `log_channels` adds."""
 
 
 class ShadeDetector(nn.Module):
     """Each photo is judged alone, and one without strips comes back exactly as it was."""
+
+    def __init__(self, version: Version = LATEST) -> None:
+        super().__init__()
+        self._settings = SETTINGS[version]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For photos [B,H,W,3] of 0..255: the same without strips, a soft mask [B,H,W], and a confidence [B].
@@ -38,41 +43,49 @@ class ShadeDetector(nn.Module):
     def find(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The share [B,1,1,3] of each channel to give back in full shade, the mask and the confidence."""
         small, size = frames.downsample(pixels), (int(pixels.shape[1]), int(pixels.shape[2]))
-        frame, fit = _fit_strips(small)
+        frame, fit = _fit_strips(small, self._settings)
         strips, turned = fit.strips, fit.strips.mask()
         confidence = (log_odds(frame, fit, turned) / 2).tanh().relu()
         found = (confidence > 0).float().view(-1, 1, 1, 1)
         kept = (strips.tint.permute(0, 2, 3, 1) @ constant(pixels, _CHANNELS) - strips.depth).exp()
+        if self._settings.refined and _may_have_strips(found):
+            kept, mask = refine(pixels, frame.angle, strips, kept.permute(0, 3, 1, 2).clamp(max=1.0))
+            kept = kept.permute(0, 2, 3, 1)
+        else:
+            mask = _rotate_back(turned, frame.angle, *size)
         patch, patch_confidence = find_patch(small)
         patch_confidence = patch_confidence * (1 - found.flatten())
         patch = patch * (patch_confidence > 0).float().view_as(found)
-        mask = _rotate_back(turned * found, frame.angle, *size)
-        mask = mask + functional.interpolate(patch, size, mode="bilinear")
+        mask = mask * found + functional.interpolate(patch, size, mode="bilinear")
         return (1 - kept).relu() * found, mask.squeeze(1).clamp(0.0, 1.0), confidence + patch_confidence
 
 
-def _fit_strips(small: Tensor) -> tuple[Frame, Fit]:
+def _may_have_strips(found: Tensor) -> bool:
+    """An exported graph cannot ask, and a GPU would have to wait for the answer."""
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return traced or found.device.type != "cpu" or bool(found.any())
+
+
+def _fit_strips(small: Tensor, settings: Settings) -> tuple[Frame, Fit]:
     """Two IRLS steps for each guess at the direction, and the rest for the better one."""
-    frame = frames.rotated_frames(small)
-    fit = irls_step(frame, Strips.first_guess(edges.propose(frame)), stiffness=5.0, choose=False)
-    fit = irls_step(frame, fit.strips, stiffness=3.0)
+    frame = frames.rotated_frames(small, settings)
+    fit = irls_step(frame, Strips.first_guess(edges.propose(frame, settings)), stiffness=5.0)
+    fit = irls_step(frame, fit.strips, stiffness=3.0, edge_cost=settings.edge_cost)
     score = (fit.evidence * fit.strips.depth.flatten().clamp(max=1.2)).view(-1, GUESSES)
     best = score.argmax(1) + torch.arange(score.shape[0], device=score.device) * GUESSES
     lines, *shared = fit.strips
     frame = Frame(*(part.index_select(0, best) for part in frame))
     lines = edges.Edges(*(part.index_select(0, best) for part in lines))
     strips = Strips(lines, *(part.index_select(0, best) for part in shared))
-    for _ in range(_LATER_STEPS):
-        fit = irls_step(frame, strips, stiffness=3.0)
+    for _ in range(settings.later_steps):
+        fit = irls_step(frame, strips, stiffness=3.0, edge_cost=settings.edge_cost)
         strips = fit.strips
     return frame, fit
 
 
 def _rotate_back(mask: Tensor, angle: Tensor, height: int, width: int) -> Tensor:
     """A frame's mask, turned back and at the photo's size."""
-    x, y = (constant(angle, centred(count) * SIDE / count) for count in (width, height))
-    cos, sin = angle.cos()[:, None, None], angle.sin()[:, None, None]
-    across, along = x * cos + y[:, None] * sin, y[:, None] * cos - x * sin
+    across, along = frames.frame_coordinates(angle[:, None, None], height, width)
     grid = torch.stack([across * (2 / ACROSS), along * (2 / ACROSS / (1 - 1 / ALONG))], -1)
     return functional.grid_sample(mask, grid.clamp(-1.0, 1.0), align_corners=True)
 

@@ -17,11 +17,11 @@ from leafcoop.shade.frames import (
     constant,
     differences,
     smoother,
+    unlike_shade,
     votes,
 )
+from leafcoop.shade.versions import Settings
 from leafcoop.sums import Array
-
-EDGES = 20
 
 _REACH = 16
 _FAINT = 0.08
@@ -34,9 +34,9 @@ class Edges(NamedTuple):
     """For each frame, in order across it."""
 
     places: Tensor
-    """[EDGES, ALONG, 1], in cells from the frame's middle."""
+    """[edge, ALONG, 1], in cells from the frame's middle."""
     signs: Tensor
-    """[EDGES, 1, 1]: 1 where the light comes back, and -1 where shade begins."""
+    """[edge, 1, 1]: 1 where the light comes back, and -1 where shade begins."""
     used: Tensor
     """Alike: 1 for an edge of the shade, and 0 for a spare candidate."""
     outer: Tensor
@@ -45,14 +45,15 @@ class Edges(NamedTuple):
     @classmethod
     def chosen(cls, places: Tensor, signs: Tensor, gains: Tensor) -> "Edges":
         lit = viterbi(gains.flatten(1), signs.flatten(1))
-        outer = 1 - lit[:, ::EDGES].mean(1)
+        outer = 1 - lit[:, :: int(signs.shape[1])].mean(1)
         return cls(places, signs, differences(lit).abs().view_as(signs), outer.view(-1, 1, 1, 1))
 
 
-def propose(frame: Frame) -> Edges:
+def propose(frame: Frame, settings: Settings) -> Edges:
     like = frame.angle
-    blur = constant(like, smoother(ACROSS, 1.2))
-    slope, hue_power = frame.slope @ blur, (frame.hues @ blur).square().sum(1, keepdim=True)
+    blur = constant(like, smoother(ACROSS, settings.blur))
+    slope = frame.slope @ blur
+    hue_power = unlike_shade(slope, frame.hues @ blur, settings).square().sum(1, keepdim=True)
     field = (votes(slope, slope.square(), hue_power, _FAINT) * frame.inside).squeeze(1)
     curves = _curves()
     kernel = (1 - np.abs(centred(2 * _REACH + 1) - curves[..., None])).clip(0)
@@ -64,13 +65,13 @@ def propose(frame: Frame) -> Edges:
     peaks = torch.where(best >= functional.max_pool1d(best, 7, 1, 3), best, best - 10)
     # Position first and sign second, so that sorted indices are in order across the frame.
     peaks, curve = peaks.transpose(1, 2).flatten(1), curve.transpose(1, 2).flatten(1)
-    at = peaks.topk(EDGES).indices.topk(EDGES, largest=False).values
+    at = peaks.topk(settings.edges).indices.topk(settings.edges, largest=False).values
     middles = constant(like, centred(ACROSS).repeat(2))[at]
     signs = constant(like, np.tile([1, -1], ACROSS))[at]
     strength = peaks.gather(1, at)
     places = middles[..., None] + constant(like, curves)[curve.gather(1, at)]
     gains = strength - _SHARE_OF_BEST * strength.amax(1, keepdim=True)
-    return Edges.chosen(places[..., None], signs.view(-1, EDGES, 1, 1), gains)
+    return Edges.chosen(places[..., None], signs.view(-1, settings.edges, 1, 1), gains)
 
 
 def _curves() -> Array:

@@ -22,8 +22,7 @@ _TEXTURE_NOISE = 0.7
 _NOISE_SIGMA = 1.7
 _BLACK = 3.0
 """At this level of 255 a cell is half trusted."""
-_EDGE_COST = 3.0
-_EDGE_BIAS = 0.22
+EDGE_BIAS = 0.22
 """In logarithms an edge looks further into the shade than it is, by about this times depth times softness."""
 _OVER_RELAXATION = 1.35
 """Reweighted steps fall short, so each is lengthened."""
@@ -45,7 +44,7 @@ class Strips(NamedTuple):
 
     def inwards(self, across: Tensor) -> Tensor:
         """How far into each edge's shade the points are, in units of the softness."""
-        return (self.edges.places - across) * (self.edges.signs / self.softness) + _EDGE_BIAS * self.depth
+        return (self.edges.places - across) * (self.edges.signs / self.softness) + EDGE_BIAS * self.depth
 
     def mask(self) -> Tensor:
         """At the borders of the frame's cells."""
@@ -63,8 +62,8 @@ class Fit(NamedTuple):
         return (self.gains * self.strips.edges.used).sum((1, 2, 3))
 
 
-def irls_step(frame: Frame, strips: Strips, stiffness: float, choose: bool = True) -> Fit:
-    """One Gauss-Newton step. Edges bend over `stiffness` rows or more. `choose` picks them afresh."""
+def irls_step(frame: Frame, strips: Strips, stiffness: float, edge_cost: float | None = None) -> Fit:
+    """One Gauss-Newton step. Edges bend over `stiffness` rows or more. An `edge_cost` picks them afresh."""
     edges = strips.edges
     kept = (-strips.depth).exp()
     loss = 1 - kept
@@ -92,16 +91,16 @@ def irls_step(frame: Frame, strips: Strips, stiffness: float, choose: bool = Tru
 
     derivative = (-inwards.square()).exp() * (loss / -sqrt(pi)) / light
     by_shift = derivative * (edges.signs / strips.softness)
-    by_depth = _EDGE_BIAS * derivative - kept * share / light
-    by_softness = derivative * (_EDGE_BIAS * strips.depth - inwards)
+    by_depth = EDGE_BIAS * derivative - kept * share / light
+    by_softness = derivative * (EDGE_BIAS * strips.depth - inwards)
     columns = differences(torch.stack([by_shift, by_depth, by_softness], 3))
     weight = trust / (spread @ constant(frame.angle, smoother(_WINDOW, _NOISE_SIGMA)))
     sums = (columns * weight.unsqueeze(3)) @ torch.cat([columns, residual.unsqueeze(3)], 3).transpose(3, 4)
     shift, deeper, softer = _solve(sums, edges.used, stiffness)
 
     edges = edges._replace(places=edges.places + shift)
-    if choose:
-        edges = Edges.chosen(edges.places, edges.signs, gains.sum(2) - _EDGE_COST)
+    if edge_cost is not None:
+        edges = Edges.chosen(edges.places, edges.signs, gains.sum(2) - edge_cost)
     depth = (strips.depth + deeper).clamp(0.3, 3.0)
     softness = (strips.softness * softer.exp()).clamp(0.5, 10.0)
     return Fit(Strips(edges, depth, softness, (strips.tint - excess).clamp(-0.6, 0.6)), gains)

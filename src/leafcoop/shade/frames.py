@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from leafcoop.shade.versions import Settings
 from leafcoop.sums import Array
 
 SIDE = 112
@@ -64,17 +65,17 @@ def smoother(count: int, deviation: float) -> Array:
     return np.asarray(weights / weights.sum(0))
 
 
-def downsample(pixels: Tensor) -> Tensor:
-    """From [B,H,W,3] to [B,3,SIDE,SIDE]. ONNX's own antialiased resizing differs between runtimes."""
-    down, right = (constant(pixels, _resize_matrix(int(count))) for count in pixels.shape[1:3])
+def downsample(pixels: Tensor, size: tuple[int, int] = (SIDE, SIDE)) -> Tensor:
+    """From [B,H,W,3] to [B,3,*size]. ONNX's own antialiased resizing differs between runtimes."""
+    down, right = (constant(pixels, _resize_matrix(int(pixels.shape[i + 1]), size[i])) for i in (0, 1))
     rows: Tensor = (down @ pixels.flatten(2)).unflatten(2, (-1, 3))
     return rows.permute(0, 3, 1, 2) @ right.T
 
 
-def _resize_matrix(count: int) -> Array:
+def _resize_matrix(count: int, side: int) -> Array:
     """Area averaging, or linear interpolation where the photo is the smaller."""
-    span = max(count / SIDE, 1)
-    away = np.abs(centred(SIDE)[:, None] * count / SIDE - centred(count))
+    span = max(count / side, 1)
+    away = np.abs(centred(side)[:, None] * count / side - centred(count))
     weights = ((span + 1) / 2 - away).clip(0, 1)
     return np.asarray(weights / weights.sum(1, keepdims=True))
 
@@ -86,9 +87,9 @@ def log_channels(small: Tensor) -> Tensor:
     return torch.cat([grey.log(), blue - red, green - (red + blue) / 2], 1)
 
 
-def rotated_frames(small: Tensor) -> Frame:
+def rotated_frames(small: Tensor, settings: Settings) -> Frame:
     logs = log_channels(small)
-    angle = _dominant_angles(logs)
+    angle = _dominant_angles(logs, settings)
     planes = torch.cat([logs, small.amax(1, keepdim=True)], 1)
     turned, inside = _sample_rotated(planes, angle, centred(ACROSS + 1), centred(2 * ALONG) * STRIDE / 2)
     turned, inside = turned.transpose(1, 2).flatten(0, 1), inside.flatten(0, 1)[:, None]
@@ -101,8 +102,22 @@ def rotated_frames(small: Tensor) -> Frame:
     return Frame(angle.flatten(), slope, hues, (first - second) * (count - 1).relu(), count / 2, level)
 
 
+def frame_coordinates(angle: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """Where a photo's pixels are, across and along its frame. `angle` ends in two axes of length 1."""
+    x, y = (constant(angle, centred(count) * SIDE / count) for count in (width, height))
+    cos, sin = angle.cos(), angle.sin()
+    return x * cos + y[:, None] * sin, y[:, None] * cos - x * sin
+
+
 def differences(rows: Tensor) -> Tensor:
     return rows[..., 1:] - rows[..., :-1]
+
+
+def unlike_shade(slope: Tensor, hues: Tensor, settings: Settings) -> Tensor:
+    """The two `hues`, less the change in blue that shade could bring with this `slope` of brightness."""
+    blue, green = hues.split(1, 1)
+    middle, reach = (settings.bluest + settings.warmest) / 2, (settings.bluest - settings.warmest) / 2
+    return torch.cat([((blue + middle * slope).abs() - reach * slope.abs()).relu(), green], 1)
 
 
 def votes(slope: Tensor, power: Tensor, hue_power: Tensor, faint: float) -> Tensor:
@@ -123,11 +138,12 @@ def _sample_rotated(planes: Tensor, angles: Tensor, across: Array, along: Array)
     return samples.unflatten(2, (-1, len(along))), inside.float()
 
 
-def _dominant_angles(logs: Tensor) -> Tensor:
+def _dominant_angles(logs: Tensor, settings: Settings) -> Tensor:
     """The angles [B,GUESSES] at which the most votes fall on straight lines (a Radon transform)."""
     coarse = functional.avg_pool2d(logs, 2)
     falling, rising = coarse[..., 1:, 1:] - coarse[..., :-1, :-1], coarse[..., :-1, 1:] - coarse[..., 1:, :-1]
     gradient = torch.stack([falling + rising, falling - rising], 2) / 2
+    gradient = torch.cat([gradient[:, :1], unlike_shade(gradient[:, :1], gradient[:, 1:], settings)], 1)
     power = gradient.square().sum(2, keepdim=True)
     field = votes(gradient[:, 0], power[:, 0], power[:, 1:].sum(1), _FAINT)
     every = constant(logs, np.arange(_DIRECTIONS) * pi / _DIRECTIONS)

@@ -9,6 +9,7 @@ from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.estimator import fuse
 from leafcoop.shade.geometry import CODE_SIZE
 from leafcoop.shade.normaliser import Normaliser
+from leafcoop.shade.versions import FIRST, Version
 from leafcoop.sums import Arrays
 
 NORMALISER = "normaliser"
@@ -26,20 +27,23 @@ class ShadeHints(NamedTuple):
 
 
 class ShadeRemoval(nn.Module):
-    """Division by the detected strips, then a trained normaliser. Either may be absent."""
+    """Division by the detected strips, then a trained normaliser. Either may be absent.
 
-    def __init__(self, divide: bool, normalise: bool) -> None:
+    `version` is the encoder's `unshade`. A model that names none gives its normaliser the first one's masks.
+    """
+
+    def __init__(self, divide: bool, normalise: bool, version: Version | None = None) -> None:
         super().__init__()
         self._divide = divide
-        self.detector = ShadeDetector()
+        self.detector = ShadeDetector(version or FIRST)
         self.normaliser = Normaliser() if normalise else None
 
     @classmethod
-    def trained(cls, divide: bool, tensors: Arrays) -> "ShadeRemoval | None":
+    def trained(cls, divide: bool, tensors: Arrays, version: Version | None = None) -> "ShadeRemoval | None":
         """With the normaliser's `tensors`, if it has any. None where there is nothing to do."""
         if not (divide or tensors):
             return None
-        light = cls(divide, bool(tensors))
+        light = cls(divide, bool(tensors), version)
         if light.normaliser:
             light.normaliser.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
         return light.eval()

@@ -7,6 +7,7 @@ from leafcoop.network.hub.cohort import settle
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.messages import OTHER_VERSION
 from leafcoop.privacy.secure_aggregation import MAX_COHORT, Aborted
+from leafcoop.shade.versions import FIRST
 
 
 def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collection[str]) -> tuple[str, ...]:
@@ -66,8 +67,12 @@ def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -
         connections.tell(f"{old} a review of the model or a change of farms, so the run has neither. {cure}")
     if labels.has_crops_or_descriptions:
         connections.tell(f"{old} [crops] and [descriptions], so the model will have none. {cure}")
+    if (encoder := connections.run.offer.encoder).has_later_detector:
+        connections.tell(f"{old} the latest shade detector, so the model will have the earlier one. {cure}")
+        encoder = encoder.unshading(FIRST)
     change_offer(
         connections,
+        encoder=encoder,
         plan=plan.model_copy(update={"leave_one_out": False, "review": False, "compared_with": None}),
         former_keys={},
         labels=labels.without_crops_or_descriptions(),
