@@ -2,7 +2,7 @@
 
 area      the renderer's mean shaded area
 masks     estimated masks against rendered and real ones, and the unshaded photos that are changed
-accuracy  `train` with and without `--shade`, on clear and shaded photos
+accuracy  `train` with and without `--shade`, on clear and shaded photos, and what each shade costs
 time      CPU time to diagnose a photo with `--shade`, over that without
 """
 
@@ -24,12 +24,12 @@ from leafcoop.data.stores import PixelStore
 from leafcoop.shade import renderer
 from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.estimator import fuse
-from leafcoop.shade.renderer import AERIAL, GROUND
+from leafcoop.shade.renderer import AERIAL, GROUND, VARIED
 from leafcoop.sums import Array
 
 SIDE = 224
-# The detector was tuned on GROUND and VARIED. In colour and in penumbra or tilt, these lie outside both.
-UNSEEN = {
+# In colour and in penumbra or tilt, these lie outside every style that the renderer has.
+EXTREME = {
     "narrow, sharp, blue": replace(GROUND, view=(22, 30), penumbra=(0.5 / 224, 1.5 / 224), blue=(0.45, 0.6)),
     "wide, soft, warm": replace(GROUND, view=(3, 5), penumbra=(9 / 224, 12 / 224), blue=(-0.3, -0.15)),
     "slanting, green": replace(GROUND, camera_tilt=(20, 30), green=(0.06, 0.15)),
@@ -47,7 +47,7 @@ def area(data: Path, scratch: Path) -> dict[str, object]:
 
 def masks(data: Path, scratch: Path) -> dict[str, object]:
     clear, results = _pixels(data / "plantdoc/test"), {}
-    for name, style in {"ground": GROUND, "aerial": AERIAL, **UNSEEN}.items():
+    for name, style in {"ground": GROUND, "aerial": AERIAL, "varied": VARIED, **EXTREME}.items():
         random = np.random.default_rng(0)
         shaded = [renderer.render(photo, random, style) for photo in clear]
         pixels, true, _, prior = map(np.stack, zip(*shaded, strict=True))
@@ -93,7 +93,7 @@ def unshaded(data: Path, scratch: Path) -> dict[str, object]:
 
 def shaded_sets(data: Path, scratch: Path) -> dict[str, Path]:
     runs = {f"ground, seed {seed}": (GROUND, seed) for seed in range(SEEDS)}
-    runs |= {name: (style, 0) for name, style in UNSEEN.items()}
+    runs |= {name: (style, 0) for name, style in {"aerial": AERIAL, "varied": VARIED, **EXTREME}.items()}
     for name, (style, seed) in runs.items():
         leafcoop.render_shade(data / "plantdoc/test", out=scratch / name, style=style, seed=seed)
     return {name: scratch / name / "shaded" for name in runs}

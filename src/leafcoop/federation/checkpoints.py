@@ -5,15 +5,17 @@ checkpoint is one atomic write, and a large array that never changes is written 
 """
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from leafcoop.atomic import remove_file, write_atomically
 from leafcoop.errors import LeafcoopError, check_format
+from leafcoop.shade.versions import FIRST, Version
 from leafcoop.sums import Array, Arrays
 
 FORMAT = 1
@@ -27,9 +29,18 @@ class Checkpoint:
     state: Arrays = field(default_factory=dict)
 
 
+def may_need_first_detector(runs: Path) -> bool:
+    """Whether a run in this folder began with the first shade detector. Release 7e53f64 does not say."""
+    for path in runs.glob("*/*.safetensors"):
+        with suppress(OSError, SafetensorError, ValueError, AttributeError), safe_open(path, "numpy") as file:
+            if json.loads(file.get_tensor(_INDEX).tobytes()).get("detector", FIRST) == FIRST:
+                return True
+    return False
+
+
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, detector: Version | None = None) -> None:
+        self.folder, self._detector = folder, detector
         self._kept: dict[str, tuple[Array, int]] = {}
 
     def load(self) -> Checkpoint:
@@ -54,7 +65,8 @@ class Checkpoints:
             name: self._kept[name] if name in self._kept and self._kept[name][0] is array else (array, now)
             for name, array in checkpoint.state.items()
         }
-        index = json.dumps({"format": FORMAT, "arrays": {name: number for name, (_, number) in kept.items()}})
+        places = {name: number for name, (_, number) in kept.items()}
+        index = json.dumps({"format": FORMAT, "arrays": places, "detector": self._detector})
         changed = {
             name: np.ascontiguousarray(array) for name, (array, number) in kept.items() if number == now
         }

@@ -15,7 +15,8 @@ from leafcoop.data.folders import Farm
 from leafcoop.data.labels import Labels, likely_same, without_a_crop
 from leafcoop.data.summary import announce_farms, unshared_classes, with_note_of_other_splits
 from leafcoop.encoders.spec import Encoder
-from leafcoop.errors import LeafcoopError, Problem, naming
+from leafcoop.errors import LeafcoopError, Problem, naming, printable
+from leafcoop.federation.checkpoints import may_need_first_detector
 from leafcoop.federation.descriptions import read_descriptions
 from leafcoop.federation.plan import MAX_FEATURES, encoder_for, plan_for, privacy_for
 from leafcoop.federation.results import new_card
@@ -26,6 +27,7 @@ from leafcoop.privacy.budget import noise_warnings
 from leafcoop.privacy.statement import model_statement, with_sole_classes
 from leafcoop.progress import announce
 from leafcoop.report.findings import Findings
+from leafcoop.shade.versions import FIRST
 from leafcoop.tasks import task_for, task_of
 
 _THIN = 5
@@ -80,6 +82,13 @@ def train(
     load = partial(load_for_training, farms, labels, labels.names, seed=config.seed, blind=blind)
     # A checkpoint knows its run by the features, so methods that have checkpoints keep theirs in floats.
     in_rounds = config.method.uses_sgd(config.noise.unit if config.noise else None)
+    if in_rounds and encoder.has_later_detector and checkpoints and may_need_first_detector(checkpoints):
+        encoder = encoder.unshading(FIRST)
+        message = (
+            "The earlier shade detector is used, so that an unfinished run can resume. "
+            f"For the latest, delete {printable(checkpoints)}."
+        )
+        notes = [*notes, *announce([Problem("earlier_detector", message)], "Note: ")]
     dataset = load(encoder.quantised(not in_rounds), private=bool(config.noise))
     dataset.problems.extend([*spellings, *notes])
     announce(dataset.problems, "Note: ")

@@ -166,7 +166,7 @@ class Simulation:
             for name, own in holders.items():
                 arrays = own.features, own.labels, own.weights, own.folds
                 key.update(b"".join([name.encode(), *(array.tobytes() for array in arrays)]))
-            checkpoints = Checkpoints(self.checkpoints / key.hexdigest()[:16])
+            checkpoints = Checkpoints(self.checkpoints / key.hexdigest()[:16], card.encoder.unshade)
         loop = partial(training_steps, labels=card.labels, last_round=config.last_round)
         outcome = Outcome(schedule, aggregator.run(checkpoints, loop), card)
         if len(holders) == 1 and config.method.baseline and not config.method.hands_over_photos:

@@ -2,7 +2,7 @@
 
 In the log domain shade is additive: a step of one depth, softness and colour along a few nearly parallel
 lines that cross the whole picture. `frames` finds their direction, `edges` proposes lines and `fitting` fits
-that model to them. The photo is changed only if `log_odds` is above 0, and `refinement` then fits it to
+that model to them. The photo is changed only if `log_odds` is high enough, and `refinement` then fits it to
 the photo's own pixels. Failing strips, `patches` may mark a shadow of another shape.
 """
 
@@ -45,7 +45,7 @@ class ShadeDetector(nn.Module):
         small, size = frames.downsample(pixels), (int(pixels.shape[1]), int(pixels.shape[2]))
         frame, fit = _fit_strips(small, self._settings)
         strips, turned = fit.strips, fit.strips.mask()
-        confidence = (log_odds(frame, fit, turned) / 2).tanh().relu()
+        confidence = ((log_odds(frame, fit, turned) - self._settings.least_log_odds) / 2).tanh().relu()
         found = (confidence > 0).float().view(-1, 1, 1, 1)
         kept = (strips.tint.permute(0, 2, 3, 1) @ constant(pixels, _CHANNELS) - strips.depth).exp()
         if self._settings.refined and _may_have_strips(found):
@@ -53,7 +53,7 @@ class ShadeDetector(nn.Module):
             kept = kept.permute(0, 2, 3, 1)
         else:
             mask = _rotate_back(turned, frame.angle, *size)
-        patch, patch_confidence = find_patch(small)
+        patch, patch_confidence = find_patch(small, self._settings)
         patch_confidence = patch_confidence * (1 - found.flatten())
         patch = patch * (patch_confidence > 0).float().view_as(found)
         mask = mask * found + functional.interpolate(patch, size, mode="bilinear")

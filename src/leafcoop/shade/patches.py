@@ -6,20 +6,24 @@ A large lesion can look like that, so such a shadow is marked but never divided 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from leafcoop.shade.frames import SIDE, constant, log_channels, smoother
+from leafcoop.shade.versions import Settings
 
 _LEVELS = 24
 _CONFIDENCE = 0.3
 
 
-def find_patch(small: Tensor) -> tuple[Tensor, Tensor]:
+def find_patch(small: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
     """The dark side [B,1,SIDE,SIDE] of Otsu's threshold, and a confidence [B]: 0 unless it is shade."""
     blur = constant(small, smoother(SIDE, 1.5))
     logs = blur.T @ log_channels(small) @ blur
     bright = logs[:, :1]
     threshold, separability = _otsu(bright[..., ::2, ::2].flatten(1))
     mask = ((threshold.view(-1, 1, 1, 1) - bright) * 20).sigmoid()
+    if settings.drops_specks:
+        mask = _without_specks(mask)
 
     # Each plane's change into the shadow, on a band along its outline.
     wide = constant(small, smoother(SIDE, 4.0))
@@ -33,21 +37,31 @@ def find_patch(small: Tensor) -> tuple[Tensor, Tensor]:
     _, blue, green = (mean / depth).flatten(1).unbind(1)
     scatter = ((step - mean).abs() * weights / depth).sum((2, 3))
     rim = np.pad(np.zeros((SIDE - 2, SIDE - 2)), 1, constant_values=1 / (4 * SIDE - 4))
-    limits = [
-        (0.7, separability, 1.0),
-        (0.35, depth.flatten(), 3.0),
-        (-0.15, blue, 1.0),
-        (-0.15, green, 0.15),
-        (0.0, scatter[:, 0], 0.25),  # one depth all round
-        (0.0, scatter[:, 1:].sum(1), 0.2),  # and one colour
-        (0.04, mask.mean((1, 2, 3)), 0.6),
-        (0.0, (band > 0).float().mean((1, 2, 3)), 0.3),  # a short outline
-        (0.01, (mask * constant(mask, rim)).sum((1, 2, 3)), 0.65),  # it comes in from outside the picture
-    ]
-    least, measures, most = zip(*limits, strict=True)
-    measured = torch.stack(measures, 1)
+    measures = {
+        "separability": separability,
+        "depth": depth.flatten(),
+        "blue": blue,
+        "green": green,
+        "depth_scatter": scatter[:, 0],
+        "colour_scatter": scatter[:, 1:].sum(1),
+        "area": mask.mean((1, 2, 3)),
+        "outline": (band > 0).float().mean((1, 2, 3)),
+        "rim": (mask * constant(mask, rim)).sum((1, 2, 3)),
+    }
+    least, most = zip(*settings.patch, strict=True)
+    measured = torch.stack([measures[name] for name in settings.patch._fields], 1)
     margin = torch.minimum(measured - constant(small, least), constant(small, most) - measured)
     return mask, (margin.amin(1) >= 0).float() * _CONFIDENCE
+
+
+def _without_specks(mask: Tensor) -> Tensor:
+    """The regions that are nearly as thick as the thickest: an opening by reconstruction."""
+    coarse, blur = functional.avg_pool2d(mask, 4), constant(mask, smoother(SIDE // 4, 2.0))
+    thickness, dark = blur.T @ coarse @ blur, (coarse > 0.3).float()
+    kept = (thickness >= 0.7 * thickness.amax((2, 3), keepdim=True)).float()
+    for _ in range(16):
+        kept = functional.max_pool2d(kept, 3, 1, 1) * dark
+    return mask * functional.interpolate(functional.max_pool2d(kept, 3, 1, 1), (SIDE, SIDE), mode="bilinear")
 
 
 def _otsu(values: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,14 +20,14 @@ from leafcoop.sums import Array
 
 _LARGEST_SIDE = 256
 """A larger photo is fitted at this size, and its mask is drawn at its own."""
-_STEPS = 3
+_STEPS = 4
 _OVER_RELAXATION = 1.25
 _LUMA = (0.299, 0.587, 0.114)
 """JPEG keeps this sum sharp, and blurs the rest."""
 _SIGNS = [[[-1.0]], [[1.0]]]
 
 _TERMS = 14
-_CURVE_PRECISION = np.r_[0.0, 0.2, 0.3 * np.arange(1.0, _TERMS - 1) ** 4]
+_CURVE_PRECISION = np.r_[0.0, 0.1, 0.15 * np.arange(1.0, _TERMS - 1) ** 4]
 """Of the Gaussian prior on an edge's place, its lean and its sines, in cells."""
 _SHARED_PRECISION = np.array([20.0, 20.0, 1500.0, 1500.0])
 """Damping for the depth and the log softness, then the prior on the penumbra's shape."""
@@ -88,7 +88,7 @@ def _basis(along: Array) -> Array:
 def _first_guess(strips: Strips, kept: Tensor) -> _Model:
     places = strips.edges.places + strips.edges.signs * (EDGE_BIAS * strips.depth * strips.softness)
     basis = _basis(centred(ALONG) * STRIDE)
-    least_squares = np.linalg.solve(basis @ basis.T + 0.0015 * np.diag(_CURVE_PRECISION), basis).T
+    least_squares = np.linalg.solve(basis @ basis.T + 0.003 * np.diag(_CURVE_PRECISION), basis).T
     softness = (strips.softness.square() - 0.3).clamp(min=0.2).sqrt()  # less the frame's own blur
     curves = places.squeeze(3) @ constant(kept, least_squares)
     return _Model(curves, kept, softness, torch.zeros_like(strips.tint))
