@@ -21,6 +21,7 @@ from PIL import Image
 import leafcoop
 from leafcoop.data.folders import find_photos
 from leafcoop.data.stores import PixelStore
+from leafcoop.model.verdict import paired_counts, verdict_of
 from leafcoop.shade import renderer
 from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.estimator import fuse
@@ -105,10 +106,23 @@ def accuracy(data: Path, scratch: Path) -> dict[str, object]:
     results = {}
     for name, shade in {"plain": False, "--shade": True}.items():
         model = leafcoop.train(data / "plantdoc", shade=shade).model
-        scores = {kind: model.evaluate(folder).accuracy for kind, folder in folders.items()}
-        scores["ground, mean"] = np.mean([scores[f"ground, seed {seed}"] for seed in range(SEEDS)]).item()
-        results[name] = {kind: round(score, 4) for kind, score in scores.items()}
+        right = {kind: _right(model, folder) for kind, folder in folders.items()}
+        results[name] = {kind: _cost(right["clear"], each) for kind, each in right.items()}
     return results
+
+
+def _right(model: leafcoop.Model, folder: Path) -> Array:
+    """1 or 0 for each photo, in order of class and name."""
+    found = sorted(model.diagnose(folder), key=lambda each: Path(each.path).parts[-2:])
+    return np.array([each.label == Path(each.path).parent.name for each in found], float)
+
+
+def _cost(clear: Array, shaded: Array) -> str:
+    """The accuracy, and the points lost with their paired 95% interval."""
+    verdict = verdict_of(paired_counts(shaded, clear, np.ones(len(clear))))
+    assert verdict
+    low, high = (100 * each for each in verdict.interval)
+    return f"{shaded.mean():.1%}, costing {100 * verdict.difference:.1f} ({low:.1f} to {high:.1f})"
 
 
 def timing(data: Path, scratch: Path) -> dict[str, object]:

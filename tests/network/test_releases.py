@@ -64,6 +64,21 @@ def test_a_run_with_an_earlier_farm_goes_by_fold_and_says_so(coop, monkeypatch):
     assert coop.releases() == [3] * 4
 
 
+def test_with_an_earlier_farm_a_run_begins_and_resumes_with_its_shade_detector(coop, monkeypatch):
+    def kill():
+        raise Killed
+
+    monkeypatch.setattr("leafcoop.network.farm.agent.unpack", as_released)
+    coop.once("upload", kill, after=True)
+    told = []
+    with pytest.raises(Killed):
+        coop.train(shade=True, tell=told.append)
+    card = coop.train(shade=True).model.card
+    assert any("too old for the latest shade detector" in line for line in told)
+    assert (card.encoder.unshade, card.privacy.farms) == ("strips-1", 4)
+    assert coop.releases() == [3] * 4
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_farms_get_the_hubs_crops_unless_one_is_too_old(coop, monkeypatch, version):
     if version == 1:

@@ -9,13 +9,17 @@ from made_shade import foliage, iou
 
 from leafcoop.data.folders import find_photos
 from leafcoop.data.stores import PixelStore
+from leafcoop.shade import detector, frames
+from leafcoop.shade.denoising import denoised
 from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.edges import viterbi
+from leafcoop.shade.refinement import refine
 from leafcoop.shade.renderer import GROUND, render
+from leafcoop.shade.versions import FIRST, LATEST, SETTINGS
 
 
-def unshade(*photos):
-    return [part.numpy() for part in ShadeDetector()(torch.tensor(np.stack(photos)))]
+def unshade(*photos, version=LATEST):
+    return [part.numpy() for part in ShadeDetector(version)(torch.tensor(np.stack(photos)))]
 
 
 def shaded_foliage(seed, shape=(224, 224), **ranges):
@@ -40,6 +44,46 @@ def test_strips_are_found_and_removed(shape, ranges):
     assert confidence > 0.5
     assert iou(mask, shaded.mask) > 0.85
     assert np.abs(corrected - clear).mean() < np.abs(shaded.pixels - clear).mean() / 5
+
+
+def striped(seed, pitch, ramp):
+    """Not by the renderer: wavy strips whose penumbra is a straight ramp in linear light."""
+    down, right = np.indices((224, 224))
+    across = 0.9 * right + 0.436 * down + 1.5 * np.sin(down / 25)
+    mask = (0.5 + (0.2 * pitch - np.abs(across % pitch - pitch / 2)) / ramp).clip(0, 1)
+    light = (1 - 0.93 * mask) ** (1 / 2.2)
+    return (foliage(seed) * light[..., None] + 0.5).astype(np.uint8)
+
+
+@pytest.mark.parametrize(("pitch", "ramp"), [(22, 1.5), (40, 2), (60, 5)])
+def test_sharp_strips_leave_no_lines(pitch, ramp):
+    clear, shaded = foliage(pitch).astype(float), striped(pitch, pitch, ramp)
+    first, latest = (np.abs(unshade(shaded, version=each)[0][0] - clear) for each in (FIRST, LATEST))
+    assert np.quantile(latest, 0.98) < np.quantile(first, 0.98) / 2
+    assert latest.mean() < 3
+
+
+def test_denoising_keeps_a_small_lesion_in_deep_shade():
+    clear = np.full((3, 32, 32), 120.0)
+    clear[:, 15:17, 15:17] = 70
+    noisy = torch.tensor(clear + np.random.default_rng(0).normal(0, 3, clear.shape)).float()[None]
+    found = denoised(noisy, torch.full_like(noisy, 0.15))[0].numpy()
+    assert found[:, 15:17, 15:17].mean() == pytest.approx(70, abs=4)
+    assert found[:, :10].std() < 2
+    assert torch.equal(denoised(noisy, torch.ones_like(noisy)), noisy)
+
+
+@pytest.mark.parametrize("side", [8, 33, 64])
+def test_refining_any_picture_gives_numbers(side):
+    """An exported graph refines every photo, and only then multiplies by whether it has strips."""
+    noise = np.random.default_rng(side).integers(0, 256, (side, side, 3))
+    bars = np.indices(noise.shape)[1] // 3 % 2 * 255
+    pixels = torch.tensor(np.stack([noise, 0 * noise, 0 * noise + 255, bars, noise // 250 * 255])).float()
+    frame, fit = detector._fit_strips(frames.downsample(pixels), SETTINGS[LATEST])
+    assert all(
+        each.isfinite().all()
+        for each in refine(pixels, frame.angle, fit.strips, (-fit.strips.depth).exp().repeat(1, 3, 1, 1))
+    )
 
 
 def test_photos_without_shade_are_untouched():
@@ -75,10 +119,22 @@ def test_a_shadow_of_another_shape_is_marked_and_left():
     assert np.array_equal(corrected, photo)
 
 
+def test_dark_specks_are_no_part_of_a_shadow():
+    down, right = np.indices((128, 128))
+    shadow = np.hypot(down - 110, right - 40) < 42
+    specks = (down % 24 < 7) & (right % 24 < 7) & (right > 90)
+    photo = np.where((shadow | specks)[..., None], foliage(0, (128, 128)) // 3, foliage(0, (128, 128)))
+    mask = unshade(photo)[1][0]
+    assert iou(mask, shadow) > 0.9
+    assert mask[specks].max() < 0.1
+
+
 def test_a_result_depends_on_the_photo_alone():
     photo, other = shaded_foliage(1, (64, 64)).pixels, shaded_foliage(2, (64, 64)).pixels
     alone = unshade(photo)[0][0]
     assert np.allclose(unshade(other, photo)[0][1], alone, atol=0.05)
+    clear = foliage(3, (64, 64))
+    assert np.array_equal(unshade(clear, photo)[0][0], clear)
     with torch.autocast("cpu", torch.bfloat16):
         assert np.array_equal(unshade(photo)[0][0], alone)
     assert not ShadeDetector().state_dict()

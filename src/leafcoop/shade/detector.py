@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leafcoop.shade import edges, frames
+from leafcoop.shade.denoising import denoised
 from leafcoop.shade.fitting import Fit, Strips, irls_step
 from leafcoop.shade.frames import ACROSS, ALONG, GUESSES, Frame, constant, differences
 from leafcoop.shade.patches import find_patch
@@ -38,7 +39,12 @@ class ShadeDetector(nn.Module):
                 return self.forward(pixels)
         pixels = pixels.float()
         loss, mask, confidence = self.find(pixels)
-        return (pixels / (1 - loss * mask.unsqueeze(3))).clamp(max=255.0), mask, confidence
+        light = 1 - loss * mask.unsqueeze(3)
+        divided = (pixels / light).clamp(max=255.0)
+        if self._settings.refined and _may_have_strips(loss):
+            planes = (each.permute(0, 3, 1, 2).contiguous() for each in (divided, light))
+            divided = denoised(*planes).permute(0, 2, 3, 1).contiguous()
+        return divided, mask, confidence
 
     def find(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The share [B,1,1,3] of each channel to give back in full shade, the mask and the confidence."""
@@ -62,7 +68,7 @@ class ShadeDetector(nn.Module):
 
 def _may_have_strips(found: Tensor) -> bool:
     """An exported graph cannot ask, and a GPU would have to wait for the answer."""
-    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    traced = torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export()
     return traced or found.device.type != "cpu" or bool(found.any())
 
 

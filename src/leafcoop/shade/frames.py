@@ -22,6 +22,8 @@ STRIDE = ACROSS // ALONG
 GUESSES = 2
 """How many directions are tried."""
 
+_LUMA = [[[0.299]], [[0.587]], [[0.114]]]
+"""JPEG keeps this sum sharp, and blurs the rest."""
 _DIRECTIONS = 30
 _FAINT = 0.12
 _HUE_PENALTY = 2.0
@@ -63,6 +65,24 @@ def smoother(count: int, deviation: float) -> Array:
     """Rows times this matrix are Gaussian-smoothed."""
     weights = blur_matrix(count, deviation)
     return np.asarray(weights / weights.sum(0))
+
+
+def filtered(planes: Tensor, kernel: object) -> Tensor:
+    """Each plane's correlation with a 2-D kernel, where that fits. Many slices would slow an export."""
+    count = int(planes.shape[1])
+    return functional.conv2d(planes, constant(planes, np.array([[kernel]] * count)), groups=count)
+
+
+def padded(planes: Tensor) -> Tensor:
+    return functional.pad(planes, (1, 1, 1, 1), mode="replicate")
+
+
+def box_blur(planes: Tensor) -> Tensor:
+    return filtered(padded(planes), np.full((3, 3), 1 / 9))
+
+
+def luma(planes: Tensor) -> Tensor:
+    return (planes * constant(planes, _LUMA)).sum(1, keepdim=True)
 
 
 def downsample(pixels: Tensor, size: tuple[int, int] = (SIDE, SIDE)) -> Tensor:

@@ -15,15 +15,23 @@ from torch.nn import functional
 
 from leafcoop.shade.edges import Edges
 from leafcoop.shade.fitting import EDGE_BIAS, Strips
-from leafcoop.shade.frames import ACROSS, ALONG, STRIDE, centred, constant, downsample, frame_coordinates
+from leafcoop.shade.frames import (
+    ACROSS,
+    ALONG,
+    STRIDE,
+    box_blur,
+    centred,
+    constant,
+    downsample,
+    frame_coordinates,
+    luma,
+)
 from leafcoop.sums import Array
 
 _LARGEST_SIDE = 256
 """A larger photo is fitted at this size, and its mask is drawn at its own."""
 _STEPS = 4
 _OVER_RELAXATION = 1.25
-_LUMA = (0.299, 0.587, 0.114)
-"""JPEG keeps this sum sharp, and blurs the rest."""
 _SIGNS = [[[-1.0]], [[1.0]]]
 
 _TERMS = 14
@@ -67,7 +75,7 @@ def refine(pixels: Tensor, angle: Tensor, strips: Strips, kept: Tensor) -> tuple
     planes = pixels.permute(0, 3, 1, 2).contiguous() if fitted == size else downsample(pixels, fitted)
     angle = angle.view(-1, 1, 1, 1)
     near, model = _neighbours(strips.edges, angle, fitted), _first_guess(strips, kept)
-    level = _luma(planes) + 0.5
+    level = luma(planes) + 0.5
     least = torch.minimum(level[..., 1:, 1:], level[..., :-1, :-1])
     texture = _slopes(level.log(), angle + pi / 2)  # along an edge, shade changes nothing
     noise = _TEXTURE_NOISE * texture.square() + (_ROUNDING_NOISE / least).square() + _NOISE**2
@@ -138,14 +146,13 @@ def _mask(near: _Neighbours, model: _Model) -> tuple[Tensor, Tensor, list[Tensor
 
 def _step(planes: Tensor, angle: Tensor, noise: Tensor, near: _Neighbours, model: _Model) -> _Model:
     mask, by_place, by_penumbra = _mask(near, model)
-    divided, kept = planes / (1 - (1 - model.kept) * mask), _luma(model.kept)
+    divided, kept = planes / (1 - (1 - model.kept) * mask), luma(model.kept)
     gain = 1 / (1 - (1 - kept) * mask)
     by_mask = (kept - 1) * gain
-    residual = _slopes((_luma(divided) + 0.5 * gain).log(), angle)
-    weight = 1 / _box_blur(noise + residual.square())
-    own = _slopes(by_place * by_mask, angle)
-    shared = [_slopes(each, angle) for each in (-kept * mask * gain, *(by * by_mask for by in by_penumbra))]
-    curves, change = _solve(own, torch.cat([*shared, residual], 1), weight, near, model)
+    shared = [-kept * mask * gain, torch.cat(by_penumbra, 1) * by_mask, (luma(divided) + 0.5 * gain).log()]
+    own, shared_slopes = _slopes(by_place * by_mask, angle), _slopes(torch.cat(shared, 1), angle)
+    weight = 1 / box_blur(noise + shared_slopes[:, 4:].square())
+    curves, change = _solve(own, shared_slopes, weight, near, model)
     deeper, softer, reshaped = change.split([1, 1, 2], 1)
     kept = model.kept * (_tint_step(divided, mask, model.kept, angle) - deeper).exp()
     softness = (model.softness * softer.exp()).clamp(0.15, 12.0)
@@ -191,41 +198,32 @@ def _gauss_jordan(system: Tensor) -> Tensor:
     """X from [A | B], where AX = B and A is positive definite. ONNX has no solver."""
     count = int(system.shape[-2])
     for k in range(count):
-        row = system[..., k : k + 1, 1:] / system[..., k : k + 1, :1]
-        system = system[..., 1:] - (system[..., :1] - constant(system, np.eye(count)[:, k : k + 1])) * row
-    return system
+        at = constant(system, [k]).long()
+        row, column = system.index_select(-2, at), system.index_select(-1, at)
+        system = system - (column - constant(system, np.eye(count)[:, [k]])) * (
+            row / row.index_select(-1, at)
+        )
+    return system[..., count:]
 
 
 def _tint_step(divided: Tensor, mask: Tensor, kept: Tensor, angle: Tensor) -> Tensor:
     """The change in log `kept` that takes the edges out of each channel's share of the luma."""
     divided, mask = functional.avg_pool2d(divided, 3), functional.avg_pool2d(mask, 3)
-    light, level = 1 - (1 - kept) * mask, _luma(divided) + 1
+    light, level = 1 - (1 - kept) * mask, luma(divided) + 1
     greyed = divided + 0.15 * level + 1  # a leaf's blue is often near 0
     residual = _slopes((greyed / level).log(), angle)
     column = _slopes(kept * mask / light, angle) * (divided / greyed)[..., 1:, 1:]
-    noise = 0.3 * _slopes(level.log(), angle).square() + (level * _luma(light))[..., 1:, 1:] ** -2 + 1e-4
-    weighted = column / _box_blur(noise + residual.square().mean(1, True))
+    noise = 0.3 * _slopes(level.log(), angle).square() + (level * luma(light))[..., 1:, 1:] ** -2 + 1e-4
+    weighted = column / box_blur(noise + residual.square().mean(1, True))
     step = (weighted * residual).sum((2, 3), True) / ((weighted * column).sum((2, 3), True) + 30)
     return (_OVER_RELAXATION * step).clamp(-0.2, 0.2)
 
 
 def _slopes(planes: Tensor, angle: Tensor) -> Tensor:
     """In the direction of `angle`, in the middle of each four pixels."""
-    falling, rising = planes[..., 1:, 1:] - planes[..., :-1, :-1], planes[..., :-1, 1:] - planes[..., 1:, :-1]
-    return falling * ((angle.cos() + angle.sin()) / 2) + rising * ((angle.cos() - angle.sin()) / 2)
-
-
-def _box_blur(planes: Tensor) -> Tensor:
-    """Over 3 x 3 pixels. PyTorch's pooling takes several times as long."""
-    padded = functional.pad(planes, (1, 1, 1, 1), mode="replicate")
-    rows = padded[..., 2:] + padded[..., 1:-1] + padded[..., :-2]
-    return (rows[..., 2:, :] + rows[..., 1:-1, :] + rows[..., :-2, :]) / 9
-
-
-def _luma(planes: Tensor) -> Tensor:
-    red, green, blue = planes.split(1, 1)
-    return _LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue
+    top, bottom, cos, sin = planes[..., :-1, :], planes[..., 1:, :], angle.cos() / 2, angle.sin() / 2
+    return (bottom[..., 1:] - top[..., :-1]) * (cos + sin) + (top[..., 1:] - bottom[..., :-1]) * (cos - sin)
 
 
 def _both(planes: Tensor) -> Tensor:
-    return planes[:, :1] + planes[:, 1:]
+    return planes.sum(1, keepdim=True)

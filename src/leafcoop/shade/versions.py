@@ -39,7 +39,7 @@ class Settings(NamedTuple):
     later_steps: int = 3
     least_log_odds: float = 0.0
     refined: bool = False
-    """Whether the strips are fitted again to the photo's own pixels."""
+    """Whether the strips are fitted again to the photo's own pixels, and the result is denoised."""
     drops_specks: bool = False
     """Whether thin dark regions are left out of a shadow of another shape."""
     patch: PatchLimits = PatchLimits()
