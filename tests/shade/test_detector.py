@@ -100,6 +100,13 @@ def test_photos_without_shade_are_untouched():
     assert not confidence.any()
 
 
+def test_a_straight_leaf_on_black_is_untouched():
+    down, right = np.indices((224, 224))
+    photo = foliage(0)
+    photo[np.abs(down - 100 - right / 12) > 70] //= 14
+    assert np.array_equal(unshade(photo)[0][0], photo)
+
+
 def test_a_lesion_in_shade_stays_as_dark_beside_its_leaf():
     clear = foliage(0)
     down, right = np.unravel_index(shaded_foliage(0).mask[30:-30, 30:-30].argmax(), (164, 164))

@@ -51,7 +51,8 @@ class ShadeDetector(nn.Module):
         small, size = frames.downsample(pixels), (int(pixels.shape[1]), int(pixels.shape[2]))
         frame, fit = _fit_strips(small, self._settings)
         strips, turned = fit.strips, fit.strips.mask()
-        confidence = ((log_odds(frame, fit, turned) - self._settings.least_log_odds) / 2).tanh().relu()
+        doubt = self._settings.least_log_odds + self._settings.outline_cost * _like_an_outline(strips)
+        confidence = ((log_odds(frame, fit, turned) - doubt) / 2).tanh().relu()
         found = (confidence > 0).float().view(-1, 1, 1, 1)
         kept = (strips.tint.permute(0, 2, 3, 1) @ constant(pixels, _CHANNELS) - strips.depth).exp()
         if self._settings.refined and _may_have_strips(found):
@@ -64,6 +65,12 @@ class ShadeDetector(nn.Module):
         patch = patch * (patch_confidence > 0).float().view_as(found)
         mask = mask * found + functional.interpolate(patch, size, mode="bilinear")
         return (1 - kept).relu() * found, mask.squeeze(1).clamp(0.0, 1.0), confidence + patch_confidence
+
+
+def _like_an_outline(strips: Strips) -> Tensor:
+    """1 for two sharp edges or fewer, and more if what lies beyond them is nearly black. Else 0."""
+    few = (strips.edges.used.sum((1, 2, 3)) <= 2) & (strips.softness.flatten() < 1.5)
+    return few.float() * (1 + 5 * (strips.depth.flatten() - 2.1).relu())
 
 
 def _may_have_strips(found: Tensor) -> bool:

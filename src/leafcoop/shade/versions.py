@@ -38,6 +38,8 @@ class Settings(NamedTuple):
     """The log-likelihood ratio that an edge must reach."""
     later_steps: int = 3
     least_log_odds: float = 0.0
+    outline_cost: float = 0.0
+    """What one sharp strip loses in log odds, since a straight leaf's outline can look the same."""
     refined: bool = False
     """Whether the strips are fitted again to the photo's own pixels, and the result is denoised."""
     drops_specks: bool = False
@@ -55,6 +57,7 @@ SETTINGS: dict[Version, Settings] = {
         edge_cost=1.5,
         later_steps=4,
         least_log_odds=0.5,
+        outline_cost=2.0,
         refined=True,
         drops_specks=True,
         patch=PatchLimits(
