@@ -29,9 +29,10 @@ from leafcoop.shade.renderer import AERIAL, GROUND, VARIED
 from leafcoop.sums import Array
 
 SIDE = 224
+NARROW = "narrow, sharp, blue"
 # In colour and in penumbra or tilt, these lie outside every style that the renderer has.
 EXTREME = {
-    "narrow, sharp, blue": replace(GROUND, view=(22, 30), penumbra=(0.5 / 224, 1.5 / 224), blue=(0.45, 0.6)),
+    NARROW: replace(GROUND, view=(22, 30), penumbra=(0.5 / 224, 1.5 / 224), blue=(0.45, 0.6)),
     "wide, soft, warm": replace(GROUND, view=(3, 5), penumbra=(9 / 224, 12 / 224), blue=(-0.3, -0.15)),
     "slanting, green": replace(GROUND, camera_tilt=(20, 30), green=(0.06, 0.15)),
 }
@@ -95,6 +96,7 @@ def unshaded(data: Path, scratch: Path) -> dict[str, object]:
 def shaded_sets(data: Path, scratch: Path) -> dict[str, Path]:
     runs = {f"ground, seed {seed}": (GROUND, seed) for seed in range(SEEDS)}
     runs |= {name: (style, 0) for name, style in {"aerial": AERIAL, "varied": VARIED, **EXTREME}.items()}
+    runs |= {f"{NARROW}, seed {seed}": (EXTREME[NARROW], seed) for seed in range(1, SEEDS)}
     for name, (style, seed) in runs.items():
         leafcoop.render_shade(data / "plantdoc/test", out=scratch / name, style=style, seed=seed)
     return {name: scratch / name / "shaded" for name in runs}
