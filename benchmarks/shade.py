@@ -2,7 +2,7 @@
 
 area      the renderer's mean shaded area
 masks     estimated masks against rendered and real ones, and the unshaded photos that are changed
-accuracy  `train` with and without `--shade`, on clear and shaded photos
+accuracy  `train` with and without `--shade`, on clear and shaded photos, and what each shade costs
 time      CPU time to diagnose a photo with `--shade`, over that without
 """
 
@@ -21,16 +21,18 @@ from PIL import Image
 import leafcoop
 from leafcoop.data.folders import find_photos
 from leafcoop.data.stores import PixelStore
+from leafcoop.model.verdict import paired_counts, verdict_of
 from leafcoop.shade import renderer
 from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.estimator import fuse
-from leafcoop.shade.renderer import AERIAL, GROUND
+from leafcoop.shade.renderer import AERIAL, GROUND, VARIED
 from leafcoop.sums import Array
 
 SIDE = 224
-# The detector was tuned on GROUND and VARIED. In colour and in penumbra or tilt, these lie outside both.
-UNSEEN = {
-    "narrow, sharp, blue": replace(GROUND, view=(22, 30), penumbra=(0.5 / 224, 1.5 / 224), blue=(0.45, 0.6)),
+NARROW = "narrow, sharp, blue"
+# In colour and in penumbra or tilt, these lie outside every style that the renderer has.
+EXTREME = {
+    NARROW: replace(GROUND, view=(22, 30), penumbra=(0.5 / 224, 1.5 / 224), blue=(0.45, 0.6)),
     "wide, soft, warm": replace(GROUND, view=(3, 5), penumbra=(9 / 224, 12 / 224), blue=(-0.3, -0.15)),
     "slanting, green": replace(GROUND, camera_tilt=(20, 30), green=(0.06, 0.15)),
 }
@@ -47,7 +49,7 @@ def area(data: Path, scratch: Path) -> dict[str, object]:
 
 def masks(data: Path, scratch: Path) -> dict[str, object]:
     clear, results = _pixels(data / "plantdoc/test"), {}
-    for name, style in {"ground": GROUND, "aerial": AERIAL, **UNSEEN}.items():
+    for name, style in {"ground": GROUND, "aerial": AERIAL, "varied": VARIED, **EXTREME}.items():
         random = np.random.default_rng(0)
         shaded = [renderer.render(photo, random, style) for photo in clear]
         pixels, true, _, prior = map(np.stack, zip(*shaded, strict=True))
@@ -93,7 +95,8 @@ def unshaded(data: Path, scratch: Path) -> dict[str, object]:
 
 def shaded_sets(data: Path, scratch: Path) -> dict[str, Path]:
     runs = {f"ground, seed {seed}": (GROUND, seed) for seed in range(SEEDS)}
-    runs |= {name: (style, 0) for name, style in UNSEEN.items()}
+    runs |= {name: (style, 0) for name, style in {"aerial": AERIAL, "varied": VARIED, **EXTREME}.items()}
+    runs |= {f"{NARROW}, seed {seed}": (EXTREME[NARROW], seed) for seed in range(1, SEEDS)}
     for name, (style, seed) in runs.items():
         leafcoop.render_shade(data / "plantdoc/test", out=scratch / name, style=style, seed=seed)
     return {name: scratch / name / "shaded" for name in runs}
@@ -105,10 +108,23 @@ def accuracy(data: Path, scratch: Path) -> dict[str, object]:
     results = {}
     for name, shade in {"plain": False, "--shade": True}.items():
         model = leafcoop.train(data / "plantdoc", shade=shade).model
-        scores = {kind: model.evaluate(folder).accuracy for kind, folder in folders.items()}
-        scores["ground, mean"] = np.mean([scores[f"ground, seed {seed}"] for seed in range(SEEDS)]).item()
-        results[name] = {kind: round(score, 4) for kind, score in scores.items()}
+        right = {kind: _right(model, folder) for kind, folder in folders.items()}
+        results[name] = {kind: _cost(right["clear"], each) for kind, each in right.items()}
     return results
+
+
+def _right(model: leafcoop.Model, folder: Path) -> Array:
+    """1 or 0 for each photo, in order of class and name."""
+    found = sorted(model.diagnose(folder), key=lambda each: Path(each.path).parts[-2:])
+    return np.array([each.label == Path(each.path).parent.name for each in found], float)
+
+
+def _cost(clear: Array, shaded: Array) -> str:
+    """The accuracy, and the points lost with their paired 95% interval."""
+    verdict = verdict_of(paired_counts(shaded, clear, np.ones(len(clear))))
+    assert verdict
+    low, high = (100 * each for each in verdict.interval)
+    return f"{shaded.mean():.1%}, costing {100 * verdict.difference:.1f} ({low:.1f} to {high:.1f})"
 
 
 def timing(data: Path, scratch: Path) -> dict[str, object]:

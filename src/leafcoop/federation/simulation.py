@@ -158,10 +158,10 @@ class Simulation:
         solver, checkpoints = config.method.solver(config), None
         schedule = build_schedule(plan, privacy, card.encoder, solver)
         if self.checkpoints and schedule.context.uses_sgd:
-            if plan.revision > 1:
+            if plan.revision > 1 and any(self.checkpoints.glob("*")):
                 first = build_schedule(plan.model_copy(update={"revision": 1}), privacy, card.encoder, solver)
                 schedule = first if (self.checkpoints / self._key(first, holders)).is_dir() else schedule
-            checkpoints = Checkpoints(self.checkpoints / self._key(schedule, holders))
+            checkpoints = Checkpoints(self.checkpoints / self._key(schedule, holders), card.encoder.unshade)
         if opening := schedule.opening(card.method):
             announce([Problem("algorithm", opening)], heading="")  # once, however many farms train alone
         aggregator = InProcessAggregator(schedule, holders)

@@ -68,7 +68,7 @@ def view(examples: Examples, path: Path, encoder: Encoder) -> tuple[Array, Array
     size, store = encoder.preprocessing.size, examples.pixels
     pixels = store.of([path], side_for(size))
     if encoder.unshade:
-        pixels = store.kept((path, size, encoder.unshade), lambda: _without_shade(pixels))
+        pixels = store.kept((path, size, encoder.unshade), lambda: _without_shade(pixels, encoder))
     patches = store.kept((path, encoder.identity), lambda: _cached_patches(pixels, encoder))
     return pixels, patches.astype(np.float32), examples.masks.of([path], side_for(size))[0]
 
@@ -91,16 +91,17 @@ def count_patch_features(encoder: Encoder) -> int:
     """
     side = side_for(encoder.preprocessing.size)
     blank = np.zeros((1, side, side, 3), np.uint8)
-    _, features, rows, _ = patches_in(_without_shade(blank) if encoder.unshade else blank, encoder).shape
+    blank = _without_shade(blank, encoder) if encoder.unshade else blank
+    _, features, rows, _ = patches_in(blank, encoder).shape
     if rows == 1 and encoder.given is not None:
         raise LeafcoopError(f"Segmenting takes a feature map, and {encoder.name} gives one vector a photo.")
     return int(features)
 
 
-def _without_shade(pixels: Array) -> Array:
+def _without_shade(pixels: Array, encoder: Encoder) -> Array:
     from leafcoop.tasks.segmentation.module import without_shade
 
-    return without_shade(pixels)
+    return without_shade(pixels, encoder)
 
 
 def _shrunk(graph: Graph, inputs: Mapping[str, str], size: int) -> str:

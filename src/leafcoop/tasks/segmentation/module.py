@@ -25,7 +25,7 @@ class Segmenter(nn.Module):
         super().__init__()
         self._size, self._device = encoder.preprocessing.size, device or choose_device()
         self.shade_removal = ShadeRemoval.trained(
-            encoder.unshade is not None, strip_prefix(NORMALISER, arrays)
+            encoder.unshade is not None, strip_prefix(NORMALISER, arrays), encoder.unshade
         )
         self.deeplab = self.network = self.head = None
         if trained := strip_prefix("deeplab", arrays):
@@ -62,9 +62,9 @@ class Segmenter(nn.Module):
 
 
 @torch.no_grad()
-def without_shade(pixels: Array) -> Array:
+def without_shade(pixels: Array, encoder: Encoder) -> Array:
     """Photo, row, column, RGB byte, with the detected strips of shade divided out."""
-    lit, _ = ShadeRemoval(divide=True, normalise=False)(torch.from_numpy(pixels))
+    lit, _ = ShadeRemoval(divide=True, normalise=False, version=encoder.unshade)(torch.from_numpy(pixels))
     return np.asarray(lit.round().byte().numpy())
 
 
