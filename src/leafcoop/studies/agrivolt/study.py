@@ -22,6 +22,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import train_dataset
 from leafcoop.model.mask_scores import MEGAPIXEL, pixel_confusion
 from leafcoop.privacy.accounting import epsilon_of
+from leafcoop.shade.versions import LATEST
 from leafcoop.studies.agrivolt.overheads import Overheads, overheads_at
 from leafcoop.studies.agrivolt.presets import BENCHMARKS, FARMS, PRESETS, WITH_MASKS, Experiment, Settings
 from leafcoop.studies.agrivolt.report import AgrivoltStudy, Measured
@@ -106,7 +107,8 @@ class _Setup:
         self.inputs = {**inputs, "effort": settings}
 
     def cell(self, experiment: Experiment) -> Cell[Measured]:
-        return Cell(experiment.name, self.inputs, Measured, partial(self._measure, experiment))
+        inputs = self.inputs | ({"detector": LATEST} if experiment.variant.shade else {})
+        return Cell(experiment.name, inputs, Measured, partial(self._measure, experiment))
 
     def _measure(self, experiment: Experiment) -> Measured:
         began, held_out, curve, epsilon = monotonic(), experiment.held_out, {}, None
