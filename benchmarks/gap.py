@@ -67,7 +67,7 @@ def scores(found: Gap) -> dict[str, object]:
 
 def forecast(data: Path, study: Path) -> None:
     """The distance is in the default encoder, with the default α."""
-    laboratory, labels, preset = data / "plantvillage", data / LABELS, PRESETS["cpu"]
+    laboratory, labels, preset = data / "plantvillage", data / LABELS, PRESETS["reduced"]
     with tempfile.TemporaryDirectory() as scratch:
         frozen, same = Path(scratch, "frozen"), Path(scratch, "same")
         leafcoop.train(laboratory, out=frozen, labels=labels, encoder=preset.network, size=preset.size)
@@ -121,7 +121,9 @@ def federated(data: Path, runs: int) -> None:
 if __name__ == "__main__":
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("part", choices=["forecast", "federated"])
-    parser.add_argument("--study", type=Path, default=Path("ddd-study"), help="the --out of `study ddd`")
+    parser.add_argument(
+        "--study", type=Path, default=Path("ddd-study"), help="the --out of `study ddd --preset reduced`"
+    )
     parser.add_argument("--runs", type=int, default=10)
     given = parser.parse_args()
     if given.part == "forecast":

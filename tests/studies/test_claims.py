@@ -7,6 +7,8 @@ import pytest
 
 from leafcoop.studies import agrivolt, rice
 from leafcoop.studies.claims import Claim, Outcomes, claims_table
+from leafcoop.studies.ddd import claims as ddd
+from leafcoop.studies.ddd.presets import CROPS
 
 ROOT = Path(__file__).parents[2]
 CLAIM = Claim(text="", where="", paper=None)
@@ -55,3 +57,13 @@ def test_a_studys_page_gives_the_claims_of_the_cells_in_the_repository(name, pac
     run = [claim for claim in study.model_construct(cells=cells).claims() if claim.interval]
     rows = claims_table(run).markdown().partition("\n| ")[2]
     assert run and (ROOT / f"docs/{name}-study.md").read_text(encoding="utf-8").endswith(rows)
+
+
+def test_the_ddd_studys_page_gives_the_claims_of_the_cells_in_the_repository():
+    found = {}
+    for path in (ROOT / "results/ddd/cells").iterdir():
+        draws = json.loads(path.read_bytes())["result"]["resampled"]
+        name = path.name.partition(".")[0].replace("classifier", ddd.UNIFORM)
+        found[name] = {crop: ddd.Resampled(**each) for crop, each in draws.items()}
+    rows = claims_table(ddd.claims_of(CROPS, found)).markdown().partition("\n| ")[2]
+    assert (ROOT / "docs/ddd-study.md").read_text(encoding="utf-8").endswith(rows)
