@@ -105,7 +105,7 @@ def test_the_verdict_is_on_the_saved_model_and_each_farm_is_told_which_to_use():
         r"Use the personal model at north\..*92 at north \(shared: 85\).*leafcoop adapt", opening
     )
     assert "Collect more photos of tungro." in opening
-    assert "as few as 40 in 100 right, as it did at south" in opening
+    assert "40 in 100 right at the worst, south" in opening
 
 
 def test_a_farm_is_told_of_its_own_scores_and_a_hub_whether_to_publish(kinds):

@@ -163,8 +163,8 @@ def _elsewhere(findings: Findings) -> Iterator[Step]:
     if worst := findings.worst_left_out:
         name, scores = worst
         text = (
-            f"There it may get as few as {in_100(scores.accuracy)} in 100 right, as it did at {name} when "
-            "trained without that farm."
+            f"Trained without a farm, it got {in_100(scores.accuracy)} in 100 right at the worst, {name}. "
+            "A new farm may be below that."
         )
     elif left_out:
         text = (

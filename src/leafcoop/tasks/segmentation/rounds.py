@@ -45,7 +45,7 @@ def oneshot_rounds(context: Context) -> list[Round]:
     if plan.privacy_unit:
         return solving
     scoring = _scoring(plan, closed_form.state_shapes(plan), partial(_by_folds, encoder), False)
-    return [*solving, *_familiar_photos(context), scoring]
+    return [*solving, scoring, *_familiar_photos(context)]
 
 
 def _familiar_photos(context: Context) -> list[Round]:
@@ -106,7 +106,8 @@ def with_start_and_scores(
         share = 0.5 if solved else 0.001
         return [*with_budget_share(start, share), *with_budget_share(updates, 1 - share)]
     scoring = _scoring(plan, context.reads, partial(_by_learner, context), True)
-    last = [*_familiar_photos(context), replace(scoring, validation=Validation(_mean_iou))]
+    # The scores come first: a hub numbers a round's repeats, for validation, only while no other is between.
+    last = [replace(scoring, validation=Validation(_mean_iou)), *_familiar_photos(context)]
     return [*start, *updates, *(replace(each, after_training=True) for each in last)]
 
 
