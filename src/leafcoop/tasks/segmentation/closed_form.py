@@ -90,29 +90,24 @@ def solving(plan: Plan, encoder: Encoder | None) -> list[Round]:
     reads = state_shapes(plan)
 
     def regression(
-        name: str,
-        head: str,
-        given: Shapes,
-        rows: _Rows,
-        solve: _Solve,
-        share: float = 0,
-        by_fold: bool = True,
+        name: str, head: str, given: Shapes, rows: _Rows, solve: _Solve, share: float = 0, targets: int = 1
     ) -> Round:
-        folds, width = FOLDS if by_fold and not plan.privacy_unit else 1, reads[head][-1]
-        shapes = {"moments": (folds, width * (width + 1) // 2), "cross": (folds, width, plan.classes)}
-        step = partial(_sum_up, plan, encoder, rows, shapes)
-        return Round(
-            name, given, step, shapes, partial(solve, plan), "sums" if plan.privacy_unit else "exact", share
-        )
+        folds, width = 1 if plan.privacy_unit else FOLDS, reads[head][-1]
+        shapes = {
+            "moments": (folds, width * (width + 1) // 2),
+            "cross": (folds, width, targets * plan.classes),
+        }
+        step, hub_step = partial(_sum_up, plan, encoder, rows, shapes), partial(solve, plan)
+        return Round(name, given, step, shapes, hub_step, "sums" if plan.privacy_unit else "exact", share)
 
     inputs = {name: reads[name] for name in ("coarse", "projection")}
     rounds = [regression("patches", "coarse", {}, _patch_rows, _solve_coarse, 0.25)]
     if _is_logistic(plan):
-        previous = inputs | {"previous.projection": reads["projection"], "previous.fine": reads["fine"][1:]}
+        previous = inputs | {"previous.projection": reads["projection"], "previous.fine": reads["fine"]}
         rounds += [
-            regression("pixels", "fine", inputs, _pixel_rows, _start_newton, by_fold=False),
-            regression("Newton step 1", "fine", previous, _newton_rows, _continue_newton, by_fold=False),
-            regression("Newton step 2", "fine", previous, _newton_rows, _end_newton),
+            regression("pixels", "fine", inputs, _pixel_rows, _start_newton),
+            regression("Newton step 1", "fine", previous, _newton_rows, _continue_newton, targets=FOLDS + 1),
+            regression("Newton step 2", "fine", previous, _newton_rows, _end_newton, targets=FOLDS + 1),
         ]
     else:
         rounds.append(regression("pixels", "fine", inputs, _pixel_rows, _solve_fine, 0.75))
@@ -175,17 +170,18 @@ def _pixel_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Array, Arr
 def _newton_rows(seen: _Seen, received: Arrays, classes: int) -> tuple[Array, Array]:
     """Iteratively reweighted least squares, in which all classes share the trace of a pixel's Hessian.
 
-    The targets are logits, so the previous head may have read other random features than the next one.
+    The targets are logits, so the previous heads may have read other random features than the next ones.
+    Each head has targets of its own: those of the whole head would tell it of the fold that it lacks.
     """
     features, labels, _ = _sampled(seen, received)
     projection, fine = (received[f"previous.{name}"].astype(np.float32) for name in ("projection", "fine"))
     inputs = features[:, : projection.shape[1] - 1]
     units = np.maximum(inputs @ projection[:, :-1].T + projection[:, -1], 0)
-    logits = np.hstack([inputs, units]) @ fine[:, :-1].T + fine[:, -1]
-    chances = softmax_of(logits, 1)
-    root = np.sqrt(1 - np.square(chances).sum(axis=1, keepdims=True) + _LEAST_CURVATURE)
+    logits = np.hstack([inputs, units]) @ fine[..., :-1].mT + fine[:, None, :, -1]
+    chances = softmax_of(logits, 2)
+    root = np.sqrt(1 - np.square(chances[WHOLE]).sum(axis=1, keepdims=True) + _LEAST_CURVATURE)
     residuals = np.eye(classes, dtype=np.float32)[labels] - chances
-    return _shrunk(features) * root, (logits * root + residuals / root) / _TO_LOGITS
+    return _shrunk(features) * root, np.hstack((logits * root + residuals / root) / _TO_LOGITS)
 
 
 def _shrunk(features: Array) -> Array:
@@ -297,27 +293,32 @@ def _with_rarity(fine: Array, drawn: Array, areas: Array) -> Arrays:
 
 
 def _start_newton(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
-    (fine,), (mean, covariance) = _fine_heads(total), _distribution(total)
-    fine[:, -1] -= 1 / plan.classes  # the ridge would pull at what all logits share
+    fine, (mean, covariance) = _fine_heads(total), _distribution(total)
+    fine[..., -1] -= 1 / plan.classes  # the ridge would pull at what all logits share
     inputs, scale = slice(state["projection"].shape[1] - 1), _shrinking(len(mean))
     distribution = mean[inputs] / scale, covariance[inputs, inputs] / scale**2
+    projection = projections.aligned_projection(state["projection"], fine[WHOLE], *distribution)
     return {
         "previous.fine": (_TO_LOGITS * fine).astype(np.float32),
         "previous.projection": state["projection"],
-        "projection": projections.aligned_projection(state["projection"], fine, *distribution).astype(
-            np.float32
-        ),
-        "drawn": total["cross"][0, -1],
+        "projection": projection.astype(np.float32),
+        "drawn": total["cross"][:, -1].sum(axis=0),
     }
 
 
+def _newton_heads(total: Arrays) -> Array:
+    """Each by its own targets."""
+    fine = _fine_heads(total)
+    return np.array([np.split(each, len(fine))[at] for at, each in enumerate(fine)])
+
+
 def _continue_newton(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
-    fine = _TO_LOGITS * _fine_heads(total)[WHOLE]
+    fine = _TO_LOGITS * _newton_heads(total)
     return {"previous.fine": fine.astype(np.float32), "previous.projection": state["projection"]}
 
 
 def _end_newton(plan: Plan, state: Arrays, total: Arrays) -> Arrays:
-    return _with_rarity(_fine_heads(total), state["drawn"], state["areas"])
+    return _with_rarity(_newton_heads(total), state["drawn"], state["areas"])
 
 
 def _validate(encoder: Encoder | None, examples: Examples, received: Arrays) -> Arrays:

@@ -45,10 +45,10 @@ def familiar_round(reads: Shapes, reader: Callable[[Arrays], Patches]) -> Round:
             zip(examples.paths, examples.weights, strict=True), "Summing photos", len(examples)
         ):
             height, width = examples.masks.whole(path).labels.shape
-            own = photo_sums(np.nan_to_num(patches_of(examples, path)), (width, height), weight)
-            own["moments"] = pack_symmetric(np.outer(own["summaries"], own["summaries"] / weight))
+            own = photo_sums(np.nan_to_num(patches_of(examples, path)), (width, height), 1)
+            own["moments"] = pack_symmetric(np.outer(own["summaries"], own["summaries"]))
             for name, part in own.items():
-                summed[name] += part
+                summed[name] += weight * part
         return summed
 
     def hub_step(state: Arrays, summed: Arrays) -> Arrays:
