@@ -1,6 +1,7 @@
 """Segmentation.
 
 coffee   the train part spread over 5 farms and scored on val: `oneshot`, then 10 rounds of `fedavg`
+deeplab  the same farms train DeepLabV3+ by `fedavg`, for about an hour. With --checkpoints it resumes
 shade    the same `oneshot` with --shade, on the same unshaded photos
 healthy  val's lesion-free and diseased leaves: after all 400 leaves, then after 8 sets of 25
 others   the pictures of no plant in --others: after 25 leaves, and after those with the carrot field
@@ -19,7 +20,7 @@ import numpy as np
 import photo_sets
 
 import leafcoop
-from leafcoop.config import TrainConfig
+from leafcoop.config import Recipe, TrainConfig
 from leafcoop.data.dataset import Dataset, load_for_training, subset
 from leafcoop.data.folders import Farm, read_farm
 from leafcoop.data.labels import Labels
@@ -42,10 +43,19 @@ def shade(data: Path) -> Figures:
     return _on_coffee(data, {"oneshot --shade": TrainConfig(shade=True)})
 
 
-def _on_coffee(data: Path, runs: dict[str, TrainConfig]) -> Figures:
+def deeplab(data: Path, checkpoints: Path | None) -> Figures:
+    recipe = Recipe(train="all", start="scratch", lr=0.03, batch=4, local_steps=32, cosine=True, augment=True)
+    config = TrainConfig(
+        method="fedavg", rounds=15, recipe=recipe, encoder="resnet18.tv_in1k", size=256, last_round=True
+    )
+    return _on_coffee(data, {"DeepLabV3+": config}, checkpoints)
+
+
+def _on_coffee(data: Path, runs: dict[str, TrainConfig], checkpoints: Path | None = None) -> Figures:
     farm, labels, dataset = _spread(data / "coffee", 5)
     for name, config in runs.items():
-        model = train_dataset(dataset, labels, encoder_for(config, dataset.task), config).model
+        encoder = encoder_for(config, dataset.task)
+        model = train_dataset(dataset, labels, encoder, config, checkpoints, compare=False).model
         scores = model.evaluate([farm], labels, None)
         yield {"run": name, "photos": scores.photos, **scores.iou, "severity error": scores.severity_error}
 
@@ -131,9 +141,11 @@ def _spread(folder: Path, count: int) -> tuple[Farm, Labels, Dataset]:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (coffee, shade, healthy, cwfid)}
     parts["others"] = lambda data: others(data, given.others)
+    parts["deeplab"] = lambda data: deeplab(data, given.checkpoints)
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--others", type=Path, help="a folder of pictures of no plant")
+    parser.add_argument("--checkpoints", type=Path, help="a folder for the unfinished run of deeplab")
     given = parser.parse_args()
     if given.part == "others" and not given.others:
         parser.error("the part others needs --others")
