@@ -1,8 +1,9 @@
-"""Shade on PlantDoc's test photos, which no setting of the detector was chosen on.
+"""Shade on PlantDoc's test photos, which no setting of the detector was chosen on, but for the part `views`.
 
 area      the renderer's mean shaded area
 masks     estimated masks against rendered and real ones, and the unshaded photos that are changed
 accuracy  `train` with and without `--shade`, on clear and shaded photos, and what each shade costs
+views     narrow shade on the train part, cross-validated, with and without shaded views in the sums
 time      CPU time to diagnose a photo with `--shade`, over that without
 """
 
@@ -19,14 +20,20 @@ import torch
 from PIL import Image
 
 import leafcoop
+from leafcoop.config import TrainConfig
+from leafcoop.data.examples import FOLDS, Examples, joined
 from leafcoop.data.folders import find_photos
 from leafcoop.data.stores import PixelStore
+from leafcoop.encoders.embedding import embedded_by
+from leafcoop.encoders.spec import find_encoder
+from leafcoop.federation.run import train_dataset
 from leafcoop.model.verdict import paired_counts, verdict_of
 from leafcoop.shade import renderer
 from leafcoop.shade.detector import ShadeDetector
 from leafcoop.shade.estimator import fuse
 from leafcoop.shade.renderer import AERIAL, GROUND, VARIED
 from leafcoop.sums import Array
+from leafcoop.tasks.classification.model import classifier_of
 
 SIDE = 224
 NARROW = "narrow, sharp, blue"
@@ -113,6 +120,43 @@ def accuracy(data: Path, scratch: Path) -> dict[str, object]:
     return results
 
 
+def views(data: Path, scratch: Path) -> dict[str, object]:
+    """The views have the very kind of shade that is scored, which is the best case for them."""
+    dataset, labels, _ = photo_sets.plantdoc(data)
+    encoder = find_encoder().unshading().quantised()
+    _, first = np.unique(dataset.everyone.photographs, return_index=True)
+    clear = embedded_by(encoder, dataset.everyone[first].reweighted())
+    drawn = leafcoop.render_shade(data / "plantdoc/train", out=scratch, style=EXTREME[NARROW]).photos
+    pictures = {Path(each.path): Path(each.picture) for each in drawn}
+    shaded = embedded_by(encoder, replace(clear, paths=np.array([pictures[each] for each in clear.paths])))
+    folds = photo_sets.outer_folds(clear, 0)
+
+    def right(share: float) -> Array:
+        """[clear or shaded, photo], when the views have this share of each photograph's weight."""
+        hits = np.zeros((2, len(clear)))
+        for held_out in (folds == fold for fold in range(FOLDS)):
+            parts = [_weighed(clear[~held_out], 1 - share), _weighed(shaded[~held_out], share)]
+            rest = joined(parts if share else parts[:1])
+            given = replace(dataset, everyone=rest, rows={"farm": slice(0, len(rest))})
+            model = train_dataset(given, labels, encoder, TrainConfig(), compare=False).model
+            for at, each in enumerate((clear[held_out], shaded[held_out])):
+                hits[at, held_out] = classifier_of(model).head().predict(each.features).labels == each.labels
+        return hits
+
+    results = {share: right(share) for share in (0, 0.25, 0.5)}
+    return {"photographs": len(clear)} | {
+        f"views weigh {share}": {
+            "clear": _cost(results[0][0], hits[0]),
+            NARROW: _cost(results[0][0], hits[1]),
+        }
+        for share, hits in results.items()
+    }
+
+
+def _weighed(examples: Examples, share: float) -> Examples:
+    return replace(examples, weights=share * examples.weights)
+
+
 def _right(model: leafcoop.Model, folder: Path) -> Array:
     """1 or 0 for each photo, in order of class and name."""
     found = sorted(model.diagnose(folder), key=lambda each: Path(each.path).parts[-2:])
@@ -161,7 +205,7 @@ def _iou(found: Array, true: Array) -> list[float]:
 
 
 if __name__ == "__main__":
-    parts = {"area": area, "masks": masks, "accuracy": accuracy, "time": timing}
+    parts = {"area": area, "masks": masks, "accuracy": accuracy, "views": views, "time": timing}
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("part", choices=parts)
     given = parser.parse_args()
