@@ -67,9 +67,13 @@ def choose_alpha(distances: Array) -> float:
 
 def confusion(test: Examples, logits: Array, among: Array) -> Array:
     """P, for a classifier that must choose `among` the classes marked so."""
-    chosen = np.where(among, logits, -np.inf).argmax(axis=1)
-    sums = np.zeros((len(among), len(among)))
-    np.add.at(sums, (test.labels, chosen), test.weights)
+    return confusion_of(test, np.where(among, logits, -np.inf).argmax(axis=1), len(among))
+
+
+def confusion_of(test: Examples, diagnoses: Array, classes: int) -> Array:
+    """P, from each file's diagnosis."""
+    sums = np.zeros((classes, classes))
+    np.add.at(sums, (test.labels, diagnoses), test.weights)
     return mean_rows(sums, sums.sum(axis=1))
 
 

@@ -39,9 +39,7 @@ class Network(nn.Module):
         try:
             self.body: Any = _body(encoder, folder, device)
             load_some(self.body, {name: tuned[name] for name in tuned if not name.startswith(NORMALISER)})
-            self.shade_removal = ShadeRemoval.trained(
-                encoder.unshade is not None, strip_prefix(NORMALISER, tuned), encoder.unshade
-            )
+            self.shade_removal = ShadeRemoval.trained(encoder.unshade, strip_prefix(NORMALISER, tuned))
             self.eval().to(device.name)
             for weight in self.parameters():
                 if weight.ndim == 4:

@@ -1,13 +1,13 @@
 """What a model says of itself, and the interface that each task's trained model meets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, InstanceOf, model_serializer
+from pydantic import BaseModel, Field, InstanceOf
 
 from leafcoop.data.labels import Labels
 from leafcoop.data.lists import ColumnNames
@@ -16,6 +16,7 @@ from leafcoop.errors import LeafcoopError
 from leafcoop.model.prior import Prior
 from leafcoop.model.provenance import Provenance
 from leafcoop.privacy.statement import Statement
+from leafcoop.records import Extended
 from leafcoop.sums import Array, Arrays
 from leafcoop.tasks import TaskName
 
@@ -74,8 +75,10 @@ class Rounds(BaseModel, frozen=True, extra="forbid"):
     """Only for `alone`."""
 
 
-class Card(BaseModel, frozen=True, extra="forbid"):
+class Card(Extended):
     """What a model says of itself."""
+
+    later = ("rounds", "provenance")
 
     method: str
     """The one that ran, which under noise may be another than was asked for."""
@@ -95,13 +98,6 @@ class Card(BaseModel, frozen=True, extra="forbid"):
     rounds: Rounds | None = None
     provenance: Provenance | None = None
     """None in a model of release 7e53f64. A personal model has the shared one's."""
-
-    @model_serializer(mode="wrap")
-    def _stable(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """Checkpoints know a run by a digest of this, so the last two appear only if set."""
-        return {
-            name: value for name, value in dump(self).items() if value or name not in ("rounds", "provenance")
-        }
 
 
 @dataclass(frozen=True)

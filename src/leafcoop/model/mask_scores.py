@@ -163,8 +163,9 @@ def severity(areas: Array, classes: Sequence[str]) -> float | None:
 def stressed_share(areas: Array, classes: Sequence[str]) -> float:
     """The severity or, where no class is the leaf, the stressed share of the whole picture."""
     leaf, stress = leaf_and_stress(classes)
-    whole = float(areas[leaf + stress].sum() if leaf else areas.sum())
-    return float(areas[stress].sum()) / whole if whole > 0 else 0.0
+    if leaf:
+        return severity(areas, classes) or 0.0
+    return float(areas[stress].sum() / areas.sum()) if areas.any() else 0.0
 
 
 def leaf_and_stress(classes: Sequence[str]) -> tuple[list[int], list[int]]:

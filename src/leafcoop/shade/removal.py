@@ -29,21 +29,21 @@ class ShadeHints(NamedTuple):
 class ShadeRemoval(nn.Module):
     """Division by the detected strips, then a trained normaliser. Either may be absent.
 
-    `version` is the encoder's `unshade`. A model that names none gives its normaliser the first one's masks.
+    `unshade` is the encoder's. Without it nothing is divided, and the first detector gives the masks.
     """
 
-    def __init__(self, divide: bool, normalise: bool, version: Version | None = None) -> None:
+    def __init__(self, unshade: Version | None, normalise: bool) -> None:
         super().__init__()
-        self._divide = divide
-        self.detector = ShadeDetector(version or FIRST)
+        self._divide = unshade is not None
+        self.detector = ShadeDetector(unshade or FIRST)
         self.normaliser = Normaliser() if normalise else None
 
     @classmethod
-    def trained(cls, divide: bool, tensors: Arrays, version: Version | None = None) -> "ShadeRemoval | None":
+    def trained(cls, unshade: Version | None, tensors: Arrays) -> "ShadeRemoval | None":
         """With the normaliser's `tensors`, if it has any. None where there is nothing to do."""
-        if not (divide or tensors):
+        if not (unshade or tensors):
             return None
-        light = cls(divide, bool(tensors), version)
+        light = cls(unshade, bool(tensors))
         if light.normaliser:
             light.normaliser.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
         return light.eval()

@@ -56,9 +56,7 @@ class Learner(nn.Module, ABC):
             self._build()
             self.shade_removal = None
             if recipe.train != "head" and (self.shade_aware or encoder.unshade):
-                self.shade_removal = ShadeRemoval(
-                    bool(encoder.unshade), self.shade_aware and recipe.normaliser, encoder.unshade
-                )
+                self.shade_removal = ShadeRemoval(encoder.unshade, self.shade_aware and recipe.normaliser)
                 self.shade_removal.to(memory_format=torch.channels_last)
         self.to(self.device.name)
 

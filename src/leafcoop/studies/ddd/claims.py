@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from leafcoop.data.examples import Examples
+from leafcoop.domain_gap import distance
 from leafcoop.studies.claims import Claim
 from leafcoop.studies.ddd.presets import BASELINE, INDEPENDENT
 from leafcoop.sums import Array
@@ -49,6 +50,25 @@ def resampled(test: Examples, measure: Callable[[Examples], float]) -> Resampled
         weights[:, rows] = counts[:, photograph] * test.weights[rows]
     draws = tuple(round(measure(replace(test, weights=each)), 4) for each in weights)
     return Resampled(r=measure(test), draws=draws, photographs=test.photograph_count)
+
+
+def resampled_r(
+    training: Examples | None, test: Examples, diagnoses: Array, crop: list[int], classes: int
+) -> Resampled:
+    """S and P are both from each draw of the test photos of the `crop`'s classes.
+
+    With no `training`, S is the uniform guess.
+    """
+    block, rows = np.ix_(crop, crop), np.isin(test.labels, crop)
+    known = training[np.isin(training.labels, crop)] if training else None
+    alpha = distance.choose_alpha(distance.distance(known, known, classes)[block]) if known else 0
+
+    def correlation(drawn: Examples) -> float:
+        distances = distance.distance(known, drawn, classes) if known else np.zeros((classes, classes))
+        confusions = distance.confusion_of(drawn, diagnoses[rows], classes)
+        return distance.correlation(distance.similarity(distances[block], alpha), confusions[block])[0]
+
+    return resampled(test[rows], correlation)
 
 
 def claims_of(crops: Sequence[str], found: Mapping[str, Mapping[str, Resampled]]) -> tuple[Claim, ...]:

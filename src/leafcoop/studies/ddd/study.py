@@ -24,7 +24,7 @@ from leafcoop.encoders.spec import Encoder, find_encoder
 from leafcoop.errors import LeafcoopError
 from leafcoop.federation.run import Trained, train_dataset
 from leafcoop.model import storage
-from leafcoop.studies.ddd.claims import UNIFORM, Resampled, claims_of, resampled
+from leafcoop.studies.ddd.claims import UNIFORM, Resampled, claims_of, resampled_r
 from leafcoop.studies.ddd.presets import (
     ALL,
     BASELINE,
@@ -180,31 +180,17 @@ class _Setup:
         )
 
     def _confusion(self, test: Examples, crop: str, diagnoses: Array) -> Array:
-        own, count = self.crops[crop], len(self.labels.names)
-        return distance.confusion(test, np.eye(count)[diagnoses], np.ones(count, bool))[np.ix_(own, own)]
+        own = self.crops[crop]
+        return distance.confusion_of(test, diagnoses, len(self.labels.names))[np.ix_(own, own)]
 
     def _resampled(
         self, training: Examples | None, test: Examples, diagnoses: dict[str, tuple[int, ...]]
     ) -> dict[str, Resampled]:
-        """By crop. With no `training`, S is the uniform guess."""
-        crops = [crop for crop in diagnoses if crop != ALL]
-        return {crop: self._resampled_crop(crop, training, test, np.array(diagnoses[crop])) for crop in crops}
-
-    def _resampled_crop(
-        self, crop: str, training: Examples | None, test: Examples, diagnoses: Array
-    ) -> Resampled:
-        """S and P are both from each draw of the crop's test photos."""
-        own, count = self.crops[crop], len(self.labels.names)
-        block, rows = np.ix_(own, own), np.isin(test.labels, own)
-        known = training[np.isin(training.labels, own)] if training else None
-        alpha = distance.choose_alpha(distance.distance(known, known, count)[block]) if known else 0
-
-        def correlation(drawn: Examples) -> float:
-            distances = distance.distance(known, drawn, count) if known else np.zeros((count, count))
-            similarities = distance.similarity(distances[block], alpha)
-            return distance.correlation(similarities, self._confusion(drawn, crop, diagnoses[rows]))[0]
-
-        return resampled(test[rows], correlation)
+        return {
+            crop: resampled_r(training, test, np.array(each), self.crops[crop], len(self.labels.names))
+            for crop, each in diagnoses.items()
+            if crop != ALL
+        }
 
     def frozen(self, encoder: Encoder, judged: _Confusions) -> _Distances:
         training, test = (embedded_by(encoder, side) for side in training_and_test(self.dataset, FIELD))

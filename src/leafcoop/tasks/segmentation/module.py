@@ -24,9 +24,7 @@ class Segmenter(nn.Module):
         """Without `device`, the best one at hand."""
         super().__init__()
         self._size, self._device = encoder.preprocessing.size, device or choose_device()
-        self.shade_removal = ShadeRemoval.trained(
-            encoder.unshade is not None, strip_prefix(NORMALISER, arrays), encoder.unshade
-        )
+        self.shade_removal = ShadeRemoval.trained(encoder.unshade, strip_prefix(NORMALISER, arrays))
         self.deeplab = self.network = self.head = None
         if trained := strip_prefix("deeplab", arrays):
             self.deeplab = DeepLab(encoder, classes, self._device)
@@ -64,7 +62,7 @@ class Segmenter(nn.Module):
 @torch.no_grad()
 def without_shade(pixels: Array, encoder: Encoder) -> Array:
     """Photo, row, column, RGB byte, with the detected strips of shade divided out."""
-    lit, _ = ShadeRemoval(divide=True, normalise=False, version=encoder.unshade)(torch.from_numpy(pixels))
+    lit, _ = ShadeRemoval(encoder.unshade, normalise=False)(torch.from_numpy(pixels))
     return np.asarray(lit.round().byte().numpy())
 
 
