@@ -43,6 +43,8 @@ def test_an_earlier_farm_gets_the_rounds_that_it_knows_and_the_hub_says_what_is_
     assert coop.releases() == [4] * 3
     assert (result.findings.least_severity, result.findings.masks.iou["lesion"] > 0.8) == (0, True)
     assert sum("any stray pixel" in line for line in told) == 1
+    for report in (result.report, coop.homes["north"].path / "report.html"):
+        assert "any stray pixel" in report.read_text(encoding="utf-8")
 
 
 def test_farms_join_with_the_exports_of_their_own_tools(tiny_encoder, tmp_path, monkeypatch):

@@ -73,7 +73,8 @@ def test_with_an_earlier_farm_a_run_begins_and_resumes_with_its_shade_detector(c
     told = []
     with pytest.raises(Killed):
         coop.train(shade=True, tell=told.append)
-    card = coop.train(shade=True).model.card
+    card = coop.train(shade=True, tell=told.append).model.card
+    assert any("began with another shade detector" in line for line in told)
     assert any("too old for the latest shade detector" in line for line in told)
     assert (card.encoder.unshade, card.privacy.farms) == ("strips-1", 4)
     assert coop.releases() == [3] * 4
@@ -105,8 +106,9 @@ def test_the_first_offer_stands_if_the_earlier_farm_refuses_the_second_too(coop,
         "leafcoop.network.farm.agent.unpack", as_released if name == "west" else messages.unpack
     )
     coop.policy("west", "methods = ['fedavg']")
-    result = coop.train()
+    result = coop.train(shade=True)
     assert (result.model.card.privacy.farms, result.findings.leave_one_out) == (3, True)
+    assert result.model.card.encoder.unshade == "strips-2"
 
 
 def test_the_hub_names_a_class_that_is_under_no_crop(coop):

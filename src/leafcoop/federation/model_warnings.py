@@ -8,9 +8,21 @@ from leafcoop.report.findings import COLLAPSED, SWAMPED, Findings
 
 CHECK_LABELS = "Check the labels (leafcoop audit), or add photos."
 _FALLBACK = "descriptions_alone", "from the classes' descriptions alone"
+_STRAY_PIXELS = Problem(
+    "no_least_severity",
+    "This model calls any stray pixel a disease, because an earlier leafcoop began the run or took part "
+    "in it. Upgrade the hub and every farm, then train again.",
+)
 
 
 def model_warnings(findings: Findings, notes: Notes, context: Context) -> list[Problem]:
+    return [
+        *_of_training(findings, notes, context),
+        *([_STRAY_PIXELS] if findings.least_severity == 0 else []),
+    ]
+
+
+def _of_training(findings: Findings, notes: Notes, context: Context) -> list[Problem]:
     if notes.swamped:
         unit = "more farms, or --unit photo" if findings.privacy.unit == "farm" else "more photographs"
         kind, answer = _FALLBACK if context.plan.prior else (SWAMPED, "unsure to every photo")

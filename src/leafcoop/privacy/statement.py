@@ -54,6 +54,15 @@ def with_sketch(statement: Statement) -> Statement:
     return statement.model_copy(update={"guarantee": (*statement.guarantee, sketch)})
 
 
+def with_mean_features(statement: Statement) -> Statement:
+    """For a segmenter that can tell an unfamiliar picture."""
+    said = (
+        "In place of the sums, a segmenter and its export keep the mean features of all the photos, and of "
+        "any group that looks unlike the rest, which may be one farm's."
+    )
+    return statement.model_copy(update={"guarantee": (*statement.guarantee, said)})
+
+
 def with_changes(statement: Statement, membership: Membership, summed: Groups) -> Statement:
     """For a networked run without noise. `summed` are the groups that its own sums make."""
     groups, said = refined(membership.groups, map(membership.exact, summed)), []

@@ -16,9 +16,13 @@ def summaries(count, spread, seed):
     return normalised(rows, 0)
 
 
-def share_unfamiliar(own, new):
+def kept_of(own):
     sums = {"summaries": own.sum(axis=0), "moments": pack_symmetric(own.T @ own)}
-    found = familiar_from(sums | {"scored": np.array([len(own)]), "log sizes": np.zeros(2)})
+    return familiar_from(sums | {"scored": np.array([len(own)]), "log sizes": np.zeros(2)})
+
+
+def share_unfamiliar(own, new):
+    found = kept_of(own)
     offsets = new - found["centre"]
     distances = np.square(offsets).sum(axis=1) - np.square(offsets @ directions_of(found).T).sum(axis=1)
     return (distances > found["reach"]).mean()
@@ -39,8 +43,16 @@ def test_a_farm_with_a_look_of_its_own_is_familiar_and_lets_in_nothing_else(othe
     assert share_unfamiliar(own, summaries(500, 1, 2)) == 1
 
 
+@pytest.mark.parametrize("count", [7, 12, 24])
+@pytest.mark.parametrize(("others", "kept"), [(1, False), (2, False), (5, True)])
+def test_no_direction_points_at_one_or_two_photos_that_are_unlike_the_rest(count, others, kept):
+    own = np.vstack([summaries(count, 0.05, 0), np.roll(summaries(others, 0.05, 1), 1, axis=1)])
+    assert directions_of(kept_of(own)).any() == kept
+
+
 def test_a_segmenter_trained_in_rounds_on_few_photos_knows_their_looks(tmp_path):
     """Its validation fold alone has too few."""
     flags = {"encoder": "untrained:test_resnet", "size": 32, "rounds": 1, "recipe": {"train": "all"}}
     model = leafcoop.train(made_masks.farm(tmp_path / "north", 6), method="pooled", **flags).model
     assert model._stored.segmenters[0]["reach"] < 1
+    assert "keep the mean features" in model.card.privacy.guarantee[-1]

@@ -121,7 +121,8 @@ def _resumed_or_new(
         if labels.has_crops_or_descriptions and not old.labels.has_crops_or_descriptions:
             tell(f"Run {old.run} began without [crops] and [descriptions], so its model will have none.")
             labels = labels.without_crops_or_descriptions()
-        if encoder.unshade and old.encoder.unshade:  # a run keeps the detector that it began with
+        if old.encoder.unshade and encoder.unshade not in (None, old.encoder.unshade):
+            tell(f"Run {old.run} began with another shade detector, so its model will have that one.")
             encoder = encoder.unshading(old.encoder.unshade)
         if (*asked, labels, encoder) != (old.plan, old.privacy, old.labels, old.encoder):
             raise LeafcoopError(

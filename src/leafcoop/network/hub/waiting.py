@@ -13,13 +13,13 @@ from leafcoop.shade.versions import FIRST
 def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collection[str]) -> tuple[str, ...]:
     """Given `farms`, wait for that many however long it takes; else for all, up to a deadline."""
     run, began = connections.run, time.monotonic()
-    wanted, too_old = {"plan": run.offer.plan, "labels": run.offer.labels}, set[str]()
+    wanted = {name: getattr(run.offer, name) for name in ("plan", "labels", "encoder")}
+    too_old, fell_back = set[str](), False
     while True:
         roster = {name: key for name, key in connections.hub.roster().items() if name in only or not only}
         if roster != run.offer.roster:
-            records = connections.hub.farm_records()
-            former = {name: keys for name in roster if (keys := records[name].former_keys)}
-            change_offer(connections, roster=roster, former_keys={} if too_old else former)
+            former = {} if fell_back else _former_keys(connections, roster)
+            change_offer(connections, roster=roster, former_keys=former)
         if len(roster) < (farms or 0):
             connections.say_waiting(f"waiting for farms to enrol: {len(roster)} of {farms}")
             connections.pause(time.monotonic() - began)
@@ -27,13 +27,13 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
         ready = connections.wait_for(roster, farms or len(roster), preparing_too=True)
         earlier = {n for n in connections.refusing if OTHER_VERSION in run.record.left_out.get(n, "")}
         enough = farms is None or len(ready) >= min(farms, len(roster) - len(connections.refusing))
-        fell_back_in_vain = run.offer.version == 1 and bool(too_old) and too_old.isdisjoint(ready)
         if earlier - too_old and run.offer.version > 1 and not run.offer.encoder.reads_text:
-            too_old |= earlier
+            too_old, fell_back = too_old | earlier, True
             _offer_first_version(connections, earlier)
-        elif enough and fell_back_in_vain:
+        elif enough and fell_back and too_old.isdisjoint(ready):
             connections.tell("No farm that is too old takes part after all, so the run is as first offered.")
-            change_offer(connections, **wanted)
+            fell_back = False
+            change_offer(connections, **wanted, former_keys=_former_keys(connections, roster))
         elif enough:
             break
     connections.mark_returned(ready)
@@ -53,6 +53,11 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
         raise Aborted(f"Masking takes at most {MAX_COHORT:,} farms, and {len(ready)} are ready.")
     connections.tell(f"Run {run.offer.run} begins, with {', '.join(sorted(ready))}.")
     return tuple(sorted(ready))
+
+
+def _former_keys(connections: FarmConnections, farms: Collection[str]) -> dict[str, tuple[bytes, ...]]:
+    records = connections.hub.farm_records()
+    return {name: keys for name in farms if (keys := records[name].former_keys)}
 
 
 def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -> None:

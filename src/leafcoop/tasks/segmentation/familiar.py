@@ -21,8 +21,10 @@ _FEWEST = 5
 _SPREADS = 3.0
 _NEAREST_UNRELATED = 0.5
 """Nine in ten pictures of other things were further from the centre, with each encoder and set tried."""
-_KIND_SHARE, _KIND_VARIANCE, _KIND_PHOTOS = 0.2, 0.04, 4
-"""A direction parts kinds of photo if its variance passes this share, this value and so many photos'."""
+_GROUP_SHARE, _GROUP_VARIANCE, _GROUP_PHOTOS = 0.2, 0.04, 4
+"""A direction parts groups of photos if its variance passes this share, this value and so many photos'."""
+_SMALLEST_GROUP = 2.5
+"""In photographs. With the centre, a direction gives away its group's mean, so one or two photos get none."""
 _WIDEST_RESIDUAL = 0.75
 
 Patches = Callable[[Examples, Path], Array]
@@ -61,8 +63,8 @@ def familiar_from(summed: Arrays) -> dict[str, Array]:
     """Summaries have length 1, so their mean squared distance from their mean follows from that mean.
 
     The OOD threshold is a multiple of it. Where the photos vary so much that this would take in any picture,
-    their second moments set a lower one. Where they are of a few kinds, as when one farm has leaves on paper
-    and another a field, distances along the directions that part the kinds are left out.
+    their second moments set a lower one. Where they fall into a few groups, as when one farm has leaves on
+    paper and another a field, distances along the directions that part the groups are left out.
     """
     count = summed["scored"][0]
     if count < 0.5:
@@ -77,10 +79,12 @@ def familiar_from(summed: Arrays) -> dict[str, Array]:
         return found
     covariance = unpack_symmetric(summed["moments"] / count, SUMMARY) - np.outer(centre, centre)
     values, vectors = np.linalg.eigh(covariance)
-    least = max(_KIND_VARIANCE, max(_KIND_SHARE, _KIND_PHOTOS / count) * values.sum())
-    if kinds := min(int((values > least).sum()), DIRECTIONS[0]):
-        found["directions"] = np.pad(vectors.T[-kinds:], ((0, DIRECTIONS[0] - kinds), (0, 0)))
-        spread = values[:-kinds].sum() * (count + 1) / (count - kinds - 1)
+    least = max(_GROUP_VARIANCE, max(_GROUP_SHARE, _GROUP_PHOTOS / count) * values.sum())
+    parting = (values > least) & (count * _smaller_share(values, centre @ vectors, centre) > _SMALLEST_GROUP)
+    kept = np.flatnonzero(parting)[-DIRECTIONS[0] :]
+    if groups := len(kept):
+        found["directions"] = np.pad(vectors.T[kept], ((0, DIRECTIONS[0] - groups), (0, 0)))
+        spread = np.delete(values, kept).sum() * (count + 1) / (count - groups - 1)
         reach = max(min(_SPREADS * spread, _WIDEST_RESIDUAL), 1.5 * spread, _NEAREST_UNRELATED)
     else:
         deviation = 2 * math.sqrt(max(centre @ covariance @ centre, 0)) * for_new
@@ -88,3 +92,12 @@ def familiar_from(summed: Arrays) -> dict[str, Array]:
         lower = np.clip(1, spread + 2 * deviation, spread + 3 * deviation)
         reach = min(_SPREADS * spread, max(lower, _NEAREST_UNRELATED))
     return found | {"reach": np.array([reach])}
+
+
+def _smaller_share(variances: Array, along: Array, centre: Array) -> Array:
+    """For each direction, the least share of the photos that the smaller of two groups along it can hold.
+
+    A share p at a distance t from the centre gives a variance of t²p / (1 - p), and t ends at length 1.
+    """
+    furthest = np.abs(along) + np.sqrt(along**2 + max(1 - centre @ centre, 1e-12))
+    return np.asarray(variances / (np.abs(variances) + furthest**2))

@@ -29,6 +29,7 @@ from leafcoop.model.mask_scores import (
     pixel_confusion_shapes,
 )
 from leafcoop.model.scores import not_scored
+from leafcoop.privacy.statement import with_mean_features
 from leafcoop.progress import track
 from leafcoop.sums import Array, Arrays, check_shapes, strip_prefix, total
 from leafcoop.tasks.segmentation import closed_form, swamping
@@ -72,6 +73,8 @@ class MaskModel(SavedModel):
 
     @classmethod
     def from_state(cls, card: Card, state: Arrays, context: Context) -> "MaskModel":
+        if "directions" in state:
+            card = card.model_copy(update={"privacy": with_mean_features(card.privacy)})
         return cls(card, (segmenter_in(state, context),))
 
     @classmethod
