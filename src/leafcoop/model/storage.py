@@ -33,7 +33,7 @@ _MAX_CARD_BYTES = 20_000_000
 _READ_TRIES = 20
 
 
-class _File(Card, frozen=True):
+class _File(Card):
     format: Literal[1, 2, 3]
     arrays: str = Field(pattern=f"^{_ARRAYS}$")
 
