@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import made
@@ -53,6 +54,23 @@ def test_a_second_run_trains_nothing(finished, command, monkeypatch):
     monkeypatch.delattr("leafcoop.studies.networks.InProcessAggregator")
     printed = command("study", "agrivolt", "--data", data, "--preset", "quick", "--out", out, "--json")[1]
     assert json.loads(printed) == json.loads(study.model_dump_json())
+
+
+def test_the_pools_rate_changes_its_cells_and_no_others(finished, tmp_path, monkeypatch):
+    _, data, out, _ = finished
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    runs, rates = [("PlantDoc-AV", presets.FEDAVG), ("PlantDoc-AV", presets.POOLED)], []
+
+    def transport(schedule, holders):
+        rates.append(schedule.context.recipe.lr)
+        return InProcessAggregator(schedule, holders)
+
+    monkeypatch.setattr("leafcoop.studies.networks.InProcessAggregator", transport)
+    for share in (1, 0.5):
+        preset = replace(presets.PRESETS["quick"], runs=runs, pooled_rate=share)
+        monkeypatch.setitem(presets.PRESETS, "quick", preset)
+        study_agrivolt(data, preset="quick", out=tmp_path)
+    assert rates == [0.01, 0.005]
 
 
 def test_the_paper_preset_fills_every_table():

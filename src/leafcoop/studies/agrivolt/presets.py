@@ -1,6 +1,6 @@
 """The study's cells, and how much each preset spends on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 FARMS = 10
@@ -141,9 +141,15 @@ class Preset:
     held_out: int
     """How many of the farms are left out in turn."""
     runs: list[tuple[str, Variant]]
+    pooled_rate: float = 1.0
+    """The pool's learning rate, as a share of a farm's. Its steps add up, where the farms' are averaged."""
 
     def settings(self, benchmark: str) -> Settings:
         return self.masks if BENCHMARKS[benchmark].photos in WITH_MASKS else self.classes
+
+    def settings_of(self, experiment: Experiment) -> Settings:
+        settings = self.settings(experiment.benchmark)
+        return replace(settings, lr=settings.lr * (self.pooled_rate if experiment.variant == POOLED else 1))
 
     def experiments(self) -> list[Experiment]:
         return [Experiment(*run, farm) for farm in range(self.held_out) for run in self.runs]
@@ -165,6 +171,7 @@ PRESETS = {
         masks=Settings("resnet18.tv_in1k", 256, rounds=10, batch=4, lr=0.03, local_steps=32),
         held_out=3,
         runs=_reduced_runs(),
+        pooled_rate=1 / (FARMS - 1),
     ),
     "paper": Preset(
         classes=Settings("resnet50.a1_in1k", 224, rounds=200, batch=32, lr=0.01, local_epochs=5),

@@ -104,6 +104,8 @@ class AgrivoltStudy(Results, frozen=True):
     cells: tuple[Measured, ...]
     cells_left: int
     problems: tuple[Problem, ...]
+    pooled_rate: float = 1.0
+    """The pool's learning rate, as a share of a farm's."""
 
     def of(self, benchmark: str, variant: Variant) -> list[Measured]:
         return [cell for cell in self.cells if (cell.benchmark, cell.variant) == (benchmark, variant.name)]
@@ -197,7 +199,8 @@ minutes, {study.cells_left} left.
 - The shadows are rendered. No real agrivoltaic photo has been tried.
 - Accuracy on classes: {described(study.classes)}.
 - mIoU on `{study.sets.get("aerial", "no set")}`, as the aerial set: DeepLabV3+ on {described(study.masks)}.
-- They were trained on: {hardware or "not recorded"}.
+- The pool takes as many steps as the nine farms together, at {study.pooled_rate:.2g} times their rate.
+- The cells were trained on: {hardware or "not recorded"}.
 - Scores are percentages, as means over the held-out farms: up to \
 {len({c.held_out for c in study.cells})} of {FARMS}.
 - Figures in brackets are the paper's: ResNet-50, 200 rounds, and Agriculture-Vision as the aerial set.

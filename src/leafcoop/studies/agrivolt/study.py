@@ -58,7 +58,7 @@ def study_agrivolt(
         if (photos := BENCHMARKS[each.benchmark].photos) in folders:
             if photos not in setups:
                 setups[photos] = _Setup(photos, folders[photos], plan.settings(each.benchmark), runner)
-            cells.append(setups[photos].cell(each))
+            cells.append(setups[photos].cell(each, plan.settings_of(each)))
     sizes = (plan.classes.size,) if preset == "quick" else (224, 512)
     overheads = runner.result(Cell("overheads", sizes, Overheads, partial(overheads_at, sizes)))
 
@@ -67,6 +67,7 @@ def study_agrivolt(
             preset=preset,
             classes=plan.classes,
             masks=plan.masks,
+            pooled_rate=plan.pooled_rate,
             sets={photos: folders[photos].name for photos in setups},
             costs=overheads.costs,
             cells=tuple(done.values()),
@@ -101,22 +102,25 @@ class _Setup:
             raise LeafcoopError(f"{folder} has too few photographs for {FARMS} farms.")
         self.everyone, self.problems, self.classes = dataset.everyone, dataset.problems, labels.names
         self.farms = farm_numbers(photos, self.everyone, self.classes)
-        self.encoder, self.settings, self.runner = encoder, settings, runner
+        self.encoder, self.runner = encoder, runner
         self.dataset, self.labels = dataset, labels
-        inputs = {"photos": digest_of(dataset), "classes": self.classes, "encoder": encoder.identity}
-        self.inputs = {**inputs, "effort": settings}
+        self.inputs = {"photos": digest_of(dataset), "classes": self.classes, "encoder": encoder.identity}
 
-    def cell(self, experiment: Experiment) -> Cell[Measured]:
-        inputs = self.inputs | ({"detector": LATEST} if experiment.variant.shade else {})
-        return Cell(experiment.name, inputs, Measured, partial(self._measure, experiment))
+    def cell(self, experiment: Experiment, settings: Settings) -> Cell[Measured]:
+        detector = {"detector": LATEST} if experiment.variant.shade else {}
+        inputs = {**self.inputs, "effort": settings, **detector}
+        checkpoints = self.runner.checkpoints(experiment.name, inputs)
+        return Cell(
+            experiment.name, inputs, Measured, partial(self._measure, experiment, settings, checkpoints)
+        )
 
-    def _measure(self, experiment: Experiment) -> Measured:
+    def _measure(self, experiment: Experiment, settings: Settings, checkpoints: Path) -> Measured:
         began, held_out, curve, epsilon = monotonic(), experiment.held_out, {}, None
         test, rest = self.everyone[self.farms == held_out], self.everyone[self.farms != held_out]
         if experiment.variant.method == "oneshot":
             counts = _counts(iter(self._closed_form(experiment, rest, test)), test)
         else:
-            config = self._config(experiment)
+            config = self._config(experiment, settings)
             holders = {f"farm{at}": self.everyone[self.farms == at] for at in range(FARMS) if at != held_out}
             fitted = fit(
                 config,
@@ -124,7 +128,7 @@ class _Setup:
                 self.dataset.task,
                 len(self.classes),
                 self.encoder,
-                self.runner.checkpoints(experiment.name, self.inputs),
+                checkpoints,
                 lambda context: _outcomes(_counts(logits_on(context, test), test), test).score,
             )
             counts, curve = _counts(logits_on(fitted.schedule.context, test), test), fitted.curve
@@ -161,8 +165,8 @@ class _Setup:
         model = train_dataset(dataset, self.labels, encoder, TrainConfig(masking=False), compare=False).model
         return classifier_of(model).head().logits(features(test, 1))
 
-    def _config(self, experiment: Experiment) -> TrainConfig:
-        settings, variant, render = self.settings, experiment.variant, BENCHMARKS[experiment.benchmark].render
+    def _config(self, experiment: Experiment, settings: Settings) -> TrainConfig:
+        variant, render = experiment.variant, BENCHMARKS[experiment.benchmark].render
         # The pool takes as many steps as the nine farms together.
         farms = FARMS - 1 if variant.method == "pooled" else 1
         count = settings.local_steps and settings.local_steps * farms
