@@ -27,6 +27,11 @@ class Statement(BaseModel, frozen=True, extra="forbid"):
     """Who must be trusted, and for what."""
 
 
+_NO_NOISE = "No noise was added, so there is no formal guarantee."
+_HOLDS_SUMS = (
+    f"{_NO_NOISE} The model holds exact sums, which can show whether a given photo was used, and give away "
+    "the features of a class with few photos."
+)
 NO_PHOTOS = Statement(
     masked=False,
     farms=0,
@@ -55,12 +60,14 @@ def with_sketch(statement: Statement) -> Statement:
 
 
 def with_mean_features(statement: Statement) -> Statement:
-    """For a segmenter that can tell an unfamiliar picture."""
+    """For a segmenter that can tell an unfamiliar picture. It keeps no sums."""
     said = (
-        "In place of the sums, a segmenter and its export keep the mean features of all the photos, and of "
-        "any group that looks unlike the rest, which may be one farm's."
+        "A segmenter and its export keep the mean features of the photos, and of any group of them that "
+        "looks unlike the rest, which may be one farm's."
     )
-    return statement.model_copy(update={"guarantee": (*statement.guarantee, said)})
+    fitted = f"{_NO_NOISE} The model was fitted to exact sums, and may show whether a given photo was used."
+    earlier = (fitted if each == _HOLDS_SUMS else each for each in statement.guarantee)
+    return statement.model_copy(update={"guarantee": (*earlier, said)})
 
 
 def with_changes(statement: Statement, membership: Membership, summed: Groups) -> Statement:
@@ -124,10 +131,7 @@ def privacy_statement(privacy: PrivacyConfig, farms: int, cost: float = 0) -> St
     if noise and exceeds(cost, noise.epsilon, noise.delta):
         noise = noise.model_copy(update={"epsilon": math.ceil(1000 * epsilon_of(cost, noise.delta)) / 1000})
     if noise is None:
-        guarantee = [
-            "No noise was added, so there is no formal guarantee. The model holds exact sums, which can show "
-            "whether a given photo was used, and give away the features of a class with few photos."
-        ]
+        guarantee = [_HOLDS_SUMS]
     else:
         guarantee = [
             f"The model and its report have ({noise.epsilon:g}, {noise.delta:g})-differential privacy for "

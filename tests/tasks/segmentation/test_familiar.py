@@ -56,3 +56,12 @@ def test_a_segmenter_trained_in_rounds_on_few_photos_knows_their_looks(tmp_path)
     model = leafcoop.train(made_masks.farm(tmp_path / "north", 6), method="pooled", **flags).model
     assert model._stored.segmenters[0]["reach"] < 1
     assert "keep the mean features" in model.card.privacy.guarantee[-1]
+
+
+@pytest.mark.parametrize("method", ["oneshot", "alone"])
+def test_the_statement_says_once_what_a_segmenter_keeps_and_claims_no_sums(tmp_path, method):
+    farms = [made_masks.farm(tmp_path / name, 3) for name in ("north", "south")]
+    model = leafcoop.train(farms, method=method, encoder="untrained:test_resnet", size=32).model
+    said = " ".join(model.card.privacy.guarantee)
+    assert said.count("keep the mean features") == 1
+    assert "holds exact sums" not in said
