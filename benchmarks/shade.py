@@ -138,9 +138,10 @@ def views(data: Path, scratch: Path) -> dict[str, object]:
             parts = [_weighed(clear[~held_out], 1 - share), _weighed(shaded[~held_out], share)]
             rest = joined(parts if share else parts[:1])
             given = replace(dataset, everyone=rest, rows={"farm": slice(0, len(rest))})
-            model = train_dataset(given, labels, encoder, TrainConfig(), compare=False).model
+            run = train_dataset(given, labels, encoder, TrainConfig(), compare=False)
+            head = classifier_of(run.model).head()
             for at, each in enumerate((clear[held_out], shaded[held_out])):
-                hits[at, held_out] = classifier_of(model).head().predict(each.features).labels == each.labels
+                hits[at, held_out] = head.predict(each.features).labels == each.labels
         return hits
 
     results = {share: right(share) for share in (0, 0.25, 0.5)}
