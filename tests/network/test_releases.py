@@ -102,6 +102,7 @@ def test_farms_get_the_hubs_crops_unless_one_is_too_old(coop, monkeypatch, versi
 
 
 def test_the_first_offer_stands_if_the_earlier_farm_refuses_the_second_too(coop, monkeypatch):
+    coop.join(coop.photos["east"], again=True, home="new")
     coop.before = lambda name, question: monkeypatch.setattr(
         "leafcoop.network.farm.agent.unpack", as_released if name == "west" else messages.unpack
     )
@@ -109,6 +110,7 @@ def test_the_first_offer_stands_if_the_earlier_farm_refuses_the_second_too(coop,
     result = coop.train(shade=True)
     assert (result.model.card.privacy.farms, result.findings.leave_one_out) == (3, True)
     assert result.model.card.encoder.unshade == "strips-2"
+    assert [*record(coop)["offer"]["former_keys"]] == ["east"]
 
 
 def test_the_hub_names_a_class_that_is_under_no_crop(coop):

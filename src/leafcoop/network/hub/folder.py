@@ -147,6 +147,11 @@ class HubFolder:
         farms = sorted(self.farm_records().items())
         return {name: farm.signing_key for name, farm in farms if farm.signing_key and not farm.revoked}
 
+    def former_keys(self, farms: Collection[str]) -> dict[str, tuple[bytes, ...]]:
+        """The earlier signing keys of those of `farms` that have had any."""
+        records = self.farm_records()
+        return {name: keys for name in farms if (keys := records[name].former_keys)}
+
     def enrolled_farm(self, node_key: str, *, or_gone: bool = False) -> str:
         for name, farm in self.farm_records().items():
             if farm.node_key == node_key:

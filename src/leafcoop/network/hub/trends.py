@@ -58,7 +58,7 @@ def open_run(
     hub: HubFolder, model: ClassModel, weeks: range, only: Collection[str], config: TrainConfig
 ) -> Run:
     """Nothing is written until the run's first `update`."""
-    enrolled, records = hub.roster(), hub.farm_records()
+    enrolled = hub.roster()
     if not (names := sorted(set(hub.enrolled_named("--only", only) or enrolled))):
         raise LeafcoopError("No farm is enrolled. Invite some first.")
     offer = Offer(
@@ -68,7 +68,7 @@ def open_run(
         labels=Labels(classes=dict.fromkeys(model.classes, ())),
         encoder=model.card.encoder.model_copy(update={"tuned": None}),
         roster={name: enrolled[name] for name in names},
-        former_keys={name: keys for name in names if (keys := records[name].former_keys)},
+        former_keys=hub.former_keys(names),
         survey=Survey(model=storage.digest_of(model), first=weeks[0], last=weeks[-1]),
     )
     return Run(hub.path / TRENDS_RECORD, RunRecord(format=offer.version, offer=offer))

@@ -18,7 +18,7 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
     while True:
         roster = {name: key for name, key in connections.hub.roster().items() if name in only or not only}
         if roster != run.offer.roster:
-            former = {} if fell_back else _former_keys(connections, roster)
+            former = {} if fell_back else connections.hub.former_keys(roster)
             change_offer(connections, roster=roster, former_keys=former)
         if len(roster) < (farms or 0):
             connections.say_waiting(f"waiting for farms to enrol: {len(roster)} of {farms}")
@@ -33,7 +33,7 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
         elif enough and fell_back and too_old.isdisjoint(ready):
             connections.tell("No farm that is too old takes part after all, so the run is as first offered.")
             fell_back = False
-            change_offer(connections, **wanted, former_keys=_former_keys(connections, roster))
+            change_offer(connections, **wanted, former_keys=connections.hub.former_keys(roster))
         elif enough:
             break
     connections.mark_returned(ready)
@@ -53,11 +53,6 @@ def wait_for_farms(connections: FarmConnections, farms: int | None, only: Collec
         raise Aborted(f"Masking takes at most {MAX_COHORT:,} farms, and {len(ready)} are ready.")
     connections.tell(f"Run {run.offer.run} begins, with {', '.join(sorted(ready))}.")
     return tuple(sorted(ready))
-
-
-def _former_keys(connections: FarmConnections, farms: Collection[str]) -> dict[str, tuple[bytes, ...]]:
-    records = connections.hub.farm_records()
-    return {name: keys for name in farms if (keys := records[name].former_keys)}
 
 
 def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -> None:
