@@ -1,6 +1,7 @@
 """Choosing where PyTorch runs, and in what precision."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -45,6 +46,18 @@ def moved(tensor: torch.Tensor, device: str | torch.device) -> torch.Tensor:
     if tensor.is_cpu and torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def strided_depthwise_in_float32(network: torch.nn.Module) -> None:
+    """For training on a CPU. In bfloat16, oneDNN's gradient of these few layers doubles MobileNet's step."""
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Conv2d) and layer.groups > 1 and max(layer.stride) > 1:
+            layer.forward = partial(_in_float32, layer)  # type: ignore[method-assign]
+
+
+def _in_float32(layer: torch.nn.Conv2d, inputs: torch.Tensor) -> torch.Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return type(layer).forward(layer, inputs.float()).to(inputs.dtype)
 
 
 def keep_freed_memory() -> None:

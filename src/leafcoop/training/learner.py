@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from leafcoop.data.examples import Examples
-from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory
+from leafcoop.encoders.devices import Device, choose_device, keep_freed_memory, strided_depthwise_in_float32
 from leafcoop.encoders.spec import UNTRAINED
 from leafcoop.errors import LeafcoopError
 from leafcoop.shade.removal import NORMALISER, ShadeRemoval
@@ -59,6 +59,8 @@ class Learner(nn.Module, ABC):
                 self.shade_removal = ShadeRemoval(encoder.unshade, self.shade_aware and recipe.normaliser)
                 self.shade_removal.to(memory_format=torch.channels_last)
         self.to(self.device.name)
+        if self.device == Device("cpu", torch.bfloat16):
+            strided_depthwise_in_float32(self)
 
         tensors = {
             n: t
