@@ -36,11 +36,16 @@ def test_masks_give_the_one_computer_model_and_each_farm_its_own_scores(coop):
     assert "south" not in re.sub('src=".*?"', "", own)
 
 
-def test_an_earlier_farm_gets_the_rounds_that_it_knows_and_the_hub_says_what_is_lost(coop, monkeypatch):
+@pytest.mark.parametrize("flags", [{}, {"method": "fedavg", "rounds": 1}])
+def test_an_earlier_farm_gets_the_rounds_that_it_knows_and_the_hub_says_what_is_lost(
+    flags, coop, monkeypatch
+):
     monkeypatch.setattr("leafcoop.network.farm.agent.unpack", as_released)
     told = []
-    result = coop.train(tell=told.append)
-    assert coop.releases() == [4] * 3
+    result = coop.train(tell=told.append, **flags)
+    assert flags or coop.releases() == [4] * 3
+    said = " ".join(result.model.card.privacy.guarantee)
+    assert "keeps no sums" in said and "keep the mean features of the photos." in said
     assert (result.findings.least_severity, result.findings.masks.iou["lesion"] > 0.8) == (0, True)
     assert sum("any stray pixel" in line for line in told) == 1
     for report in (result.report, coop.homes["north"].path / "report.html"):

@@ -59,14 +59,12 @@ def with_sketch(statement: Statement) -> Statement:
     return statement.model_copy(update={"guarantee": (*statement.guarantee, sketch)})
 
 
-def with_mean_features(statement: Statement) -> Statement:
+def with_mean_features(statement: Statement, of_groups: bool = True) -> Statement:
     """For a segmenter that can tell an unfamiliar picture. It keeps no sums."""
-    said = (
-        "A segmenter and its export keep the mean features of the photos, and of any group of them that "
-        "looks unlike the rest, which may be one farm's."
-    )
-    fitted = f"{_NO_NOISE} The model was fitted to exact sums, and may show whether a given photo was used."
-    earlier = (fitted if each == _HOLDS_SUMS else each for each in statement.guarantee)
+    groups = ", and of any group of them that looks unlike the rest, which may be one farm's"
+    said = f"A segmenter and its export keep the mean features of the photos{groups if of_groups else ''}."
+    no_sums = f"{_NO_NOISE} The model keeps no sums, but may show whether a given photo was used."
+    earlier = (no_sums if each == _HOLDS_SUMS else each for each in statement.guarantee)
     return statement.model_copy(update={"guarantee": (*earlier, said)})
 
 

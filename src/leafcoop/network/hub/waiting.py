@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 
+from leafcoop.federation.schedule import build_schedule
 from leafcoop.network.hub.cohort import settle
 from leafcoop.network.hub.connections import FarmConnections
 from leafcoop.network.messages import OTHER_VERSION
@@ -74,12 +75,16 @@ def _offer_first_version(connections: FarmConnections, farms: Collection[str]) -
     if (encoder := connections.run.offer.encoder).has_later_detector:
         connections.tell(f"{old} the latest shade detector, so the model will have the earlier one. {cure}")
         encoder = encoder.unshading(FIRST)
+    first = plan.model_copy(
+        update={"leave_one_out": False, "revision": 1, "review": False, "compared_with": None, "sizes": None}
+    )
+    if plan.sizes:  # what is trained differs between revisions
+        sizes = build_schedule(first, connections.run.offer.privacy, encoder).plan.sizes
+        first = first.model_copy(update={"sizes": sizes})
     change_offer(
         connections,
         encoder=encoder,
-        plan=plan.model_copy(
-            update={"leave_one_out": False, "revision": 1, "review": False, "compared_with": None}
-        ),
+        plan=first,
         former_keys={},
         labels=labels.without_crops_or_descriptions(),
     )

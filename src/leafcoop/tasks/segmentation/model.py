@@ -73,8 +73,9 @@ class MaskModel(SavedModel):
 
     @classmethod
     def from_state(cls, card: Card, state: Arrays, context: Context) -> "MaskModel":
-        if "directions" in state:
-            card = card.model_copy(update={"privacy": with_mean_features(card.privacy)})
+        if "centre" in state:
+            privacy = with_mean_features(card.privacy, of_groups="directions" in state)
+            card = card.model_copy(update={"privacy": privacy})
         return cls(card, (segmenter_in(state, context),))
 
     @classmethod
