@@ -1,13 +1,20 @@
 import json
+from dataclasses import replace
 
+import made
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 from pydantic import BaseModel
 
 import leafcoop
+from leafcoop.data.dataset import load_for_training
+from leafcoop.data.folders import read_farm
+from leafcoop.data.labels import Labels
 from leafcoop.errors import LeafcoopError
-from leafcoop.studies.runner import Cell, Results, Runner
+from leafcoop.progress import show_progress
+from leafcoop.studies.runner import Cell, Results, Runner, digest_of
 from leafcoop.studies.tables import Table
 
 
@@ -71,6 +78,29 @@ def test_cells_of_other_inputs_are_neither_used_nor_replaced(tmp_path):
     assert runner.result(cell("a", 0.9, {"rounds": 650})).value == 0.9
     assert runner.result(cell("a", 0.2, {"rounds": 2})).value == 0.2
     assert runner.result(cell("a", 0, {"rounds": 650})).value == 0.9
+
+
+def test_a_run_says_how_many_cells_had_other_inputs(tmp_path, capsys):
+    run(tmp_path, cell("a", 1), cell("b", 1))
+    with show_progress():
+        run(tmp_path, cell("a", 1), cell("b", 1, inputs=2), cell("c", 1), minutes=0)
+    assert "Warning: 1 of the cells in" in capsys.readouterr().err
+
+
+def test_a_study_keeps_its_groups_where_another_processor_joins_one_more_pair(tmp_path):
+    def loaded(folder, each):
+        farm = read_farm(made.farm(tmp_path / folder, ["rust"], each))
+        return load_for_training([farm], Labels().covering(["rust"]), ["rust"], None, seed=0)
+
+    first, runner = loaded("north", 6), Runner(tmp_path / "out")
+    joined = np.maximum(first.everyone.photographs - 1, 0)
+    other = replace(first.everyone, photographs=joined, scenes=joined, folds=joined % 5).reweighted()
+    elsewhere = replace(first, everyone=other)
+    assert digest_of(runner.with_saved_groups(first)) == digest_of(first) != digest_of(elsewhere)
+    again = runner.with_saved_groups(elsewhere).everyone
+    for name in ("photographs", "scenes", "folds", "weights"):
+        assert getattr(again, name).tolist() == getattr(first.everyone, name).tolist()
+    assert runner.with_saved_groups(loaded("south", 7)).everyone.photograph_count == 7
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 1, "result": {}}'])

@@ -24,9 +24,10 @@ from leafcoop.atomic import write_atomically
 from leafcoop.config import Place
 from leafcoop.data.dataset import Dataset
 from leafcoop.data.own_files import MARK
-from leafcoop.errors import LeafcoopError
-from leafcoop.progress import show_progress, track
+from leafcoop.errors import LeafcoopError, Problem
+from leafcoop.progress import announce, show_progress, track
 from leafcoop.studies.tables import Table
+from leafcoop.sums import Array
 
 FORMAT = 1
 
@@ -44,6 +45,15 @@ class Cell(Generic[M]):
     """All that the result depends on besides the name. Cells saved for other inputs are left alone."""
     kind: type[M]
     measure: Callable[[], M]
+    folder: str = "cells"
+
+
+class _Groups(BaseModel):
+    """The columns of `Examples` that follow from the search for copies."""
+
+    photographs: list[int]
+    scenes: list[int]
+    folds: list[int]
 
 
 class Results(BaseModel, frozen=True):
@@ -77,6 +87,7 @@ class Runner:
         """
         found = {cell.name: self.load(cell) for cell in cells}
         left = [cell for cell in cells if found[cell.name] is None]
+        self._warn_of_other_inputs(left)
 
         def write() -> R:
             done = {name: each for name, each in found.items() if each is not None}
@@ -102,6 +113,21 @@ class Runner:
             shutil.rmtree(self.checkpoints(cell.name, cell.inputs), ignore_errors=True)
         return result
 
+    def with_saved_groups(self, dataset: Dataset) -> Dataset:
+        """With its copies grouped as the first run in `out` found them.
+
+        Processors round differently in the search, and one pair more or less would change every split.
+        """
+        everyone = dataset.everyone
+
+        def as_found() -> _Groups:
+            return _Groups(**{name: getattr(everyone, name).tolist() for name in _Groups.model_fields})
+
+        files = _digest(dataset, everyone.labels)
+        saved = self.result(Cell("groups", {"files": files}, _Groups, as_found, "copies"))
+        columns: dict[str, Any] = {name: np.array(values, np.int64) for name, values in saved}
+        return replace(dataset, everyone=replace(everyone, **columns).reweighted())
+
     def checkpoints(self, name: str, inputs: object) -> Path:
         """A folder for an unfinished cell's work, which goes once the cell is saved."""
         return self.out / ".checkpoints" / _key(name, inputs)
@@ -121,7 +147,13 @@ class Runner:
             return None
 
     def _path(self, cell: Cell[M]) -> Path:
-        return self.out / "cells" / f"{_key(cell.name, cell.inputs)}.json"
+        return self.out / cell.folder / f"{_key(cell.name, cell.inputs)}.json"
+
+    def _warn_of_other_inputs(self, left: Sequence[Cell[Any]]) -> None:
+        saved = {path.stem.rpartition(".")[0] for path in self.out.glob("cells/*.json")}
+        if count := sum(cell.name in saved and not self._path(cell).exists() for cell in left):
+            said = f"{count} of the cells in {self.out} had other photos or settings, and are not used."
+            announce([Problem("other_inputs", said)])
 
     def _write(self, results: R) -> R:
         parts = (
@@ -156,8 +188,12 @@ def check_holds(data: Path, names: Sequence[str]) -> None:
 
 def digest_of(dataset: Dataset) -> str:
     """Of the photos themselves, so that a study can be continued after they are moved."""
-    everyone, digest = dataset.everyone, hashlib.sha256(repr(dataset.rows).encode())
-    digest.update(np.stack([everyone.labels, everyone.photographs]).astype("<i8").tobytes())
-    for path in everyone.paths:
+    return _digest(dataset, dataset.everyone.labels, dataset.everyone.photographs)
+
+
+def _digest(dataset: Dataset, *columns: Array) -> str:
+    digest = hashlib.sha256(repr(dataset.rows).encode())
+    digest.update(np.stack(columns).astype("<i8").tobytes())
+    for path in dataset.everyone.paths:
         digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()

@@ -97,7 +97,7 @@ class _Setup:
         if farm.has_masks != (photos in WITH_MASKS):
             raise LeafcoopError(f"{folder} should {'not ' if farm.has_masks else ''}have masks.")
         labels = mask_labels([farm], Labels().covering(training_labels([farm])[farm.name]))
-        dataset = load_for_training([farm], labels, labels.names, encoder, seed=0)
+        dataset = runner.with_saved_groups(load_for_training([farm], labels, labels.names, encoder, seed=0))
         if dataset.everyone.photograph_count < FARMS:
             raise LeafcoopError(f"{folder} has too few photographs for {FARMS} farms.")
         self.everyone, self.problems, self.classes = dataset.everyone, dataset.problems, labels.names

@@ -66,7 +66,7 @@ def study_ddd(
     if other.digest == base.digest:
         raise LeafcoopError(f"--encoder {encoder} is the classifier's own network. Name another.")
     labels = read_labels(data / _LABELS)
-    dataset, crops = _load(data, labels, base)
+    dataset, crops = _load(data, labels, base, runner)
     setup = _Setup(dataset, labels, crops, base, recipe, runner.out)
     inputs: dict[str, object] = {"photos": digest_of(dataset), "classes": labels.names}
     inputs |= {"networks": (other.identity, base.identity), "recipe": recipe.options()}
@@ -108,13 +108,15 @@ def study_ddd(
     return runner.run([classifier, *distances], results)
 
 
-def _load(data: Path, labels: Labels, encoder: Encoder) -> tuple[Dataset, dict[str, list[int]]]:
+def _load(
+    data: Path, labels: Labels, encoder: Encoder, runner: Runner
+) -> tuple[Dataset, dict[str, list[int]]]:
     """Nothing trains on the field photos, so all their splits are tested."""
     farms = [
         replace(unsplit(without_ignored(read_farm(data / name), labels)), name=name)
         for name in (LABORATORY, FIELD)
     ]
-    dataset = load_for_scoring(farms, labels, labels.names, encoder)
+    dataset = runner.with_saved_groups(load_for_scoring(farms, labels, labels.names, encoder))
     training, test = training_and_test(dataset, FIELD)
     common = np.intersect1d(training.labels, test.labels).tolist()
     crops = {crop: [at for at in common if crop in name_key(labels.names[at])] for crop in CROPS}

@@ -81,7 +81,8 @@ class _Setup:
         self.labels = labels.covering(name for names in training_labels(farms).values() for name in names)
         self.frozen = find_encoder(os.fspath(encoder)) if self.plan.frozen else None
         classes = self.labels.names
-        self.dataset = load_for_training(farms, self.labels, classes, self.frozen, seed=0)
+        dataset = load_for_training(farms, self.labels, classes, self.frozen, seed=0)
+        self.dataset = runner.with_saved_groups(dataset)
         held = self.dataset.farms
         if len(held) < 3 or min(own.photograph_count for own in held.values()) < FOLDS:
             raise LeafcoopError(f"The study needs at least 3 farms, and {FOLDS} photographs at each.")

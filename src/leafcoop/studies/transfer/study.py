@@ -94,6 +94,7 @@ def study_transfer(
     for part in parts:
         labels = read_labels(data / _NEEDS[part][-1])
         dataset = _load((_rice if part == "rice" else _plantdoc)(data, plan.most), labels, features)
+        dataset = runner.with_saved_groups(dataset)
         inputs = [digest_of(dataset), features.identity, plan.draws]
         problems += dataset.problems
         settings = UNCALIBRATED
