@@ -251,13 +251,11 @@ def lay_out_studies():
 
 
 def promises(card):
-    """Without the wording of the statement for a photo, in which release 7e53f64 claimed too much."""
+    """Without the wording that was wrong in release 7e53f64: for a photo, and of what a segmenter keeps."""
     privacy = card["privacy"]
-    return (
-        card | {"privacy": privacy | {"guarantee": None, "trust": None}}
-        if privacy["unit"] == "photo"
-        else card
-    )
+    if privacy["unit"] == "photo":
+        return card | {"privacy": privacy | {"guarantee": None, "trust": None}}
+    return card | {"privacy": privacy | {"guarantee": None}} if card["task"] == "masks" else card
 
 
 def differences(then, now, tolerance=1e-9, at=""):

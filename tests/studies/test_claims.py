@@ -44,15 +44,18 @@ def test_miou_adds_up_photos_and_skips_a_class_that_never_occurs():
 
 
 @pytest.mark.parametrize(
-    ("name", "package", "study"),
-    [("rice", rice, rice.RiceStudy), ("agrivolt", agrivolt, agrivolt.AgrivoltStudy)],
+    ("name", "package", "study", "settings_of"),
+    [
+        ("rice", rice, rice.RiceStudy, lambda preset, experiment: preset.settings(experiment[0])),
+        ("agrivolt", agrivolt, agrivolt.AgrivoltStudy, agrivolt.presets.Preset.settings_of),
+    ],
 )
-def test_a_studys_page_gives_the_claims_of_the_cells_in_the_repository(name, package, study):
+def test_a_studys_page_gives_the_claims_of_the_cells_in_the_repository(name, package, study, settings_of):
     preset, cells = package.presets.PRESETS["reduced"], []
     for experiment in preset.experiments():
         for path in (ROOT / "results" / name / "cells").glob(f"{experiment.name}.*.json"):
             stored = json.loads(path.read_bytes())
-            assert stored["inputs"]["effort"] == asdict(preset.settings(experiment[0])), path.name
+            assert stored["inputs"]["effort"] == asdict(settings_of(preset, experiment)), path.name
             cells.append(package.report.Measured.model_validate(stored["result"]))
     run = [claim for claim in study.model_construct(cells=cells).claims() if claim.interval]
     rows = claims_table(run).markdown().partition("\n| ")[2]
