@@ -1,7 +1,7 @@
 """Segmentation.
 
 coffee   the train part spread over 5 farms and scored on val: `oneshot`, then 10 rounds of `fedavg`
-deeplab  the same farms train DeepLabV3+ by `fedavg`, for about an hour. With --checkpoints it resumes
+deeplab  the same farms train DeepLabV3+ by `fedavg`, for over an hour. With --checkpoints it resumes
 shade    the same `oneshot` with --shade, on the same unshaded photos
 healthy  val's lesion-free and diseased leaves: after all 400 leaves, then after 8 sets of 25
 others   the pictures of no plant in --others: after 25 leaves, and after those with the carrot field
@@ -46,7 +46,7 @@ def shade(data: Path) -> Figures:
 def deeplab(data: Path, checkpoints: Path | None) -> Figures:
     recipe = Recipe(train="all", start="scratch", lr=0.03, batch=4, local_steps=32, cosine=True, augment=True)
     config = TrainConfig(
-        method="fedavg", rounds=15, recipe=recipe, encoder="resnet18.tv_in1k", size=256, last_round=True
+        method="fedavg", rounds=45, recipe=recipe, encoder="resnet18.tv_in1k", size=256, last_round=True
     )
     return _on_coffee(data, {"DeepLabV3+": config}, checkpoints)
 
