@@ -21,7 +21,7 @@ from leafcoop.network.hub.phones import receiving, routes
 from leafcoop.network.hub.phones.records import PhoneRecords
 from leafcoop.network.hub.phones.summing import HubPhones
 from leafcoop.network.hub.run_record import TRENDS_RECORD, Run, RunRecord
-from leafcoop.scouting.dates import this_week
+from leafcoop.scouting.dates import this_week, week_name
 from leafcoop.sums import unpack_symmetric
 
 FARMS = ["east", "north", "south", "west"]
@@ -276,21 +276,41 @@ def test_an_office_hides_no_farm(coop):
         coop.train(quorum=5)
 
 
+def send_counts(phone):
+    terms = phone.terms("counts").model_copy(update={"first_week": this_week() - 105})
+    arrays = {name: np.zeros(shape) for name, shape in terms.shapes.items()}
+    arrays["answers"][-4:, terms.classes.index("rust")] = 1, 1, 15, 15
+    arrays["answers"][-4:, terms.classes.index("healthy")] = 19, 19, 5, 5
+    phone.send(*phone.masked(arrays, terms))
+
+
 def test_phones_counts_join_their_sponsors_area_and_they_get_its_alerts(coop, three):
     (empty := coop.folder / "scouting").mkdir()
     coop.set(allow_trends=True, area="Valley", scouting=empty)
     for phone in three:
-        terms = phone.terms("counts").model_copy(update={"first_week": this_week() - 105})
-        arrays = {name: np.zeros(shape) for name, shape in terms.shapes.items()}
-        arrays["answers"][-4:, terms.classes.index("rust")] = 1, 1, 15, 15
-        arrays["answers"][-4:, terms.classes.index("healthy")] = 19, 19, 5, 5
-        phone.send(*phone.masked(arrays, terms))
+        send_counts(phone)
     found = coop.hub.trends(deadline=1, weeks=6)
     assert [row.answers for row in found.rows if row.label == "rust"] == [3, 3, 45, 45]
     (alert,) = three[0].ask("GET", "news").json()["alerts"]
     assert (alert["label"], alert["place"]) == ("rust", "Valley") and alert["after"] > 0.5
     with pytest.raises(LeafcoopError, match="No area has enough photos"):
         coop.hub.trends(deadline=1, weeks=6, phones=False)
+
+
+def test_phones_add_nothing_to_the_weeks_of_a_pool_that_has_too_few_left(coop, three):
+    def rust():
+        return [row.answers for row in coop.hub.trends(deadline=1, weeks=6).rows if row.label == "rust"]
+
+    (empty := coop.folder / "scouting").mkdir()
+    coop.set(*FARMS[1:], allow_trends=True, area="Valley", scouting=empty)
+    with pytest.raises(LeafcoopError, match="No area has enough photos"):
+        coop.hub.trends(deadline=1, weeks=6, until=week_name(this_week() - 3))
+    coop.set("east", allow_trends=True, area="Valley", scouting=empty)  # so it is in the later pool only
+    for phone in (*three, *(member(coop, "east", name) for name in "abc")):
+        send_counts(phone)
+    assert rust() == [3, 6, 90, 90]
+    leafcoop.revoke_phone(coop.homes["west"].path, "phone west")
+    assert rust() == [5, 75, 75]
 
 
 def test_the_route_takes_only_enrolled_phones_within_its_limits(coop, monkeypatch):
