@@ -21,8 +21,9 @@ demo: $(LITE_STAMP)
 	$(LITE)/bin/leafcoop demo $(ARGS)
 
 # Even on 2 cores, since the tests of the network spend much of their time waiting.
+# Reordered, the files of one long test would all come last, and leave cores idle.
 test: $(STAMP)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --durations 20 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 20 $(ARGS)
 
 test-lite: $(LITE_STAMP)
 	$(LITE)/bin/python -m pip install --quiet --constraint constraints.txt pytest
