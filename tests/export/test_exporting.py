@@ -29,6 +29,7 @@ from leafcoop.export.layout import layout_of
 from leafcoop.export.page.files import read_settings
 from leafcoop.export.runtime import ExportedModel
 from leafcoop.model import storage
+from leafcoop.shade.versions import LATEST, SETTINGS
 from leafcoop.tasks.classification.diagnoser import ClassDiagnoser
 from leafcoop.tasks.classification.head import Head, Hidden
 from leafcoop.tasks.classification.module import HeadModule
@@ -106,8 +107,12 @@ def test_a_segmenter_exports(kind, tiny_encoder, tmp_path):
     assert_alike(storage.load(tmp_path / "model"), exported, [made_masks.leaf(seed)[0] for seed in range(3)])
 
 
-def test_shade_handling_is_exported(real_data, home, tiny_encoder, tmp_path):
+@pytest.mark.parametrize("steps", ["one", pytest.param("all", marks=slow)])
+def test_shade_handling_is_exported(real_data, home, tiny_encoder, tmp_path, monkeypatch, steps):
     model = leafcoop.train(home / "north", out=tmp_path / "model", encoder=tiny_encoder, shade=True).model
+    if steps == "one":  # the detector's loops are unrolled, and the exporter's time grows as their square
+        monkeypatch.setitem(SETTINGS, LATEST, SETTINGS[LATEST]._replace(later_steps=1))
+        monkeypatch.setattr("leafcoop.shade.refinement._STEPS", 1)
     exported = leafcoop.load_exported(model.export(tmp_path / "out").model)
     pictures = []
     for path in sorted(real_data.glob("coffee/val/images/*"))[:3]:
