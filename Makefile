@@ -21,7 +21,7 @@ demo: $(LITE_STAMP)
 	$(LITE)/bin/leafcoop demo $(ARGS)
 
 # Even on 2 cores, since the tests of the network spend much of their time waiting.
-# Reordered, the files of one long test would all come last, and leave cores idle.
+# By default xdist runs the files with the fewest tests last, and those hold our longest tests.
 test: $(STAMP)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 20 $(ARGS)
 
