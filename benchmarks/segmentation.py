@@ -6,6 +6,7 @@ shade    the same `oneshot` with --shade, on the same unshaded photos
 healthy  val's lesion-free and diseased leaves: after all 400 leaves, then after 8 sets of 25
 others   the pictures of no plant in --others: after 25 leaves, and after those with the carrot field
 cwfid    3 farms and 3 outer folds: `oneshot`, at three sizes
+carrots  the same farms and folds train DeepLabV3+, for over an hour. With --checkpoints it resumes
 """
 
 import json
@@ -31,6 +32,7 @@ from leafcoop.federation.run import train_dataset
 from leafcoop.model.mask_scores import MaskScores, severity
 
 Figures = Iterator[dict[str, object]]
+FOLDS = 3
 
 
 def coffee(data: Path) -> Figures:
@@ -44,11 +46,14 @@ def shade(data: Path) -> Figures:
 
 
 def deeplab(data: Path, checkpoints: Path | None) -> Figures:
+    return _on_coffee(data, {"DeepLabV3+": _deeplab_config(rounds=45, size=256)}, checkpoints)
+
+
+def _deeplab_config(rounds: int, size: int) -> TrainConfig:
     recipe = Recipe(train="all", start="scratch", lr=0.03, batch=4, local_steps=32, cosine=True, augment=True)
-    config = TrainConfig(
-        method="fedavg", rounds=45, recipe=recipe, encoder="resnet18.tv_in1k", size=256, last_round=True
+    return TrainConfig(
+        method="fedavg", rounds=rounds, recipe=recipe, encoder="resnet18.tv_in1k", size=size, last_round=True
     )
-    return _on_coffee(data, {"DeepLabV3+": config}, checkpoints)
 
 
 def _on_coffee(data: Path, runs: dict[str, TrainConfig], checkpoints: Path | None = None) -> Figures:
@@ -102,19 +107,32 @@ def others(data: Path, pictures: Path) -> Figures:
             yield figures
 
 
-def cwfid(data: Path, folds: int = 3) -> Figures:
+def cwfid(data: Path) -> Figures:
+    return _on_cwfid(data, [TrainConfig(size=size) for size in (224, 448, 672)])
+
+
+def carrots(data: Path, checkpoints: Path | None) -> Figures:
+    return _on_cwfid(data, [_deeplab_config(rounds=16, size=384)], checkpoints)
+
+
+def _on_cwfid(data: Path, configs: list[TrainConfig], checkpoints: Path | None = None) -> Figures:
     farm, labels, dataset = _spread(data / "cwfid", 3)
-    outer = np.arange(len(dataset.everyone)) % folds
-    for size in (224, 448, 672):
-        found, scores = find_encoder(None, size), []
-        for fold in range(folds):
-            model = train_dataset(
-                subset(dataset, outer != fold), labels, found, TrainConfig(), compare=False
-            ).model
+    outer = np.arange(len(dataset.everyone)) % FOLDS
+    for config in configs:
+        encoder, scores = encoder_for(config, dataset.task), []
+        for fold in range(FOLDS):
+            kept, folder = subset(dataset, outer != fold), checkpoints and checkpoints / f"fold{fold + 1}"
+            model = train_dataset(kept, labels, encoder, config, folder, compare=False).model
             held = set(dataset.everyone.paths[outer == fold])
             test = replace(farm, photos=tuple(photo for photo in farm.photos if photo.path in held))
             scores.append(model.evaluate([test], labels, None))
-        yield {"size": size, "photos": len(outer), **_joined_iou(scores, labels.names)}
+        by_fold = [each.iou["crop"] for each in scores]
+        yield {
+            "size": config.size,
+            "photos": len(outer),
+            **_joined_iou(scores, labels.names),
+            "crop, by fold": by_fold,
+        }
 
 
 def _joined_iou(scores: list[MaskScores], classes: tuple[str, ...]) -> dict[str, float]:
@@ -142,10 +160,11 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (coffee, shade, healthy, cwfid)}
     parts["others"] = lambda data: others(data, given.others)
     parts["deeplab"] = lambda data: deeplab(data, given.checkpoints)
+    parts["carrots"] = lambda data: carrots(data, given.checkpoints)
     parser = photo_sets.arguments(__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--others", type=Path, help="a folder of pictures of no plant")
-    parser.add_argument("--checkpoints", type=Path, help="a folder for the unfinished run of deeplab")
+    parser.add_argument("--checkpoints", type=Path, help="a folder for the unfinished runs of DeepLabV3+")
     given = parser.parse_args()
     if given.part == "others" and not given.others:
         parser.error("the part others needs --others")
