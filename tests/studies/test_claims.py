@@ -30,6 +30,11 @@ def test_the_interval_is_that_of_paired_differences():
     assert CLAIM.tested(one, {1: other[0]}).verdict == "not run"
 
 
+def test_a_difference_that_rounds_to_zero_is_not_shown_as_a_loss():
+    found = CLAIM.model_copy(update={"difference": -0.01, "interval": (-0.04, 0.03)})
+    assert found.row()[3] == "+0.0 (-0.0 to +0.0)"
+
+
 def test_copies_do_not_narrow_the_interval():
     one, other = [1] * 6 + [0] * 4, [0] * 6 + [1] * 4
     copied = (accuracy(np.repeat(each, 50), np.arange(500) // 50) for each in (one, other))

@@ -143,7 +143,7 @@ def adaptation(result: Adaptation, out: Path) -> None:
     gain, error = result.more_labels.gain, result.more_labels.error
     if gain is not None and error is not None:
         say(
-            f"Doubling the labels has changed it by {100 * gain:+.0f} points, give or take {100 * error:.0f}."
+            f"Doubling the labels has changed it by {100 * gain:+z.0f} points, give or take {100 * error:.0f}."
         )
     say(_MORE_LABELS[result.more_labels.verdict])
     if result.label_next and result.more_labels.verdict != "levelled off":

@@ -95,7 +95,8 @@ class Claim(BaseModel, frozen=True):
     def row(self) -> list[str]:
         ours = "-"
         if self.interval:
-            ours = f"{self.difference:+.1f} ({self.interval[0]:+.1f} to {self.interval[1]:+.1f})"
+            # A bound keeps its sign even as -0.0, since the verdict turns on it.
+            ours = f"{self.difference:+z.1f} ({self.interval[0]:+.1f} to {self.interval[1]:+.1f})"
         paper = "-" if self.paper is None else f"{self.paper:+.1f}"
         return [self.text, self.where, paper, ours, str(self.photographs or "-"), self.verdict]
 

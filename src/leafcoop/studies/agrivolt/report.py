@@ -251,7 +251,7 @@ def _table_7(study: AgrivoltStudy) -> Table:
         one, other = (study.scores(benchmark, METHODS[name]) for name in (first, second))
         gaps = [100 * (one[farm] - other[farm]) for farm in one.keys() & other.keys()]
         paper = PAPER_TABLE_6[first][at] - PAPER_TABLE_6[second][at]
-        return f"{f'{fmean(gaps):+.1f}' if gaps else NOT_RUN} ({paper:+.1f})"
+        return f"{f'{fmean(gaps):+z.1f}' if gaps else NOT_RUN} ({paper:+.1f})"
 
     rows = [
         [name, *(difference(at, name, *pair) for pair in differences.values())]
