@@ -121,8 +121,8 @@ def _on_cwfid(data: Path, configs: list[TrainConfig], checkpoints: Path | None =
     for config in configs:
         encoder, scores = encoder_for(config, dataset.task), []
         for fold in range(FOLDS):
-            kept, folder = subset(dataset, outer != fold), checkpoints and checkpoints / f"fold{fold + 1}"
-            model = train_dataset(kept, labels, encoder, config, folder, compare=False).model
+            kept = subset(dataset, outer != fold)
+            model = train_dataset(kept, labels, encoder, config, checkpoints, compare=False).model
             held = set(dataset.everyone.paths[outer == fold])
             test = replace(farm, photos=tuple(photo for photo in farm.photos if photo.path in held))
             scores.append(model.evaluate([test], labels, None))
@@ -150,7 +150,7 @@ def _spread(folder: Path, count: int) -> tuple[Farm, Labels, Dataset]:
     """Each farm gets a run of consecutive files."""
     farm = read_farm(folder)
     labels = mask_labels([farm], Labels())
-    dataset = load_for_training([farm], labels, labels.names, find_encoder(), 0)
+    dataset = load_for_training([farm], labels, labels.names, None, 0)
     edges = np.linspace(0, len(dataset.everyone), count + 1).round().astype(int).tolist()
     rows = {f"farm{number}": slice(*ends) for number, ends in enumerate(pairwise(edges))}
     return farm, labels, replace(dataset, rows=rows)
