@@ -142,9 +142,8 @@ def adaptation(result: Adaptation, out: Path) -> None:
         say(str(result.advice))
     gain, error = result.more_labels.gain, result.more_labels.error
     if gain is not None and error is not None:
-        say(
-            f"Doubling the labels has changed it by {100 * gain:+z.0f} points, give or take {100 * error:.0f}."
-        )
+        change = f"{100 * gain:+z.0f} points, give or take {100 * error:.0f}"
+        say(f"Doubling the labels has changed it by {change}.")
     say(_MORE_LABELS[result.more_labels.verdict])
     if result.label_next and result.more_labels.verdict != "levelled off":
         say("\nMove these into folders named for their classes, then adapt again:")
