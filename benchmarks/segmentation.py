@@ -5,7 +5,7 @@ deeplab  the same farms train DeepLabV3+ by `fedavg`, for over an hour. With --c
 shade    the same `oneshot` with --shade, on the same unshaded photos
 healthy  val's lesion-free and diseased leaves: after all 400 leaves, then after 8 sets of 25
 others   the pictures of no plant in --others: after 25 leaves, and after those with the carrot field
-cwfid    3 farms and 3 outer folds: `oneshot`, at three sizes
+cwfid    3 farms and 3 outer folds: `oneshot`, at five sizes, for over half an hour
 carrots  the same farms and folds train DeepLabV3+, for over an hour. With --checkpoints it resumes
 """
 
@@ -108,7 +108,7 @@ def others(data: Path, pictures: Path) -> Figures:
 
 
 def cwfid(data: Path) -> Figures:
-    return _on_cwfid(data, [TrainConfig(size=size) for size in (224, 448, 672)])
+    return _on_cwfid(data, [TrainConfig(size=size) for size in (224, 448, 672, 896, 1022)])
 
 
 def carrots(data: Path, checkpoints: Path | None) -> Figures:
